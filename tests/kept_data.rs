@@ -3,9 +3,12 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::process::Stdio;
+use std::thread;
+use std::time::Duration;
 
 use crate::folder::Folder;
-use crate::support::{BINARY, Ended, interrupt, limited, number, start_measuring};
+use crate::support::{BINARY, Desk, Ended, interrupt, limited, number, start_measuring};
 
 const PAGE: u64 = 8192;
 
@@ -116,6 +119,28 @@ fn a_second_process_is_refused() {
     first.kill().unwrap();
     first.wait().unwrap();
     ended.iter().for_each(|ended| ended.assert_error(2, &["in use"]));
+}
+
+#[test]
+fn a_lock_that_is_about_to_end_is_waited_for() {
+    let desk = Desk::with_script("SELECT 1");
+    desk.run("-t 1 --data-dir data");
+    fs::create_dir(desk.path().join("out")).unwrap();
+    for (folder, command) in [
+        ("data", "run -S -t 1 --data-dir data"),
+        ("data", "check --data-dir data"),
+        ("data", "sql --data-dir data -f script.sql"),
+        ("out", "compare -S -t 1 --runs 1 --vary fsync=off -o out --resume"),
+    ] {
+        // As a process holds it that has been killed, and is not yet gone.
+        let holder = File::open(desk.path().join(folder)).unwrap();
+        holder.lock().unwrap();
+        let mut command = desk.latchlab(command);
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        thread::sleep(Duration::from_millis(200));
+        holder.unlock().unwrap();
+        Ended::from(child.wait_with_output().unwrap()).succeeded();
+    }
 }
 
 /// The accounts' rows, which are the largest file but for the log.

@@ -60,6 +60,8 @@ pub use row::{Column, ColumnType, Row, RowBatch};
 pub use settings::{Preset, Setting, Settings};
 pub use statements::{Protocol, Query, QueryId, QueryStats, StatementStats, Timing};
 pub use storage::PAGE_BYTES;
+#[doc(hidden)]
+pub use storage::lock_patiently;
 pub use sync::{BufferCounters, Counters, LockCounters, WalCounters};
 pub use txn::Savepoint;
 pub use units::ByteSize;

@@ -98,10 +98,23 @@ impl<'a> Store<'a> {
 
     /// Creates the database, or recovers it.
     pub fn open(&self, settings: &Settings, capacity: &Capacity) -> Result<Database> {
-        Ok(match self.location {
-            Location::Temporary(folder) => Database::temporary(folder, settings, capacity),
-            Location::Kept(folder) => Database::open(folder, settings, capacity),
-        }?)
+        let folder = match self.location {
+            Location::Temporary(folder) => {
+                return Ok(Database::temporary(folder, settings, capacity)?);
+            }
+            Location::Kept(folder) => folder,
+        };
+        let database = Database::open(folder, settings, capacity)?;
+        // The folder was not locked between `find` and now.
+        let layout = database.property(LAYOUT).and_then(|text| serde_json::from_str(text).ok());
+        if layout.is_some_and(|layout: Layout| layout != self.layout) {
+            database.close()?;
+            let folder = folder.display();
+            return Err(Error::Refused(format!(
+                "another process has just loaded {folder}; run again"
+            )));
+        }
+        Ok(database)
     }
 
     /// Notes that the load is finished.

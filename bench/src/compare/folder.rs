@@ -4,6 +4,8 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use latchlab_engine::lock_patiently;
+
 use super::saved::{self, RESULTS};
 use crate::console;
 use crate::exit::Failure;
@@ -28,7 +30,9 @@ impl Folder {
         let handle = fs::create_dir_all(path).and_then(|()| File::open(path));
         let handle =
             handle.map_err(|cause| refusal(path, format!("is no usable folder: {cause}")))?;
-        match handle.try_lock() {
+        match lock_patiently(&handle) {
+            // The holder that we waited for was refused, and took its empty folder away.
+            Ok(()) if !path.exists() => Self::lock(path),
             Ok(()) => Ok(Self { path: path.into(), handle, is_new }),
             Err(TryLockError::WouldBlock) => Err(refusal(path, "is in use by another comparison")),
             Err(TryLockError::Error(cause)) => {

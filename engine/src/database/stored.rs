@@ -14,7 +14,7 @@ pub struct Stored(Control);
 impl Database {
     /// Describes the data in `directory`, or returns `None` if that is missing or empty.
     ///
-    /// A folder that is not ours, is of a newer format or is in use is
+    /// A folder that is not ours, is of a newer format or stays in use for two seconds is
     /// [`Invalid`](crate::ErrorKind::Invalid).
     pub fn inspect(directory: &Path) -> Result<Option<Stored>> {
         if matches!(directory.try_exists(), Ok(false)) {

@@ -3,10 +3,24 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use latchlab_cpu::Cpu;
+use latchlab_cpu::{Cpu, Native};
 
 use crate::error::{Error, Result};
+
+/// Takes a file's `flock`, and waits two seconds for it. A process that was killed holds its locks
+/// until the kernel has freed its memory, which is well after `kill` returns.
+pub fn lock_patiently(file: &File) -> std::result::Result<(), TryLockError> {
+    for _ in 0..200 {
+        match file.try_lock() {
+            // The holder is a real process, even beside a simulation.
+            Err(TryLockError::WouldBlock) => Native.sleep(Duration::from_millis(10)),
+            settled => return settled,
+        }
+    }
+    file.try_lock()
+}
 
 /// A folder of named files that this process has locked, or a place for nameless ones.
 pub struct Directory {
@@ -30,7 +44,7 @@ impl Directory {
         }
         let folder =
             File::open(path).map_err(|cause| Error::io(format_args!("open {shown}"), cause))?;
-        match folder.try_lock() {
+        match lock_patiently(&folder) {
             Ok(()) => Ok(Self { path: path.to_owned(), lock: Some(folder) }),
             Err(TryLockError::WouldBlock) => {
                 Err(Error::invalid(format_args!("{shown} is in use by another process")))

@@ -20,7 +20,7 @@ mod sectors;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
-pub use directory::Directory;
+pub use directory::{Directory, lock_patiently};
 pub use file::DataFile;
 pub use file_set::FileSet;
 pub use ids::{Block, FileId, Lsn, PageId, RowId, Xid};
