@@ -26,9 +26,9 @@ pub use std::sync::atomic::Ordering;
 #[doc(hidden)]
 pub use mapping::{Region, memory_nodes};
 pub use native::Native;
-#[doc(hidden)]
-pub use placement::Placement;
 pub use placement::{Affinity, HugePages, MemoryPolicy};
+#[doc(hidden)]
+pub use placement::{Placement, Ranges};
 #[doc(hidden)]
 pub use region::{Arena, RegionName, Shared, SharedSlice};
 #[doc(hidden)]

@@ -80,7 +80,7 @@ macro_rules! names {
     };
 }
 
-names!(Affinity { None = "none", Compact = "compact", Scatter = "scatter", Node = "node" }, Cpus = "cpus:" "LIST", parse_cpus, show_cpus);
+names!(Affinity { None = "none", Compact = "compact", Scatter = "scatter", Node = "node" }, Cpus = "cpus:" "LIST", parse_cpus, Ranges);
 names!(MemoryPolicy { FirstTouch = "first-touch", Interleave = "interleave", Partitioned = "partitioned" }, Bind = "bind:" "NODE", parse_node, u32::to_string);
 names!(HugePages { Transparent = "transparent", Off = "off", Explicit = "explicit" });
 
@@ -108,12 +108,17 @@ fn parse_cpus(text: &str) -> Result<Vec<u32>, String> {
     Ok(cpus)
 }
 
-fn show_cpus(cpus: &[u32]) -> String {
-    let runs = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
+/// Shows numbers in their own order, with each ascending run as a range: `0-3,8`.
+pub struct Ranges<'a>(pub &'a [u32]);
+
+impl fmt::Display for Ranges<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let runs = self.0.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        f.pad(&runs.collect::<Vec<_>>().join(","))
+    }
 }
 
 /// How an [`Arena`](crate::Arena) places its regions.

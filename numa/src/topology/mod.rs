@@ -21,7 +21,8 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
 pub use description::Description;
-pub use list::Ranges;
+#[doc(inline)]
+pub use latchlab_cpu::Ranges;
 pub use order::Seat;
 
 /// Why there is no topology, or no seat in it. The cause lies in the environment or the settings.
