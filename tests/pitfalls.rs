@@ -1,12 +1,19 @@
 //! Ways in which benchmark tools mislead, each with its right outcome.
 //!
-//! Others are tested with their subject: drift, Ctrl-C and output paths in `compare`; placement and
-//! pinning in `placement`; sizes in `bad_input`; the start barrier in `process`; seeds in `run`;
-//! small pools in `oracle`; and encodings in `scripts`.
+//! Others are tested with their subject: drift and Ctrl-C in `compare`; output paths in `saved`;
+//! missing nodes and pinning in `placement`; `-t` with `-T` and too few buffers in `bad_input`; the
+//! start barrier in `process`; seeds in `run`; small pools in `oracle`; and encodings in `scripts`.
+//! What no run can provoke at will has unit tests: a 200 s sample and 2^32 samples in the driver's
+//! `latency`, and a cgroup's quota and throttling in `host` and `warning`.
 //!
 //! A bound on a time is one that a slow machine cannot break, or is very far away.
 
-use crate::support::{Desk, Ended, items, number, run, warns};
+use std::process::Command;
+use std::thread;
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::support::{Desk, Ended, items, latchlab, number, run, warns};
 
 const MILLISECOND: f64 = 1e6;
 
@@ -103,6 +110,52 @@ fn sleeps_and_lock_waits_end_at_the_deadline_and_leave_no_latency() {
         text.lines().any(|line| line.starts_with("latency") && line.ends_with("n/a")),
         "{text}"
     );
+}
+
+/// How a command ends when the kernel answers one system call with `EPERM`, as in a container.
+fn denied(call: i64, mut command: Command) -> Ended {
+    let (rules, eperm) = ([(call, Vec::new())].into(), SeccompAction::Errno(libc::EPERM as u32));
+    let architecture = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, eperm, architecture).unwrap();
+    let program = BpfProgram::try_from(filter).unwrap();
+    // A filter binds only the thread that sets it, and that thread's children.
+    let confined = thread::spawn(move || {
+        seccompiler::apply_filter(&program).unwrap();
+        Ended::of(&mut command)
+    });
+    confined.join().unwrap()
+}
+
+#[test]
+fn a_placement_that_the_kernel_denies_is_not_reported_as_done() {
+    for (call, setting, plain, placed) in [
+        (libc::SYS_mbind, "memory", "first-touch", "interleave"),
+        (libc::SYS_sched_setaffinity, "affinity", "none", "compact"),
+    ] {
+        let result = |flags: String| denied(call, latchlab(&flags)).succeeded().json();
+        let run = result(format!("run --json -S -t 5 --set {setting}={placed}"));
+        let warning = items(&run["warnings"]).iter().find(|each| each["code"] == "not-applied");
+        let message = warning.and_then(|warning| warning["message"].as_str());
+        assert!(message.is_some_and(|text| text.contains("not permitted")), "{run:#}");
+
+        let results =
+            result(format!("compare --json -S -t 5 --runs 2 --vary {setting}={plain},{placed}"));
+        let cell = &results["comparisons"][0];
+        assert!(cell["verdict"] == "cannot-tell" && cell["low"].is_null(), "{cell:#}");
+        assert!(warns(&results, "not-applied"), "{results:#}");
+    }
+}
+
+#[test]
+fn a_scale_that_does_not_fit_the_disk_is_refused_before_loading() {
+    let desk = Desk::new();
+    // The largest scale takes about 300 GB. A disk that may have room needs more to fill it.
+    let large = "-s 20000 -b bulk-insert -S -c 9999 -D rows=100000000 -D filler=8000";
+    let may_fit = latchlab_numa::host::disk_available(desk.path()).unwrap() > 200 << 30;
+    let flags = if may_fit { large } else { "-s 20000" };
+    let ended = Ended::of(&mut desk.latchlab(&format!("run {flags} --data-dir data")));
+    ended.assert_error(2, &["needs", "of disk", "free"]);
+    assert!(!desk.path().join("data").exists());
 }
 
 #[test]

@@ -240,6 +240,9 @@ pub struct CpuUse {
     pub system_seconds: f64,
     /// How many CPUs the process may use, given its affinity and its cgroup's quota.
     pub available: f64,
+    /// How long that quota kept its cgroup off the CPUs, summed over them.
+    #[serde(default)]
+    pub throttled_seconds: f64,
 }
 
 /// Requests for pages.

@@ -70,6 +70,18 @@ pub(crate) fn warnings(
             format!("{cause}, so waits include time off the CPU; widen affinity"),
         );
     }
+    if cpu.throttled_seconds > 0.0 {
+        let cause = format!(
+            "a cgroup's quota stopped the run for {:.3} CPU seconds",
+            cpu.throttled_seconds
+        );
+        warn(
+            "throttled",
+            format!(
+                "{cause}, so waits and latencies include time off the CPU; raise the quota, or use a cpuset"
+            ),
+        );
+    }
     let mut all_buffers = groups.iter().map(|group| group.buffers).chain([buffers]);
     let used_files = wal.flushes > 0 || all_buffers.any(|pages| pages.misses + pages.writes > 0);
     if let Some(location) = in_memory.filter(|_| used_files) {
@@ -105,7 +117,7 @@ mod tests {
         let plan = Plan { length: Length::Transactions(1), ..Plan::default() };
         let mut sound = crate::run(&plan, &AtomicBool::new(false), &mut |_| {}).unwrap();
         (sound.seconds, sound.cpu.available) = (4.0, 1.0);
-        sound.wal.flushes = 0;
+        (sound.wal.flushes, sound.cpu.throttled_seconds) = (0, 0.0);
         let codes = |outcome: &Outcome, first_finish, in_memory: bool| -> Vec<_> {
             let in_memory = in_memory.then_some(&plan.location);
             warnings(outcome, first_finish, in_memory).into_iter().map(|w| w.code).collect()
@@ -117,6 +129,9 @@ mod tests {
             codes(&Outcome { clients: 2, ..sound.clone() }, None, false),
             ["oversubscribed"]
         );
+        let mut throttled = sound.clone();
+        throttled.cpu.throttled_seconds = 0.05;
+        assert_eq!(codes(&throttled, None, false), ["throttled"]);
         sound.buffers.misses = 1;
         assert!(codes(&sound, None, false).is_empty());
         assert_eq!(codes(&sound, None, true), ["memory-filesystem"]);

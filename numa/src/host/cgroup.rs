@@ -6,6 +6,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::field;
 
@@ -32,6 +33,11 @@ pub(super) fn memory_limit(root: &Path) -> Option<u64> {
 
 pub(super) fn cpu_quota(root: &Path) -> Option<f64> {
     groups(root, "cpu").iter().filter_map(Group::cpu_quota).reduce(f64::min)
+}
+
+/// A group counts only the throttling by its own quota, so the groups' times add up.
+pub(super) fn throttled_time(root: &Path) -> Duration {
+    groups(root, "cpu").iter().filter_map(Group::throttled_time).sum()
 }
 
 impl Group {
@@ -63,6 +69,14 @@ impl Group {
             Version::V2 => (self.number("cpu.max", 0)?, self.number("cpu.max", 1)?),
         };
         (period > 0).then(|| quota as f64 / period as f64)
+    }
+
+    fn throttled_time(&self) -> Option<Duration> {
+        let statistics = read(&self.folder.join("cpu.stat"));
+        match self.version {
+            Version::V1 => field(&statistics, "throttled_time").map(Duration::from_nanos),
+            Version::V2 => field(&statistics, "throttled_usec").map(Duration::from_micros),
+        }
     }
 
     fn number(&self, file: &str, position: usize) -> Option<u64> {

@@ -66,6 +66,11 @@ pub fn cpu_quota() -> Option<f64> {
     cgroup::cpu_quota(Path::new("/"))
 }
 
+/// How long quotas have kept the process's control groups off the CPUs, summed over CPUs.
+pub fn throttled_time() -> Duration {
+    cgroup::throttled_time(Path::new("/"))
+}
+
 /// How many bytes the process's control groups allow, if they limit them.
 pub fn memory_limit() -> Option<u64> {
     cgroup::memory_limit(Path::new("/"))

@@ -84,6 +84,27 @@ fn a_version_1_container_sees_its_own_group_at_the_mount_point() {
 }
 
 #[test]
+fn throttling_is_summed_over_ancestors_in_the_unit_of_each_version() {
+    let throttled = |files: &[_]| cgroup::throttled_time(machine(files).path());
+    assert_eq!(throttled(&[]), Duration::ZERO);
+    let version_2 = [
+        V2_MOUNT,
+        ("proc/self/cgroup", "0::/a/b\n"),
+        ("cg/a/b/cpu.stat", "usage_usec 9\nnr_throttled 7\nthrottled_usec 2000\n"),
+        ("cg/a/cpu.stat", "nr_throttled 1\nthrottled_usec 3000\n"),
+        ("cg/a/other/cpu.stat", "throttled_usec 50000\n"),
+        ("cg/cpu.stat", "usage_usec 99\n"),
+    ];
+    assert_eq!(throttled(&version_2), Duration::from_millis(5));
+    let version_1 = [
+        ("proc/self/mountinfo", "2 0 0:2 / /cg rw - cgroup cgroup rw,cpu,cpuacct\n"),
+        ("proc/self/cgroup", "4:cpu,cpuacct:/job\n"),
+        ("cg/job/cpu.stat", "nr_periods 9\nnr_throttled 7\nthrottled_time 6000000000\n"),
+    ];
+    assert_eq!(throttled(&version_1), Duration::from_secs(6));
+}
+
+#[test]
 fn a_missing_figure_is_named() {
     let root = machine(&[("proc/meminfo", "MemTotal: 1 kB\n")]);
     let error = memory_available_under(root.path(), u64::MAX).unwrap_err().to_string();

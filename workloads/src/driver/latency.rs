@@ -122,6 +122,22 @@ mod tests {
     }
 
     #[test]
+    fn counts_go_past_32_bits() {
+        let [mut all, mut fast, mut slow] = [(); 3].map(|()| Latencies::default());
+        fast.record(Duration::ZERO, Duration::from_nanos(100));
+        slow.record(Duration::ZERO, Duration::from_nanos(200));
+        for _ in 0..32 {
+            let mut twin = Latencies::default();
+            twin.merge(&fast);
+            fast.merge(&twin);
+        }
+        // A count that wrapped would leave the one slow sample as every percentile.
+        [fast, slow].iter().for_each(|client| all.merge(client));
+        let Latency { samples, p50, p999, max, .. } = all.summary(100).unwrap();
+        assert_eq!([samples, p50, p999, max], [(1 << 32) + 1, 100, 100, 200]);
+    }
+
+    #[test]
     fn only_short_transactions_are_sampled() {
         assert_eq!(summarise([20_000; 10_000]).unwrap().samples, 10_000);
         assert!((400..500).contains(&summarise([200; 10_000]).unwrap().samples));

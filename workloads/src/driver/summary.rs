@@ -177,6 +177,7 @@ impl Measurement<'_> {
                 user_seconds: self.window.user.as_secs_f64(),
                 system_seconds: self.window.system.as_secs_f64(),
                 available: available_cpus(),
+                throttled_seconds: self.window.throttled.as_secs_f64(),
             },
             buffers: buffer_use(counters),
             wal: wal_use(groups.iter().chain([&measured]), &self.window.workers),

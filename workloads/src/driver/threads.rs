@@ -27,6 +27,7 @@ pub(super) struct Window {
     pub elapsed: Duration,
     pub user: Duration,
     pub system: Duration,
+    pub throttled: Duration,
     pub workers: Counters,
 }
 
@@ -35,6 +36,7 @@ impl AddAssign<&Window> for Window {
         self.elapsed += other.elapsed;
         self.user += other.user;
         self.system += other.system;
+        self.throttled += other.throttled;
         self.workers += &other.workers;
     }
 }
@@ -113,16 +115,19 @@ impl<'db> Crew<'db> {
                 thread::park();
             }
 
+            let throttled_before = host::throttled_time();
             let (before, leg) = (host::process_cpu_time(), Leg::new(course, Native.now()));
             gate.start.get_or_init(|| Some(leg));
             watch_leg(gate, leg, &clients, watch);
             let after = host::process_cpu_time();
+            let throttled = host::throttled_time().saturating_sub(throttled_before);
 
             drop(dismissal);
             let mut window = Window {
                 elapsed: clients.into_iter().map(join).fold(leg.start, Duration::max) - leg.start,
                 user: after.user.saturating_sub(before.user),
                 system: after.system.saturating_sub(before.system),
+                throttled,
                 workers: Counters::default(),
             };
             workers.into_iter().for_each(|worker| window.workers += &join(worker));
