@@ -7,6 +7,8 @@ use latchlab_engine::ErrorKind;
 /// The result of compiling or running SQL.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const UNSUPPORTED: &str = " is not supported";
+
 /// When an error was found, which decides what the caller does about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -35,7 +37,7 @@ impl Error {
 
     /// A construct that PostgreSQL has, and latchlab does not.
     pub fn unsupported(construct: impl fmt::Display) -> Self {
-        Self::refused(format_args!("{construct} is not supported"))
+        Self::refused(format_args!("{construct}{UNSUPPORTED}"))
     }
 
     /// An error while running.
@@ -59,6 +61,11 @@ impl Error {
     /// When it was found.
     pub fn fault(&self) -> Fault {
         self.0.0
+    }
+
+    /// Whether it comes from [`unsupported`](Self::unsupported).
+    pub fn is_unsupported(&self) -> bool {
+        self.fault() == Fault::Refused && self.0.1.ends_with(UNSUPPORTED)
     }
 
     /// The line of the text, if it is known.

@@ -40,8 +40,16 @@ pub struct Session {
     is_read_only: bool,
     /// The transaction has read or written, so its isolation is settled.
     has_queried: bool,
+    rows_inserted: u64,
     /// Oldest first.
-    savepoints: Vec<(String, Savepoint)>,
+    savepoints: Vec<Mark>,
+}
+
+struct Mark {
+    name: String,
+    savepoint: Savepoint,
+    /// By the transaction until then.
+    rows_inserted: u64,
 }
 
 impl Session {
@@ -54,19 +62,29 @@ impl Session {
             isolation: Isolation::default(),
             is_read_only: false,
             has_queried: false,
+            rows_inserted: 0,
             savepoints: Vec::new(),
         }
     }
 
     /// Forgets the transaction, which has ended.
+    #[inline]
     pub fn reset(&mut self) {
         self.start_us.set(None);
         (self.isolation, self.is_read_only, self.has_queried) =
             (Isolation::default(), false, false);
+        self.rows_inserted = 0;
         self.savepoints.clear();
     }
 
+    /// By the last statement's transaction, less those that `ROLLBACK TO` has undone.
+    #[inline]
+    pub fn rows_inserted(&self) -> u64 {
+        self.rows_inserted
+    }
+
     /// Runs a statement, with `params[0]` for `$1`, and shows `sink` the rows that it returns.
+    #[inline(always)]
     pub fn execute<'db, C: Cpu>(
         &mut self,
         connection: &mut Connection<'db, C>,
@@ -87,20 +105,30 @@ impl Session {
             }
         };
         self.has_queried = true;
-        let rows = connection.execute(query, |statement| {
-            if self.is_read_only && data.needs_write_access() {
-                return Err(
-                    Error::failed("a read-only transaction cannot change or lock rows").into()
-                );
-            }
-            let host = Client { session: self, sleeper: statement.sleeper() };
-            let env = Env { params, row: None, series: &Value::Null, aggregates: &[], host: &host };
-            Ok(data.run(statement, host.sleeper.cpu(), &env, sink)?)
-        })?;
+        let rows = connection.execute(
+            query,
+            #[inline(always)]
+            |statement| {
+                if self.is_read_only && data.needs_write_access() {
+                    return Err(Error::failed(
+                        "a read-only transaction cannot change or lock rows",
+                    )
+                    .into());
+                }
+                let host = Client { session: self, sleeper: statement.sleeper() };
+                let env =
+                    Env { params, row: None, series: &Value::Null, aggregates: &[], host: &host };
+                Ok(data.run(statement, host.sleeper.cpu(), &env, sink)?)
+            },
+        )?;
+        if data.is_insert() {
+            self.rows_inserted += rows;
+        }
         Ok(Done { rows, recorded: true, ended: None })
     }
 
     /// Where PostgreSQL only warns, as of a `COMMIT` with nothing to commit, this does nothing.
+    #[inline(never)]
     fn control<C: Cpu>(
         &mut self,
         connection: &mut Connection<'_, C>,
@@ -128,16 +156,18 @@ impl Session {
                 return Ok(connection.rollback().map(|()| Some(Ended::RolledBack))?);
             }
             Control::Savepoint(name) => {
-                self.savepoints.push((name.clone(), connection.savepoint()?))
+                let (savepoint, rows_inserted) = (connection.savepoint()?, self.rows_inserted);
+                self.savepoints.push(Mark { name: name.clone(), savepoint, rows_inserted });
             }
             Control::Release(name) => {
                 let at = self.find_savepoint(name)?;
-                connection.release(self.savepoints[at].1)?;
+                connection.release(self.savepoints[at].savepoint)?;
                 self.savepoints.truncate(at);
             }
             Control::RollbackTo(name) => {
                 let at = self.find_savepoint(name)?;
-                connection.rollback_to(self.savepoints[at].1)?;
+                connection.rollback_to(self.savepoints[at].savepoint)?;
+                self.rows_inserted = self.savepoints[at].rows_inserted;
                 self.savepoints.truncate(at + 1);
             }
         }
@@ -160,7 +190,7 @@ impl Session {
 
     /// The newest of this name.
     fn find_savepoint(&self, name: &str) -> Result<usize> {
-        (self.savepoints.iter().rposition(|(own, _)| own == name))
+        (self.savepoints.iter().rposition(|mark| mark.name == name))
             .ok_or_else(|| Error::failed(format_args!("there is no savepoint \"{name}\"")))
     }
 

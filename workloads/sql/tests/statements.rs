@@ -59,6 +59,11 @@ fn selects_order_limit_and_aggregate() {
     Client::new(&database()).check(&[
         (FILL, ""),
         ("SELECT x.* FROM ONLY public.t x WHERE 2 = x.k", "2|8|7|"),
+        ("SELECT a, s, a + k FROM t WHERE k = 1 + 1; SELECT a FROM t WHERE k = 3", "8||10 "),
+        ("SELECT a FROM t WHERE k = 6; SELECT a FROM t WHERE k = 4294967298", ""),
+        ("SELECT a FROM t WHERE k = 2 AND a = 0; SELECT a FROM t WHERE k = 2 AND k = 1", ""),
+        ("SELECT a FROM t WHERE k = 2 OFFSET 1; SELECT count(*) FROM t WHERE k = 6", "0"),
+        ("SELECT a FROM t WHERE k = 2.0; SELECT a FROM t WHERE k = 2.5", "8"),
         ("SELECT k FROM t ORDER BY a", "5 4 2 1 3"),
         ("SELECT k FROM t ORDER BY a DESC LIMIT 1 + 1 OFFSET 0", "3 1"),
         ("SELECT a AS k FROM t WHERE k < 3 ORDER BY k LIMIT ALL", "8 9"),

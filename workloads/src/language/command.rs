@@ -13,8 +13,6 @@ pub(super) struct Command {
     pub line: u32,
     /// As it was written, on one line.
     pub text: String,
-    /// Whether it is within an `\if`.
-    pub is_conditional: bool,
     pub action: Action,
 }
 

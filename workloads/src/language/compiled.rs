@@ -16,6 +16,19 @@ pub(super) struct Compiled<'db> {
     pub prepared: Prepared<'db>,
     /// If its row is captured, the slot for each column that some script reads.
     pub targets: Vec<Option<usize>>,
+    /// It is followed by `\gset`.
+    pub needs_one_row: bool,
+    /// These two are what `prepared` says, which is too slow to ask each time.
+    pub is_keyed: bool,
+    pub writes: bool,
+}
+
+impl<'db> Compiled<'db> {
+    /// One whose rows nobody captures.
+    pub fn new(prepared: Prepared<'db>) -> Self {
+        let (is_keyed, writes) = (prepared.is_keyed(), prepared.writes());
+        Self { prepared, targets: Vec::new(), needs_one_row: false, is_keyed, writes }
+    }
 }
 
 pub(super) struct Compiler<'db> {
@@ -46,7 +59,8 @@ impl<'db> Compiler<'db> {
                 return Err(Error::refused("\\gset follows a statement that returns no column"));
             }
         }
-        Ok(Compiled { prepared, targets })
+        let needs_one_row = capture.is_some_and(|capture| !capture.is_all);
+        Ok(Compiled { targets, needs_one_row, ..Compiled::new(prepared) })
     }
 }
 

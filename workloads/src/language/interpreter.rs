@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use latchlab_engine::{Connection, Cpu, Database};
-use latchlab_sql::{Error, Prepared, Result, Session};
+use latchlab_sql::{Error, Prepared, Result, Session, Value};
 
 use super::command::Action;
-use super::compiled::Compiler;
+use super::compiled::{Compiled, Compiler};
 use super::executor::{Executor, Ran};
 use super::expression::Stack;
-use super::link::{Linked, capture_of, link};
+use super::link::{Linked, Stage, capture_of, link};
 use super::locate;
 use super::program::Program;
 use super::scalar::Scalar;
+use super::shortcut::{Direct, Shortcut};
 use super::variables::{Frame, Names, Variable};
 use crate::random::Random;
 
@@ -42,16 +43,23 @@ pub(crate) struct Figures {
     pub time: Duration,
 }
 
+/// How far a run of a script is.
+struct Cursor {
+    next: usize,
+    /// Set on the way to the next branch of an `\if`, and only until one is taken.
+    seeks_branch: bool,
+}
+
 pub(crate) struct Interpreter<'db> {
     scripts: Vec<Linked<'db>>,
-    /// By script and command.
-    figures: Vec<Vec<Figures>>,
     variables: Vec<Variable>,
     compiler: Compiler<'db>,
     executor: Executor,
     /// For the transaction that holds statements joined by `\;`.
-    begin: Prepared<'db>,
-    commit: Prepared<'db>,
+    begin: Compiled<'db>,
+    commit: Compiled<'db>,
+    /// Room for a statement's parameters.
+    values: Vec<Value>,
     stack: Stack,
     time_commands: bool,
 }
@@ -82,19 +90,20 @@ impl<'db> Interpreter<'db> {
         let session =
             Session::new(start.seed.wrapping_add(start.client as u64), start.clock_zero_us);
         Ok(Self {
-            figures: programs.iter().map(|p| vec![Figures::default(); p.commands.len()]).collect(),
             scripts,
             variables,
             compiler,
             executor: Executor::new(session),
-            begin: Prepared::new(database, "BEGIN")?,
-            commit: Prepared::new(database, "COMMIT")?,
+            begin: Compiled::new(Prepared::new(database, "BEGIN")?),
+            commit: Compiled::new(Prepared::new(database, "COMMIT")?),
+            values: Vec::new(),
             stack: Stack::default(),
             time_commands: start.time_commands,
         })
     }
 
     /// Runs a script once. After an error, the caller must roll back.
+    #[inline]
     pub fn run<C: Cpu>(
         &mut self,
         script: usize,
@@ -108,87 +117,121 @@ impl<'db> Interpreter<'db> {
         ran.map(|()| std::mem::take(&mut self.executor.ran))
     }
 
-    #[inline]
+    #[inline(never)]
     fn run_commands<C: Cpu>(
         &mut self,
         script: usize,
         connection: &mut Connection<'db, C>,
         random: &mut Random,
     ) -> Result<()> {
-        let Self { variables, compiler, executor, stack, .. } = self;
-        let Linked { program, slots, caches } = &mut self.scripts[script];
-        let names = &*program.names;
-        // Set on the way to the next branch of an \if, and only until one is taken.
-        let mut seeks_branch = false;
-        let mut next = 0;
-        while let Some(command) = program.commands.get(next) {
-            let (figures, caches) = (&mut self.figures[script][next], &mut caches[next]);
-            next += 1;
+        let mut cursor = Cursor { next: 0, seeks_branch: false };
+        loop {
+            let place = cursor.next;
+            let Linked { program, slots, stages } = &mut self.scripts[script];
+            let Some(mut stage) = stages.get_mut(place) else { break };
+            cursor.next += 1;
             let started = self.time_commands.then(|| connection.cpu().now());
-            let here = |error| locate(error, program.name(), command.line);
-            let frame = Frame { names, slots, variables };
-            match &command.action {
-                Action::Set(name, expression) => match expression.eval_whole(frame, random) {
-                    Some(value) => variables[slots[name.0]] = Variable::Scalar(Scalar::Int(value)),
-                    None => {
-                        let value = expression.eval(frame, stack, random).map_err(here)?;
-                        variables[slots[name.0]] = Variable::Scalar(value);
+            match &mut stage.shortcut {
+                &mut Shortcut::Draw { slot, low, high } => {
+                    self.variables[slot].set_whole(random.between(low, high));
+                }
+                Shortcut::Statement(direct) => {
+                    let line = direct.line;
+                    let here = |error| locate(error, program.name(), line);
+                    let (names, variables) = (&*program.names, &mut *self.variables);
+                    direct.bind(Frame { names, slots, variables }).map_err(here)?;
+                    let Direct { compiled, values, .. } = &mut **direct;
+                    let rows = self.executor.statement(connection, compiled, values, variables);
+                    stage.figures.count(compiled, rows.map_err(here)?);
+                }
+                Shortcut::None => {
+                    if !self.run_in_general(script, place, &mut cursor, connection, random)? {
+                        continue;
                     }
-                },
-                Action::Sql(templates, capture) => {
-                    // PostgreSQL runs joined statements in one transaction, unless they say otherwise.
-                    let (count, mut is_implicit) = (templates.len(), false);
-                    for (place, (template, cache)) in templates.iter().zip(caches).enumerate() {
-                        let here = |error| locate(error, program.name(), template.line);
-                        if template.is_begin {
-                            is_implicit = false;
-                        } else if count > 1 && !connection.in_transaction() {
-                            executor.control(connection, &mut self.begin).map_err(here)?;
-                            is_implicit = true;
-                        }
-                        let frame = Frame { names, slots, variables };
-                        let capture = capture_of(capture, place, count);
-                        template
-                            .bind(frame, &mut executor.values, &mut compiler.text)
-                            .map_err(here)?;
-                        let compiled =
-                            cache.get(template, capture, frame, compiler).map_err(here)?;
-                        let rows = executor.statement(connection, compiled, capture, variables);
-                        figures.count(&compiled.prepared, rows.map_err(here)?);
-                    }
-                    if is_implicit && connection.in_transaction() {
-                        executor.control(connection, &mut self.commit).map_err(here)?;
-                    }
+                    stage = &mut self.scripts[script].stages[place];
                 }
-                Action::Sleep(count, unit) => {
-                    let count = count.eval(frame, stack, random).and_then(Scalar::double);
-                    let time = unit.saturating_mul(count.map_err(here)? as u32);
-                    connection.sleeper().sleep(time).map_err(|error| here(error.into()))?;
-                }
-                Action::Branch { is_first: false, next: later, .. } if !seeks_branch => {
-                    next = *later;
-                    continue;
-                }
-                Action::Branch { condition, next: later, .. } => {
-                    seeks_branch = match condition {
-                        Some(test) => !test.eval(frame, stack, random).map_err(here)?.is_true(),
-                        None => false,
-                    };
-                    next = if seeks_branch { *later } else { next };
-                }
-                Action::EndIf => seeks_branch = false,
             }
-            figures.runs += 1;
+            stage.figures.runs += 1;
             if let Some(started) = started {
-                figures.time += connection.cpu().now().saturating_sub(started);
+                stage.figures.time += connection.cpu().now().saturating_sub(started);
             }
         }
         if connection.in_transaction() {
+            let program = &self.scripts[script].program;
             let line = program.commands.last().map_or(1, |command| command.line);
             let error = Error::failed("the script ends inside a transaction; add COMMIT");
             return Err(locate(error, program.name(), line));
         }
         Ok(())
+    }
+
+    /// Runs the command at `place`. Returns false for a branch that was only passed over.
+    #[inline(never)]
+    fn run_in_general<C: Cpu>(
+        &mut self,
+        script: usize,
+        place: usize,
+        cursor: &mut Cursor,
+        connection: &mut Connection<'db, C>,
+        random: &mut Random,
+    ) -> Result<bool> {
+        let Self { variables, compiler, executor, stack, values, begin, commit, .. } = self;
+        let Linked { program, slots, stages } = &mut self.scripts[script];
+        let (names, command) = (&*program.names, &program.commands[place]);
+        let Stage { caches, figures, .. } = &mut stages[place];
+        let here = |error| locate(error, program.name(), command.line);
+        let frame = Frame { names, slots, variables };
+        match &command.action {
+            Action::Set(name, expression) => match expression.eval_whole(frame, random) {
+                Some(value) => variables[slots[name.0]].set_whole(value),
+                None => {
+                    let value = expression.eval(frame, stack, random).map_err(here)?;
+                    variables[slots[name.0]] = Variable::Scalar(value);
+                }
+            },
+            Action::Sql(templates, capture) => {
+                // PostgreSQL runs joined statements in one transaction, unless they say otherwise.
+                let (count, mut is_implicit) = (templates.len(), false);
+                for (place, (template, cache)) in templates.iter().zip(caches).enumerate() {
+                    let here = |error| locate(error, program.name(), template.line);
+                    if template.is_begin {
+                        is_implicit = false;
+                    } else if count > 1 && !connection.in_transaction() {
+                        executor.statement(connection, begin, &[], variables).map_err(here)?;
+                        is_implicit = true;
+                    }
+                    let frame = Frame { names, slots, variables };
+                    let capture = capture_of(capture, place, count);
+                    template.bind(frame, values, &mut compiler.text).map_err(here)?;
+                    let compiled = cache.get(template, capture, frame, compiler).map_err(here)?;
+                    let rows = executor.statement(connection, compiled, values, variables);
+                    figures.count(compiled, rows.map_err(here)?);
+                }
+                if is_implicit && connection.in_transaction() {
+                    executor.statement(connection, commit, &[], variables).map_err(here)?;
+                }
+            }
+            Action::Sleep(count, unit) => {
+                let count = count.eval(frame, stack, random).and_then(Scalar::double);
+                let time = unit.saturating_mul(count.map_err(here)? as u32);
+                connection.sleeper().sleep(time).map_err(|error| here(error.into()))?;
+            }
+            Action::Branch { is_first: false, next, .. } if !cursor.seeks_branch => {
+                cursor.next = *next;
+                return Ok(false);
+            }
+            Action::Branch { condition, next, .. } => {
+                cursor.seeks_branch = match condition {
+                    Some(test) => !test.eval(frame, stack, random).map_err(here)?.is_true(),
+                    None => false,
+                };
+                if cursor.seeks_branch {
+                    cursor.next = *next;
+                }
+            }
+            Action::EndIf => cursor.seeks_branch = false,
+        }
+        Ok(true)
     }
 
     /// How many have succeeded that the engine's statement statistics count.
@@ -203,15 +246,16 @@ impl<'db> Interpreter<'db> {
 
     /// The figures since the last call, by script and command.
     pub fn take_figures(&mut self) -> Vec<Vec<Figures>> {
-        self.figures.iter_mut().map(|all| all.iter_mut().map(std::mem::take).collect()).collect()
+        let take = |stage: &mut Stage<'_>| std::mem::take(&mut stage.figures);
+        self.scripts.iter_mut().map(|script| script.stages.iter_mut().map(take).collect()).collect()
     }
 }
 
 impl Figures {
     #[inline]
-    fn count(&mut self, prepared: &Prepared<'_>, rows: u64) {
+    fn count(&mut self, compiled: &Compiled<'_>, rows: u64) {
         self.rows += rows;
-        self.is_keyed |= prepared.is_keyed();
-        self.missed += u64::from(prepared.is_keyed() && rows == 0);
+        self.is_keyed |= compiled.is_keyed;
+        self.missed += u64::from(compiled.is_keyed && rows == 0);
     }
 }

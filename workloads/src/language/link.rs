@@ -4,9 +4,13 @@ use latchlab_sql::{Error, Result};
 
 use super::command::{Action, Capture};
 use super::compiled::{Cache, Compiler};
-use super::expression::Stack;
+use super::expression::{Expression, Stack};
+use super::interpreter::Figures;
 use super::locate;
 use super::program::Program;
+use super::reach::{Branches, Reach};
+use super::scalar::Scalar;
+use super::shortcut::Shortcut;
 use super::variables::{Frame, Name, Names, Variable};
 use crate::random::Random;
 
@@ -15,8 +19,16 @@ pub(super) struct Linked<'db> {
     pub program: Program,
     /// The client's slot for each of the program's names.
     pub slots: Vec<usize>,
-    /// By command, and by statement within it.
-    pub caches: Vec<Vec<Cache<'db>>>,
+    /// By command.
+    pub stages: Vec<Stage<'db>>,
+}
+
+/// What a client keeps for one command.
+pub(super) struct Stage<'db> {
+    pub shortcut: Shortcut<'db>,
+    /// By statement.
+    pub caches: Vec<Cache<'db>>,
+    pub figures: Figures,
 }
 
 /// What stores the row of the statement at `place` among `count`.
@@ -36,13 +48,15 @@ impl<'db> Linked<'db> {
             Action::Sql(templates, _) => templates.iter().map(|_| Cache::default()).collect(),
             _ => Vec::new(),
         });
+        let stage =
+            |caches| Stage { shortcut: Shortcut::None, caches, figures: Figures::default() };
         let slots = program.names.texts().iter().map(|name| names.intern(name).0).collect();
-        Self { program: program.clone(), slots, caches: caches.collect() }
+        Self { program: program.clone(), slots, stages: caches.map(stage).collect() }
     }
 
     /// Marks the slots that it may assign. For a statement that is not compiled, that is a guess.
     fn mark_assigned(&self, names: &Names, assigned: &mut [bool]) {
-        for (command, caches) in self.program.commands.iter().zip(&self.caches) {
+        for (command, Stage { caches, .. }) in self.program.commands.iter().zip(&self.stages) {
             match &command.action {
                 Action::Set(name, _) => assigned[self.slots[name.0]] = true,
                 Action::Sql(templates, Some(capture)) => {
@@ -91,16 +105,31 @@ impl<'db> Linked<'db> {
         compiler: &mut Compiler<'db>,
     ) -> Result<()> {
         let (names, slots) = (&*self.program.names, &*self.slots);
-        for (command, caches) in self.program.commands.iter().zip(&mut self.caches) {
+        let mut branches = Branches::new();
+        for (command, Stage { caches, .. }) in self.program.commands.iter().zip(&mut self.stages) {
+            let foresee = |expression: &Expression| {
+                let frame = Frame { names, slots, variables: &known };
+                let eval = || expression.eval(frame, &mut Stack::default(), &mut Random::new(0));
+                expression.is_pure().then(eval)?.ok()
+            };
             match &command.action {
                 Action::Set(name, expression) => {
-                    let frame = Frame { names, slots, variables: &known };
-                    let eval =
-                        || expression.eval(frame, &mut Stack::default(), &mut Random::new(0));
-                    let value = (expression.is_pure() && !command.is_conditional).then(eval);
-                    known[slots[name.0]] =
-                        value.and_then(Result::ok).map_or(Variable::Unset, Variable::Scalar);
+                    known[slots[name.0]] = match branches.here {
+                        Reach::Never => continue,
+                        Reach::Maybe => Variable::Unset,
+                        Reach::Surely => {
+                            foresee(expression).map_or(Variable::Unset, Variable::Scalar)
+                        }
+                    };
                 }
+                Action::Branch { is_first, condition, .. } => {
+                    let holds = match condition {
+                        Some(test) => foresee(test).map(Scalar::is_true),
+                        None => Some(true),
+                    };
+                    branches.enter(*is_first, holds);
+                }
+                Action::EndIf => branches.leave(),
                 Action::Sql(templates, capture) => {
                     for (place, (template, cache)) in templates.iter().zip(caches).enumerate() {
                         let frame = Frame { names, slots, variables: &known };
@@ -109,8 +138,7 @@ impl<'db> Linked<'db> {
                         let capture = capture_of(capture, place, templates.len());
                         if template.text.variables().all(is_known)
                             && let Err(error) = cache.get(template, capture, frame, compiler)
-                            // An \if may keep this client from a table that only others have.
-                            && (template.text.is_fixed() || !command.is_conditional)
+                            && (template.text.is_fixed() || branches.here.refuses(&error))
                         {
                             return Err(locate(error, self.program.name(), template.line));
                         }
@@ -122,10 +150,33 @@ impl<'db> Linked<'db> {
                         }
                     }
                 }
-                _ => {}
+                Action::Sleep(..) => {}
             }
         }
         Ok(())
+    }
+
+    /// As [`mark_assigned`](Self::mark_assigned), but it misses none.
+    fn mark_ever_assigned(&self, names: &Names, assigned: &mut [bool]) {
+        self.mark_assigned(names, assigned);
+        for command in &*self.program.commands {
+            // Another text may return other columns.
+            if let Action::Sql(templates, Some(capture)) = &command.action
+                && templates.iter().any(|template| !template.text.is_fixed())
+            {
+                for (name, assigned) in names.texts().iter().zip(&mut *assigned) {
+                    *assigned |= name.starts_with(&capture.prefix);
+                }
+            }
+        }
+    }
+
+    fn find_shortcuts(&mut self, constants: &[Variable]) {
+        let frame = Frame { names: &self.program.names, slots: &self.slots, variables: constants };
+        for (command, stage) in self.program.commands.iter().zip(&mut self.stages) {
+            stage.shortcut =
+                Shortcut::find(&command.action, &mut stage.caches, frame).unwrap_or(Shortcut::None);
+        }
     }
 }
 
@@ -137,10 +188,32 @@ pub(super) fn link<'db>(
 ) -> Result<()> {
     let defined = check_variables(scripts, variables, &compiler.names)?;
     for script in &mut *scripts {
-        script.compile_ahead(variables.to_vec(), &defined, compiler)?;
+        // This only learns what each \gset stores. An error that counts is found again below.
+        let _ = script.compile_ahead(variables.to_vec(), &defined, compiler);
+    }
+    for place in 0..scripts.len() {
+        // Any other script may run first.
+        let mut assigned = vec![false; variables.len()];
+        for (_, other) in scripts.iter().enumerate().filter(|(other, _)| *other != place) {
+            other.mark_assigned(&compiler.names, &mut assigned);
+        }
+        scripts[place].compile_ahead(without(variables, &assigned), &defined, compiler)?;
     }
     // Now the columns that each \gset stores are known.
-    check_variables(scripts, variables, &compiler.names).map(drop)
+    check_variables(scripts, variables, &compiler.names)?;
+    let mut assigned = vec![false; variables.len()];
+    scripts.iter().for_each(|script| script.mark_ever_assigned(&compiler.names, &mut assigned));
+    let constants = without(variables, &assigned);
+    scripts.iter_mut().for_each(|script| script.find_shortcuts(&constants));
+    Ok(())
+}
+
+/// A copy in which the marked ones are unset.
+fn without(variables: &[Variable], marks: &[bool]) -> Vec<Variable> {
+    let keep = |(variable, &mark): (&Variable, &bool)| {
+        if mark { Variable::Unset } else { variable.clone() }
+    };
+    variables.iter().zip(marks).map(keep).collect()
 }
 
 /// Returns which slots can ever have a value.

@@ -10,8 +10,10 @@ mod expression;
 mod interpreter;
 mod link;
 mod program;
+mod reach;
 mod reader;
 mod scalar;
+mod shortcut;
 mod template;
 #[cfg(test)]
 mod tests;

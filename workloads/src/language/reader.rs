@@ -95,7 +95,7 @@ struct Reader {
 impl Reader {
     fn push(&mut self, line: u32, text: &str, action: Action) {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        self.commands.push(Command { line, text, is_conditional: !self.open.is_empty(), action });
+        self.commands.push(Command { line, text, action });
     }
 
     fn sql(&mut self, parts: &[Vec<Token<'_>>]) -> Result<()> {

@@ -199,12 +199,11 @@ impl Template {
         values: &mut Vec<Value>,
         scratch: &mut String,
     ) -> Result<()> {
-        // An integer is written in place, since a copy of a fresh value stalls the processor.
         values.resize_with(self.parameters.len(), || Value::Null);
         for (parameter, value) in self.parameters.iter().zip(values) {
             match parameter {
                 Parameter::Variable(name) => match frame.get(*name).whole() {
-                    Some(whole) => *value = Value::int(whole),
+                    Some(whole) => value.set_int(whole),
                     None => *value = frame.bound(*name)?,
                 },
                 Parameter::String(string) => {
@@ -214,6 +213,15 @@ impl Template {
             }
         }
         Ok(())
+    }
+
+    /// The variable of each parameter, unless one is a string.
+    pub fn bound_variables(&self) -> Option<Vec<Name>> {
+        let variable = |parameter: &Parameter| match parameter {
+            Parameter::Variable(name) => Some(*name),
+            Parameter::String(_) => None,
+        };
+        self.parameters.iter().map(variable).collect()
     }
 
     /// Whether a column of its result could be called `column`, judging by the text alone.

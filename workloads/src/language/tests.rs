@@ -56,7 +56,7 @@ fn scripts_leave_the_rows_that_they_should() {
     let insert = "INSERT INTO t (n) VALUES (:x)";
     let branches = "\\if :x = 1\n\\set x 10\n\\elif :x = 2\n\\IF 0\n\\set x 20\n\\else\n\
                     \\set x 21\n\\endif\n\\elif :x < 4\n\\set x 30\n\\else\n\\set x 40\n\\endif";
-    let cases: [(&[&str], &str); 16] = [
+    let cases: [(&[&str], &str); 19] = [
         (
             &[
                 "\\SET x :client_id * 1000 + :scale * 100 \\\n + :random_seed * 10 + :default_seed",
@@ -89,6 +89,12 @@ fn scripts_leave_the_rows_that_they_should() {
         (&["INSERT INTO t (n) VALUES (1) \\; ROLLBACK \\; INSERT INTO t (n) VALUES (2);"], "2|"),
         (&["BEGIN \\; INSERT INTO t (n) VALUES (1);\nCOMMIT;"], "1|"),
         (&["\\if :client_id = 0\nDELETE FROM only_:client_id;\n\\endif"], ""),
+        (
+            &["\\if 1\n\\elif 1\nDELETE FROM no_:scale;\n\\else\nDELETE FROM no_:scale;\n\\endif"],
+            "",
+        ),
+        (&["\\if random(0, 0)\n\\if 1\nDELETE FROM no_:scale;\n\\endif\n\\endif"], ""),
+        (&["\\set zero 1", "\\if :zero = 0\nDELETE FROM no_:scale;\n\\endif"], ""),
     ];
     let database = database();
     for (texts, expected) in cases {
@@ -116,6 +122,21 @@ fn a_name_is_compiled_for_each_value() {
 }
 
 #[test]
+fn a_draw_follows_every_change_of_its_bounds() {
+    let draw = "\\set x random(:scale, :scale)\nINSERT INTO t (n) VALUES (:x);";
+    let database = database();
+    for (change, expected) in [
+        ("\\set other 7", "2|"),
+        ("\\set scale 7", "7|"),
+        ("SELECT 7 AS scale \\gset", "7|"),
+        ("SELECT 'scale' AS name \\gset\nSELECT 8 AS :name \\gset", "8|"),
+    ] {
+        run(&database, &["DELETE FROM t", change, draw]).unwrap();
+        assert_eq!(rows(&database, "t"), expected, "{change}");
+    }
+}
+
+#[test]
 fn only_committed_writes_are_counted() {
     let insert = "INSERT INTO t (n) VALUES (1), (2);";
     let texts = [&format!("{insert} {insert}"), &format!("BEGIN; {insert} ROLLBACK;"), "SELECT 1"];
@@ -123,6 +144,22 @@ fn only_committed_writes_are_counted() {
     let expected = [ran(false, 2, 4), ran(true, 0, 0), ran(false, 0, 0)];
     assert_eq!(run(&database(), &texts).unwrap(), expected);
     assert_eq!(texts.map(|t| Program::parse("f", t).unwrap().may_write()), [true, true, false]);
+}
+
+#[test]
+fn rows_that_a_savepoint_undoes_are_not_counted() {
+    let add = "INSERT INTO t (n) VALUES (1);";
+    for (steps, kept) in [
+        ("+ SAVEPOINT a; + + ROLLBACK TO a;", 1),
+        ("SAVEPOINT a; + ROLLBACK TO a; + + ROLLBACK TO a; +", 1),
+        ("+ SAVEPOINT a; + SAVEPOINT b; + RELEASE b; ROLLBACK TO a; +", 2),
+        ("SAVEPOINT a; + SAVEPOINT a; + ROLLBACK TO a; + RELEASE a; +", 3),
+    ] {
+        let database = database();
+        let ran = run(&database, &[&format!("BEGIN; {} END;", steps.replace('+', add))]).unwrap();
+        let stored = rows(&database, "t").matches('|').count() as u64;
+        assert_eq!((ran[0].rows_inserted, stored), (kept, kept), "{steps}");
+    }
 }
 
 #[test]
@@ -149,6 +186,13 @@ fn mistakes_are_refused_with_their_line() {
         ("SELECT n FROM t \\gset\n\\set x :t", 2, "\"t\" is not defined"),
         ("\nSELECT 1 FROM t_:scale;", 2, "t_2"),
         ("\n\\if 0\nSELECT nosuch FROM t;\n\\endif", 3, "nosuch"),
+        ("\\if :client_id = 3\nSELECT nosuch FROM t_:client_id;\n\\endif", 2, "nosuch"),
+        (
+            "\\if :zero\n\\else\n\\set i 5\n\\if :i > 4\nDELETE FROM t_:i;\n\\endif\n\\endif",
+            5,
+            "t_5",
+        ),
+        ("\\if random(0, 1)\nSELECT n FROM t_:client_id GROUP BY n;\n\\endif", 2, "GROUP BY"),
     ] {
         let error = client(&database, &[text]).err().expect(text);
         assert_eq!(error.fault(), Fault::Refused, "{error}");

@@ -71,6 +71,15 @@ impl Variable {
         }
     }
 
+    /// Writes in place if it can, since a copy of a fresh value stalls the processor.
+    #[inline(always)]
+    pub fn set_whole(&mut self, value: i64) {
+        match self {
+            Self::Scalar(Scalar::Int(own)) => *own = value,
+            other => *other = Self::Scalar(Scalar::Int(value)),
+        }
+    }
+
     /// The value of `-D name=text`. In SQL, it means what its text would mean there.
     pub fn defined(text: &str) -> Self {
         let scalar = Scalar::parse(text);

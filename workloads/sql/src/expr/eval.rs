@@ -14,6 +14,15 @@ impl Term {
         }
     }
 
+    #[inline(always)]
+    pub fn eval_into(&self, env: &Env, value: &mut Value) -> Result<()> {
+        match self.plain_int(&self.steps, env) {
+            Some((int, width)) => value.set_sized(int, width),
+            None => *value = self.eval_in_general(env)?,
+        }
+        Ok(())
+    }
+
     #[inline]
     pub fn truth(&self, env: &Env) -> Result<Option<bool>> {
         if let [steps @ .., Step::Compare(comparison, right)] = &self.steps[..]
@@ -28,18 +37,26 @@ impl Term {
     /// The short way, for arithmetic on integers that are at hand. It has no effects, so at a NULL,
     /// an error or anything else it gives up, and the general way starts afresh.
     #[inline(always)]
-    fn plain_int(&self, steps: &[Step], env: &Env) -> Option<(i64, Width)> {
-        steps.iter().try_fold(self.head.plain_int(env)?, |left, step| match step {
-            Step::Apply(operator, right) if right.steps.is_empty() => {
-                operator.on_ints(left, right.head.plain_int(env)?)
-            }
-            _ => None,
-        })
+    pub fn plain_int(&self, steps: &[Step], env: &Env) -> Option<(i64, Width)> {
+        let first = self.head.plain_int(env)?;
+        if steps.is_empty() { Some(first) } else { plain_steps(first, steps, env) }
     }
 
     fn eval_in_general(&self, env: &Env) -> Result<Value> {
         self.steps.iter().try_fold(self.head.eval(env)?, |left, step| step.apply(left, env))
     }
+}
+
+fn plain_steps(mut left: (i64, Width), steps: &[Step], env: &Env) -> Option<(i64, Width)> {
+    for step in steps {
+        left = match step {
+            Step::Apply(operator, right) if right.steps.is_empty() => {
+                operator.on_ints(left, right.head.plain_int(env)?)?
+            }
+            _ => return None,
+        };
+    }
+    Some(left)
 }
 
 impl Head {
@@ -49,7 +66,11 @@ impl Head {
             let Type::Int(width) = column.kind().into() else { return None };
             return Some((env.row?.int(column)?, width));
         }
-        match *self.stored(env)? {
+        let stored = match *self {
+            Self::Param(number) => env.params.get(number)?,
+            _ => self.stored(env)?,
+        };
+        match *stored {
             Value::Int(value, width) => Some((value, width)),
             _ => None,
         }

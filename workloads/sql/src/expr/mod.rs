@@ -109,6 +109,18 @@ impl Expr {
         self.term.eval(env)
     }
 
+    /// The same, over an earlier value.
+    #[inline(always)]
+    pub(crate) fn eval_into(&self, env: &Env, value: &mut Value) -> Result<()> {
+        self.term.eval_into(env, value)
+    }
+
+    /// Its value, if that is an integer that plain arithmetic gives. This has no effects.
+    #[inline(always)]
+    pub(crate) fn plain_int(&self, env: &Env) -> Option<i64> {
+        self.term.plain_int(&self.term.steps, env).map(|(value, _)| value)
+    }
+
     /// Whether it is true, rather than false or NULL.
     #[inline]
     pub fn test(&self, env: &Env) -> Result<bool> {

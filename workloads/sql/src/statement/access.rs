@@ -41,6 +41,8 @@ pub(super) struct Access {
     bounds: Vec<Bound>,
     /// The bounds are all that the filter says.
     is_covered: bool,
+    /// The filter is only that the key of this unique index equals a value.
+    point: Option<(Index, Expr)>,
     order: Option<Order>,
     /// One call of the engine must find all rows, or a later call would find those changed before.
     is_single_pass: bool,
@@ -110,10 +112,18 @@ impl Access {
         let index = order.map(|order| order.index).or(best);
         let count = found.len();
         found.retain(|(column, _)| index.is_some_and(|index| index.column() == *column));
+        let is_covered = is_covered && found.len() == count;
+        let point = match (index, &found[..]) {
+            (Some(index), [(_, Bound::Equal(value))]) if is_covered && index.is_unique() => {
+                Some((index, value.clone()))
+            }
+            _ => None,
+        };
         Ok(Self {
             filter,
             index,
-            is_covered: is_covered && found.len() == count,
+            is_covered,
+            point,
             bounds: found.into_iter().map(|(_, bound)| bound).collect(),
             order,
             is_single_pass: index.is_some_and(|index| assigned.contains(&index.column())),
@@ -126,6 +136,13 @@ impl Access {
         self.bounds.iter().any(|bound| matches!(bound, Bound::Equal(_) | Bound::In(_)))
     }
 
+    /// The unique key whose row, if it has one, is the only row that qualifies.
+    #[inline(always)]
+    pub fn point(&self, env: &Env<'_>) -> Option<(Index, i64)> {
+        let (index, value) = self.point.as_ref()?;
+        Some((*index, value.plain_int(env)?))
+    }
+
     /// Shows `pass` each set of rows to ask the engine for, in order, until it has had enough.
     #[inline]
     pub fn each_pass(
@@ -133,6 +150,9 @@ impl Access {
         env: &Env<'_>,
         mut pass: impl FnMut(Rows, Recheck<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
+        if let Some((index, key)) = self.point(env) {
+            return pass(Rows::Key(index, key), Recheck { filter: None, null: None }).map(drop);
+        }
         let whole = Recheck { filter: self.filter.as_ref(), null: None };
         let Some(index) = self.index else { return pass(Rows::All, whole).map(drop) };
         let keys = Keys::evaluate(&self.bounds, env, &mut self.keys)?;

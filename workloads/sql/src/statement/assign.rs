@@ -17,14 +17,14 @@ pub(super) struct Targets<'db> {
     table: &'db Table,
     /// Each has its own default, once some cell asks for that.
     columns: Vec<(Column, Option<Defaults>)>,
-    /// Kept for its memory.
+    /// One for each column.
     values: Vec<Value>,
 }
 
 impl<'db> Targets<'db> {
     pub fn new(table: &'db Table, columns: &[Column]) -> Self {
-        let columns = columns.iter().map(|&column| (column, None)).collect();
-        Self { table, columns, values: Vec::new() }
+        let values = vec![Value::Null; columns.len()];
+        Self { table, columns: columns.iter().map(|&column| (column, None)).collect(), values }
     }
 
     /// Compiles as many expressions as there are targets.
@@ -60,10 +60,12 @@ impl<'db> Targets<'db> {
         env: &Env<'_>,
         filler: &dyn Filler,
     ) -> Result<()> {
-        self.values.clear();
         let old = Env { row: Some(row), ..*env };
-        for cell in cells {
-            self.values.push(cell.as_ref().map_or(Ok(Value::Null), |expr| expr.eval(&old))?);
+        for (cell, value) in cells.iter().zip(&mut self.values) {
+            match cell {
+                Some(expr) => expr.eval_into(&old, value)?,
+                None => *value = Value::Null,
+            }
         }
         for (((column, default), cell), value) in self.columns.iter().zip(cells).zip(&self.values) {
             value.store(row, *column)?;

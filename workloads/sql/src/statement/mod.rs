@@ -124,18 +124,23 @@ impl<'db> Prepared<'db> {
 
     /// Whether it adds rows.
     pub fn is_insert(&self) -> bool {
-        matches!(self.plan(), Some(Plan::Insert(_) | Plan::Copy(_)))
+        matches!(&self.0, Kind::Data(_, data) if data.is_insert())
     }
 }
 
 impl Data<'_> {
+    #[inline]
+    pub fn is_insert(&self) -> bool {
+        matches!(self.0, Plan::Insert(_) | Plan::Copy(_))
+    }
+
     /// Whether it changes or locks rows.
     pub fn needs_write_access(&self) -> bool {
         !matches!(&self.0, Plan::Select(select) if !select.locks())
     }
 
     /// Returns how many rows it returned or changed.
-    #[inline]
+    #[inline(always)]
     pub fn run<C: Cpu>(
         &mut self,
         statement: &mut Statement<'_, C>,

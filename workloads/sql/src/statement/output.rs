@@ -16,7 +16,7 @@ use crate::value::Value;
 pub(super) struct Output {
     pub names: Vec<String>,
     pub exprs: Vec<Expr>,
-    /// Kept for its memory.
+    /// One for each expression.
     values: Vec<Value>,
 }
 
@@ -58,14 +58,14 @@ impl Output {
                 }
             }
         }
+        output.values.resize(output.exprs.len(), Value::Null);
         Ok(output)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn emit(&mut self, env: &Env<'_>, sink: Sink<'_>) -> Result<()> {
-        self.values.clear();
-        for expr in &self.exprs {
-            self.values.push(expr.eval(env)?);
+        for (expr, value) in self.exprs.iter().zip(&mut self.values) {
+            expr.eval_into(env, value)?;
         }
         sink(&self.values)
     }

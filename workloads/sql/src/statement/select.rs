@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use latchlab_engine::{Action, Database, Row, Table};
+use latchlab_engine::{Action, Cpu, Database, Row, Statement, Table};
 use sqlparser::ast::{self, GroupByExpr, SelectFlavor, SetExpr};
 
 use super::Sink;
@@ -19,9 +19,12 @@ use crate::expr::{Aggregate, Env, Expr};
 pub(super) struct Select<'db> {
     input: Input<'db>,
     pub results: Results,
+    /// Each row that qualifies is sent: there is no aggregate, `LIMIT` or `OFFSET`.
+    sends_all: bool,
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 enum Input<'db> {
     Table { table: &'db Table, access: Access, lock: Option<Action>, row: Row },
     Computed(Computed),
@@ -88,7 +91,9 @@ impl<'db> Select<'db> {
                 filter: compile_filter(selection, &mut scope)?,
             }),
         };
-        Ok(Self { input, results: Results { output, aggregates, limits: tail.limits(text)? } })
+        let limits = tail.limits(text)?;
+        let sends_all = aggregates.is_empty() && limits.is_empty();
+        Ok(Self { input, results: Results { output, aggregates, limits }, sends_all })
     }
 
     /// Its parts, if it reads no table.
@@ -107,7 +112,32 @@ impl<'db> Select<'db> {
         matches!(&self.input, Input::Table { access, .. } if access.is_keyed())
     }
 
-    pub fn run(&mut self, store: &mut dyn Store, env: &Env<'_>, sink: Sink<'_>) -> Result<u64> {
+    /// A read of one row by its key is so short that the general way would add a tenth to it.
+    #[inline(always)]
+    pub fn run<C: Cpu>(
+        &mut self,
+        statement: &mut Statement<'_, C>,
+        env: &Env<'_>,
+        sink: Sink<'_>,
+    ) -> Result<u64> {
+        if self.sends_all
+            && let Input::Table { table, access, lock: None, row } = &mut self.input
+            && let Some((index, key)) = access.point(env)
+        {
+            if !statement.get(table, index, key, row)? {
+                return Ok(0);
+            }
+            return self.results.output.emit(&Env { row: Some(row), ..*env }, sink).map(|()| 1);
+        }
+        self.run_in_general(statement, env, sink)
+    }
+
+    fn run_in_general(
+        &mut self,
+        store: &mut dyn Store,
+        env: &Env<'_>,
+        sink: Sink<'_>,
+    ) -> Result<u64> {
         let (table, access, lock, row) = match &mut self.input {
             Input::Table { table, access, lock, row } => (*table, access, *lock, row),
             Input::Computed(computed) => return computed.run(&mut self.results, env, sink),

@@ -30,16 +30,7 @@ pub(crate) trait Store {
 
 impl<C: Cpu> Store for Statement<'_, C> {
     fn select(&mut self, table: &Table, rows: Rows, row: &mut Row, visit: Visit<'_>) -> Result<()> {
-        match rows {
-            Rows::Key(index, key) if index.is_unique() => {
-                if self.get(table, index, key, row)? {
-                    visit(row).map(drop)
-                } else {
-                    Ok(())
-                }
-            }
-            _ => Ok(Statement::select(self, table, rows, row, |row| Ok(visit(row)?))?),
-        }
+        Ok(Statement::select(self, table, rows, row, |row| Ok(visit(row)?))?)
     }
 
     fn modify(

@@ -161,6 +161,10 @@ pub(super) struct Limits {
 }
 
 impl Limits {
+    pub fn is_empty(&self) -> bool {
+        self.offset.is_none() && self.limit.is_none()
+    }
+
     /// How many rows to skip, and how many to send at most.
     #[inline]
     pub fn evaluate(&self, env: &Env<'_>) -> Result<(u64, u64)> {

@@ -55,7 +55,22 @@ impl Value {
     /// An integer of the type that its literal would have.
     #[inline]
     pub fn int(value: i64) -> Self {
-        Self::Int(value, if Width::Normal.holds(value) { Width::Normal } else { Width::Big })
+        Self::Int(value, Width::of_literal(value))
+    }
+
+    /// Becomes [`Value::int`] of `value`.
+    #[inline(always)]
+    pub fn set_int(&mut self, value: i64) {
+        self.set_sized(value, Width::of_literal(value));
+    }
+
+    /// Writes the fields in place, since a copy of a fresh value stalls the processor.
+    #[inline(always)]
+    pub(crate) fn set_sized(&mut self, value: i64, width: Width) {
+        match self {
+            Self::Int(own, own_width) => (*own, *own_width) = (value, width),
+            other => *other = Self::Int(value, width),
+        }
     }
 
     /// An untyped literal or variable.

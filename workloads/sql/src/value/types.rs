@@ -18,6 +18,11 @@ pub enum Width {
 }
 
 impl Width {
+    #[inline]
+    pub(super) fn of_literal(value: i64) -> Self {
+        if Self::Normal.holds(value) { Self::Normal } else { Self::Big }
+    }
+
     /// Drops the bits that do not fit.
     #[inline(always)]
     pub(super) fn wrap(self, value: i64) -> i64 {

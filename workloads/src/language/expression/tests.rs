@@ -21,7 +21,12 @@ fn eval(text: &str, client: &mut Streams) -> Result<Scalar> {
     if whole.is_none() {
         assert_eq!(beside.clone().unit(), client.values.clone().unit(), "{text}");
     }
+    let bounds = expression.uniform_bounds(frame);
+    let drawn = bounds.map(|(low, high)| client.values.clone().between(low, high));
     let general = expression.eval(frame, &mut Stack::default(), &mut client.values);
+    if let Some(drawn) = drawn {
+        assert_eq!(general.as_ref().ok(), Some(&Scalar::Int(drawn)), "{text}");
+    }
     if let Some(whole) = whole {
         assert_eq!(general.as_ref().ok(), Some(&Scalar::Int(whole)), "{text}");
         assert_eq!(beside.unit(), client.values.clone().unit(), "{text}");

@@ -4,14 +4,36 @@
 //! unusual, errors included, and leaves that to the general one.
 
 use super::function::{Function, Operator};
-use super::{Expression, Step};
+use super::{Expression, Stack, Step};
 use crate::language::scalar::Scalar;
 use crate::language::variables::Frame;
 use crate::random::Random;
 
 const DEPTH: usize = 8;
 
+#[inline]
+fn can_draw(low: i64, high: i64) -> bool {
+    high.checked_sub(low).is_some_and(|span| (0..i64::MAX).contains(&span))
+}
+
 impl Expression {
+    /// If it is `random(low, high)`, and `frame` alone decides those, their values.
+    pub fn uniform_bounds(&self, frame: Frame<'_>) -> Option<(i64, i64)> {
+        let (Step::Call(Function::Uniform, _), arguments) = self.0.split_last()? else {
+            return None;
+        };
+        // With no jump, the last step is the whole expression's.
+        let is_plain =
+            |step: &Step| matches!(step, Step::Constant(_) | Step::Variable(_) | Step::Operator(_));
+        arguments.iter().all(is_plain).then_some(())?;
+        let mut stack = Stack::default();
+        let high = Self(arguments.to_vec()).eval(frame, &mut stack, &mut Random::new(0)).ok()?;
+        match (stack.0.pop()?, high) {
+            (Scalar::Int(low), Scalar::Int(high)) if can_draw(low, high) => Some((low, high)),
+            _ => None,
+        }
+    }
+
     /// The value that [`eval`](Self::eval) would give. If it gives up, it has drawn nothing.
     #[inline]
     pub fn eval_whole(&self, frame: Frame<'_>, random: &mut Random) -> Option<i64> {
@@ -35,8 +57,7 @@ impl Expression {
                 Step::Call(Function::Uniform, _) => {
                     depth -= 2;
                     let (low, high) = (stack[depth], stack[depth + 1]);
-                    high.checked_sub(low).filter(|span| (0..i64::MAX).contains(span))?;
-                    draws.between(low, high)
+                    can_draw(low, high).then(|| draws.between(low, high))?
                 }
                 _ => return None,
             };
