@@ -18,6 +18,9 @@ pub enum Error {
     /// The plan is sound, but the run broke off.
     #[error("{0}")]
     Failed(String),
+    /// On a modelled machine, every client was found to wait for ever.
+    #[error("{0}")]
+    Stuck(String),
 }
 
 impl From<latchlab_engine::Error> for Error {

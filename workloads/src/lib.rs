@@ -40,10 +40,11 @@ pub use driver::{Fit, Series, fit, run};
 pub use error::{Error, Result};
 pub use event::{Event, Interval};
 pub use kept_sql::run_sql;
+pub use latchlab_numa::model::{Machine, MachineError};
 pub use layout::Layout;
 pub use outcome::{
-    BufferUse, Check, ClientRate, CommandUse, CpuUse, GroupOutcome, Lag, Latency, LockUse,
-    NodeRate, Outcome, RegionSize, ScriptShare, StatementUse, WalUse,
+    BufferUse, Check, ClientRate, CommandUse, CpuUse, GroupOutcome, HotLine, Lag, Latency, LockUse,
+    MachineUse, NodeRate, Outcome, RegionSize, ScriptShare, StatementUse, WalUse,
 };
 pub use placement::asks_for_placement;
 pub use plan::{Length, PartitionMethod, Plan};

@@ -95,15 +95,31 @@ pub struct Outcome {
     pub client_cpus: Option<Vec<Vec<u32>>>,
     /// The most memory that the process has held since it started.
     pub peak_memory_bytes: Option<u64>,
+    /// The machine that was modelled. Absent if the run was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineUse>,
+    /// How often, in the model, a line that had been written since loading moved between cores.
+    /// Groups and background workers are included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line_transfers: Option<u64>,
+    /// The lines that moved most.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hot_lines: Option<Vec<HotLine>>,
     /// Reasons to doubt the figures.
     pub warnings: Vec<Warning>,
 }
 
 impl Outcome {
+    /// Where its figures come from: `measured` or `modelled`.
+    pub fn source(&self) -> &'static str {
+        if self.machine.is_some() { "modelled" } else { "measured" }
+    }
+
     /// A warning, if transparent huge pages were the setting and none were given. As the default,
     /// that setting is only a wish, so whoever knows that it was chosen adds this.
     pub fn missing_huge_pages(&self) -> Option<Warning> {
-        let given: u64 = self.regions.iter().map(|each| each.huge_page_bytes).sum::<Option<_>>()?;
+        let regions = self.machine.is_none().then_some(&self.regions)?;
+        let given: u64 = regions.iter().map(|each| each.huge_page_bytes).sum::<Option<_>>()?;
         (given == 0 && self.settings.get("huge_pages")? == "transparent").then(|| {
             Warning::not_applied(
                 "the kernel gave no transparent huge pages",
@@ -332,4 +348,40 @@ pub struct NodeRate {
     pub transactions: u64,
     /// Their part of the run's rate.
     pub tps: f64,
+}
+
+/// The modelled machine of a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MachineUse {
+    /// What its file calls it.
+    pub name: String,
+    /// Its sockets.
+    pub sockets: usize,
+    /// Its cores, in all.
+    pub cores: usize,
+    /// Its hardware threads, in all.
+    pub cpus: usize,
+    /// What this round of a comparison multiplied its latencies between cores by.
+    pub latency_factor: f64,
+    /// The same for the time that a core keeps a contended line.
+    pub retention_factor: f64,
+}
+
+/// One cache line of a modelled run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HotLine {
+    /// The structure and the fields that were used on it.
+    pub name: String,
+    /// How often it moved between cores.
+    pub transfers: u64,
+    /// The part of those that crossed sockets, from 0 to 1.
+    pub cross_socket_share: f64,
+    /// The time from each request for it until it arrived, in all.
+    pub wait_ns: u64,
+    /// Each of those fields on its own.
+    pub fields: Vec<String>,
+    /// Whether some of them are unrelated, and could have lines of their own.
+    pub false_sharing: bool,
 }

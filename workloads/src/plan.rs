@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use latchlab_engine::{MAX_CLIENTS, Protocol, Settings, unknown_name};
+use latchlab_numa::model::Machine;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, require_count};
@@ -64,6 +65,8 @@ pub struct Plan {
     pub settings: Settings,
     /// Where the data lives.
     pub location: Location,
+    /// The machine to model, in place of this one. Times are then virtual.
+    pub machine: Option<Machine>,
 }
 
 impl Default for Plan {
@@ -88,6 +91,7 @@ impl Default for Plan {
             // Many JSON readers round integers of more than 53 bits.
             seed: RandomState::new().hash_one(()) >> 11,
             settings: Settings::default(),
+            machine: None,
             location: Location::Temporary(
                 Some(std::env::temp_dir())
                     .filter(|directory| !directory.as_os_str().is_empty())

@@ -6,6 +6,7 @@ use latchlab_engine::{
     ByteSize, Capacity, Database, HugePages, MIN_BUFFERS_PER_CLIENT, PAGE_BYTES, Settings,
 };
 use latchlab_numa::host;
+use latchlab_numa::model::Model;
 
 use crate::error::{Error, Result};
 use crate::filesystem::Filesystem;
@@ -190,7 +191,7 @@ fn fit_memory(
     nodes: &NodeRooms,
 ) -> Result<(Settings, u64)> {
     let files = if room.files_in_memory { files } else { 0 };
-    let private = PROCESS_MEMORY + plan.active_clients() as u64 * CLIENT_MEMORY;
+
     let smallest = smallest_pool(plan);
     let (pages, is_auto) = (settings.huge_pages(), settings.shared_buffers().is_none());
     // Explicit huge pages are set aside already, and are no part of the available memory.
@@ -204,6 +205,8 @@ fn fit_memory(
         let placed = Database::regions_needed(&settings, capacity)?;
         let placed: Vec<_> = placed.iter().map(|region| (region.policy, region.bytes)).collect();
         let regions = ByteSize(if is_apart { 0 } else { placed.iter().map(|each| each.1).sum() });
+        let model = plan.machine.as_ref().map_or(0, |_| Model::overhead(regions.0));
+        let private = PROCESS_MEMORY + plan.active_clients() as u64 * CLIENT_MEMORY + model;
         let needed = regions.0 + private + files;
         // An automatic pool leaves the kernel some memory for the pages on their way to disk.
         if is_auto && !is_apart && pool > smallest && needed > room.memory - room.memory / 8 {

@@ -8,6 +8,8 @@ use crate::outcome::Outcome;
 use crate::store::Location;
 
 const SHORTEST_SOUND_SECONDS: f64 = 1.0;
+/// A model has no noise from outside to average away.
+const SHORTEST_MODELLED_SECONDS: f64 = 0.05;
 /// A client that stops before this part of the run has left the others a different contest.
 const EARLY_FINISH: f64 = 0.75;
 
@@ -47,9 +49,13 @@ pub(crate) fn warnings(
     let Outcome { seconds, clients, cpu, buffers, wal, ref groups, .. } = *outcome;
     let clients = clients + groups.iter().map(|group| group.clients).sum::<usize>();
 
-    if seconds < SHORTEST_SOUND_SECONDS {
+    let (shortest, enough) = match outcome.machine {
+        None => (SHORTEST_SOUND_SECONDS, "measure for several seconds"),
+        Some(_) => (SHORTEST_MODELLED_SECONDS, "model 0.2 seconds or more"),
+    };
+    if seconds < shortest {
         let cause = format!("the run took {seconds:.3} s, so its start and end weigh heavily");
-        warn("short-run", format!("{cause}; measure for several seconds with -T"));
+        warn("short-run", format!("{cause}; {enough} with -T"));
     } else if let Some(first) = first_finish.filter(|&first| first < seconds * EARLY_FINISH) {
         let cause = format!("a client finished after {first:.2} s of {seconds:.2} s");
         warn("short-run", format!("{cause}, and left the rest less contended; use -T"));

@@ -8,7 +8,7 @@
 //! | 23 on | The flags of [`State`] |
 
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Release};
-use latchlab_cpu::{Cpu, Word, packed_newtype};
+use latchlab_cpu::{Cpu, Label, RegionName, Word, fields, packed_newtype};
 
 use crate::storage::PageId;
 use crate::sync::{Context, LockName, LwLock, Signal, SpinDelay, Version, spin_until_set};
@@ -134,6 +134,10 @@ pub struct Descriptor {
 const _: () = assert!(size_of::<Descriptor>() == 64);
 
 impl Descriptor {
+    pub fn label() -> Label {
+        RegionName::Descriptors.label("buffer descriptor").fields(fields!(Descriptor { page, version, state, next_free, content as "LWLock:BufferContent", io_done }))
+    }
+
     /// All buffers start on the free list, in order.
     pub fn new(index: usize, buffers: usize) -> Self {
         Self {

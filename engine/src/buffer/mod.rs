@@ -48,7 +48,7 @@ pub use mapping::MappingKind;
 pub use pin::PinKind;
 pub use ring::Ring;
 
-use crate::storage::Frame;
+use crate::storage::{Frame, PageId};
 use crate::sync::{LockName, LwLock};
 use descriptor::{BufferId, Descriptor};
 
@@ -85,13 +85,17 @@ impl BufferPool {
         let latches = if config.pin.keeps_latches_apart() { config.buffers } else { 0 };
         Self {
             config,
-            frames: arena.per_buffer(RegionName::Buffers, config.buffers, |_| Frame::default()),
-            descriptors: arena.per_buffer(RegionName::Descriptors, config.buffers, |index| {
+            frames: arena.per_buffer(RegionName::Buffers.label("buffer"), config.buffers, |_| {
+                Frame::default()
+            }),
+            descriptors: arena.per_buffer(Descriptor::label(), config.buffers, |index| {
                 Descriptor::new(index, config.buffers)
             }),
-            latches: arena.per_buffer(RegionName::Descriptors, latches, |_| {
-                LatchLine(LwLock::new(LockName::BufferContent, ()))
-            }),
+            latches: arena.per_buffer(
+                RegionName::Descriptors.label(LockName::BufferContent.as_str()),
+                latches,
+                |_| LatchLine(LwLock::new(LockName::BufferContent, ())),
+            ),
             mapping: mapping::Mapping::new(config.mapping, arena, config),
             eviction: eviction::Eviction::new(config.eviction, arena, config),
         }
@@ -99,6 +103,11 @@ impl BufferPool {
 
     pub fn buffers(&self) -> usize {
         self.config.buffers
+    }
+
+    /// The page in a buffer, for reports.
+    pub fn page_in(&self, buffer: usize) -> PageId {
+        self.descriptors[buffer].page.peek()
     }
 
     #[inline(always)]

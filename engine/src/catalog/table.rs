@@ -100,6 +100,12 @@ impl Table {
         &self.name
     }
 
+    /// What messages call a file, if it is one of this table's own.
+    pub(crate) fn describe_file(&self, file: FileId) -> Option<String> {
+        let place = self.stored()?.files().position(|own| own == file)?;
+        Some([Role::Rows, Role::FreeSpace].get(place).unwrap_or(&Role::Tree).describe(&self.name))
+    }
+
     /// Whether its changes stay out of the log, so that a crash empties it.
     pub fn is_unlogged(&self) -> bool {
         self.unlogged

@@ -11,12 +11,13 @@ pub struct Capacity {
     pub(super) idle: usize,
     pub(super) per_node: Option<usize>,
     pub(super) locks_per_client: usize,
+    pub(super) nodes: Option<u32>,
 }
 
 impl Capacity {
     /// Room for this many clients that run transactions at once.
     pub fn new(active_clients: usize) -> Self {
-        Self { active: active_clients, idle: 0, per_node: None, locks_per_client: 64 }
+        Self { active: active_clients, idle: 0, per_node: None, locks_per_client: 64, nodes: None }
     }
 
     /// Room for more connections, which need no buffers or locks.
@@ -27,6 +28,12 @@ impl Capacity {
     /// The most active clients that run on any one node. By default, an even share.
     pub fn clients_per_node(self, most: usize) -> Self {
         Self { per_node: Some(most), ..self }
+    }
+
+    /// For clients on a modelled machine with this many nodes. No region may be placed.
+    #[doc(hidden)]
+    pub fn modelled_nodes(self, nodes: u32) -> Self {
+        Self { nodes: Some(nodes), ..self }
     }
 
     /// Sizes the shared lock table, as PostgreSQL's `max_locks_per_transaction` does. 64 by default.

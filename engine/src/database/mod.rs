@@ -168,7 +168,12 @@ impl Database {
 
     /// Ends every wait for a row or a table with [`ErrorKind::Interrupted`], until [`resume`](Self::resume).
     pub fn interrupt(&self) {
-        self.shared.clients.set_interrupted(&Native, true);
+        self.interrupt_on(&Native);
+    }
+
+    #[doc(hidden)]
+    pub fn interrupt_on(&self, cpu: &impl Cpu) {
+        self.shared.clients.set_interrupted(cpu, true);
     }
 
     /// Lets clients wait again, and workers serve.

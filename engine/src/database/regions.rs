@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use latchlab_cpu::{Arena, HugePages, MemoryPolicy, Placement, RegionName, memory_nodes};
+use latchlab_cpu::{Arena, HugePages, LineName, MemoryPolicy, Placement, RegionName, memory_nodes};
 
 use super::state::{Config, SharedState};
 use super::{Capacity, Database};
@@ -43,7 +43,8 @@ pub struct RegionInfo {
 }
 
 pub(super) fn placement(settings: &Settings, capacity: &Capacity) -> Result<Placement> {
-    let (nodes, policies) = (memory_nodes(), settings.memory_policies());
+    let nodes = capacity.nodes.map_or_else(memory_nodes, |count| (0..count).collect());
+    let policies = settings.memory_policies();
     let has_owners = |region: RegionName| policies[region as usize] == MemoryPolicy::Partitioned;
     let mut slots_per_node = 0;
     if nodes.len() > 1 && (has_owners(RegionName::ProcArray) || has_owners(RegionName::Statements))
@@ -94,6 +95,19 @@ impl Database {
         Ok(ByteSize(
             Self::regions_needed(settings, capacity)?.iter().map(|region| region.bytes).sum(),
         ))
+    }
+
+    /// What ascending addresses of one cache line hold, if they lie in a region.
+    #[doc(hidden)]
+    pub fn name_line(&self, addresses: &[usize]) -> Option<LineName> {
+        let mut line = self.shared.atlas.name(addresses)?;
+        if let Some(page) = line.buffer.map(|buffer| self.shared.pool.page_in(buffer)) {
+            let mut files = self.tables_and_partitions();
+            if let Some(file) = files.find_map(|table| table.describe_file(page.file())) {
+                line.name += &format!(" (block {} of {file})", page.block().0);
+            }
+        }
+        Some(line)
     }
 
     /// Its regions of shared memory.

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use latchlab_cpu::{Arena, Placement, RegionName, Shared, SharedSlice, Word};
+use latchlab_cpu::{Arena, Atlas, Placement, RegionName, Shared, SharedSlice, Word};
 
 use super::capacity::{Capacity, MAX_CLIENTS};
 use crate::buffer::{BufferConfig, BufferPool, MIN_BUFFERS_PER_CLIENT};
@@ -157,21 +157,25 @@ pub struct SharedState {
     pub checkpoint: Shared<LwLock<Word<Lsn>>>,
     /// The futex on which workers nap: 1 once they are to stop.
     pub stopping: Shared<Word<u32>>,
+    pub atlas: Atlas,
 }
 
 impl SharedState {
     pub fn new(arena: &mut Arena, config: &Config) -> Self {
         Self {
             clients: Clients::new(arena, config.txn.clients, config.lwlock),
-            connected: arena.defaults(RegionName::ProcArray, config.txn.clients),
+            connected: arena
+                .defaults(RegionName::ProcArray.label("connection slot"), config.txn.clients),
             locks: LockManager::new(arena, config.locks),
             wal: Wal::new(arena, config.wal),
             pool: BufferPool::new(arena, config.buffers),
             transactions: Transactions::new(arena, config.txn),
             statements: Statistics::new(config.statements, arena, config.txn.clients),
-            checkpoint: arena
-                .one(RegionName::Wal, || LwLock::new(LockName::Checkpoint, Word::default())),
-            stopping: arena.one(RegionName::Wal, Word::default),
+            checkpoint: arena.one(RegionName::Wal.label(LockName::Checkpoint.as_str()), || {
+                LwLock::new(LockName::Checkpoint, Word::default())
+            }),
+            stopping: arena.one(RegionName::Wal.label("workers' stop flag"), Word::default),
+            atlas: arena.atlas(),
         }
     }
 }

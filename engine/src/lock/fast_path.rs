@@ -37,16 +37,22 @@ impl FastPath {
         let groups_per_client = slots / GROUP_SLOTS;
         let lock = || CachePadded::new(LwLock::new(LockName::LockFastPath, Word::default()));
         Self {
-            locks: arena.per_client(RegionName::ProcArray, clients, 1, lock),
+            locks: arena.per_client(
+                RegionName::ProcArray.label(LockName::LockFastPath.as_str()),
+                clients,
+                1,
+                lock,
+            ),
             groups: arena.per_client(
-                RegionName::ProcArray,
+                RegionName::ProcArray.label("fast-path slots"),
                 clients,
                 groups_per_client,
                 SlotGroup::default,
             ),
             groups_per_client,
-            strong: arena
-                .one(RegionName::Locks, || SpinLock::new(std::array::from_fn(|_| Word::default()))),
+            strong: arena.one(RegionName::Locks.label(LockName::StrongLockCounts.as_str()), || {
+                SpinLock::new(std::array::from_fn(|_| Word::default()))
+            }),
         }
     }
 

@@ -58,9 +58,24 @@ impl LockTable {
                 LockName::LockManager,
                 PARTITIONS,
             ),
-            objects: HashTable::new(arena, RegionName::Locks, locks, PARTITIONS),
-            holders: HashTable::new(arena, RegionName::Locks, 2 * locks, PARTITIONS),
-            waiters: arena.per_client(RegionName::ProcArray, clients, 1, Default::default),
+            objects: HashTable::new(
+                arena,
+                RegionName::Locks.label("LOCK table"),
+                locks,
+                PARTITIONS,
+            ),
+            holders: HashTable::new(
+                arena,
+                RegionName::Locks.label("PROCLOCK table"),
+                2 * locks,
+                PARTITIONS,
+            ),
+            waiters: arena.per_client(
+                RegionName::ProcArray.label("lock waiter"),
+                clients,
+                1,
+                Default::default,
+            ),
         }
     }
 

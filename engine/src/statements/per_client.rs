@@ -50,13 +50,13 @@ impl PerClient {
         let slots_per_client = affordable.clamp(WINDOW, MOST_SLOTS);
         Self {
             slots: arena.per_client(
-                RegionName::Statements,
+                RegionName::Statements.label("statement slot"),
                 clients,
                 slots_per_client,
                 Default::default,
             ),
             slots_per_client,
-            evicted_calls: arena.defaults(RegionName::Statements, clients),
+            evicted_calls: arena.defaults(RegionName::Statements.label("evicted calls"), clients),
         }
     }
 

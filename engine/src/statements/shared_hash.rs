@@ -38,8 +38,8 @@ impl<L: EntryLock> SharedHash<L> {
             || Evictions { median_usage: Word::new(ASSUMED_MEDIAN), calls: Word::default() };
         Self {
             lock: PartitionLocks::new(arena, region, LockName::Statements, 1),
-            table: HashTable::new(arena, region, MAX_ENTRIES, 1),
-            evictions: arena.one(region, evictions),
+            table: HashTable::new(arena, region.label("pg_stat_statements"), MAX_ENTRIES, 1),
+            evictions: arena.one(region.label("pg_stat_statements evictions"), evictions),
         }
     }
 

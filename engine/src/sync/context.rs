@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::Ordering::{Acquire, Release, SeqCst};
-use latchlab_cpu::{Arena, Cpu, Packed, RegionName, Shared, SharedSlice, Word, packed_newtype};
+use latchlab_cpu::{
+    Arena, Cpu, Packed, RegionName, Shared, SharedSlice, Word, fields, packed_newtype,
+};
 
 use super::counters::{Counters, LockName};
 use super::lwlock::{LwLockKind, QueueLink, ReadMarks};
@@ -75,8 +77,18 @@ impl Clients {
     /// Room for `count` clients, who all use one kind of LWLock.
     pub fn new(arena: &mut Arena, count: usize, lwlock: LwLockKind) -> Self {
         Self {
-            sleepers: arena.per_client(RegionName::ProcArray, count, 1, Default::default),
-            interrupted: arena.one(RegionName::ProcArray, Word::default),
+            sleepers: arena.per_client(
+                RegionName::ProcArray.label("sleep slot").fields(fields!(Sleeper {
+                    state,
+                    grant,
+                    queue,
+                    marks
+                })),
+                count,
+                1,
+                Default::default,
+            ),
+            interrupted: arena.one(RegionName::ProcArray.label("interrupt flag"), Word::default),
             lwlock,
         }
     }
@@ -192,6 +204,7 @@ impl<'db, C: Cpu> Context<'db, C> {
 
     /// Runs the contended part of an acquisition, and counts its time against `name`.
     pub(crate) fn timed_wait<T>(&self, name: LockName, wait: impl FnOnce() -> T) -> T {
+        self.cpu.awaits(name.as_str());
         let start = self.cpu.now();
         let result = wait();
         self.counters.waited(name, self.cpu.now().saturating_sub(start));

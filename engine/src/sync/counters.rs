@@ -53,6 +53,12 @@ lock_names! {
     XactGroupUpdate = "IPC:XactGroupUpdate",
 }
 
+impl LockName {
+    pub fn as_str(self) -> &'static str {
+        LOCK_NAMES[self as usize]
+    }
+}
+
 /// Something counted that is not a lock.
 #[derive(Clone, Copy)]
 pub enum Event {

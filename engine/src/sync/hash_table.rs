@@ -4,7 +4,7 @@
 //! Unused entries lie on a few free lists, each under a spinlock.
 
 use crossbeam_utils::CachePadded;
-use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word, packed_newtype};
+use latchlab_cpu::{Arena, Cpu, Label, RegionName, SharedSlice, Word, fields, packed_newtype};
 
 use super::context::Context;
 use super::counters::LockName;
@@ -52,7 +52,7 @@ pub struct Partition<'a, C: Cpu> {
 impl PartitionLocks {
     /// `count` is a power of two.
     pub fn new(arena: &mut Arena, region: RegionName, name: LockName, count: usize) -> Self {
-        Self(arena.slice(region, count, |_| CachePadded::new(LwLock::new(name, ()))))
+        Self(LwLock::array(arena, region, name, count))
     }
 
     /// Locks the partition that a hash falls in.
@@ -96,18 +96,21 @@ pub struct HashTable<V> {
 }
 
 impl<V: Sync + Default> HashTable<V> {
-    pub fn new(arena: &mut Arena, region: RegionName, capacity: usize, partitions: usize) -> Self {
+    pub fn new(arena: &mut Arena, label: Label, capacity: usize, partitions: usize) -> Self {
+        let entries = label.part("entry").fields(fields!(Entry<V> { next, key, value }));
         let entry_at = |index: usize| {
             Word::new(if index < capacity { EntryId(index as u32 + 1) } else { EntryId::NONE })
         };
         Self {
-            buckets: arena.defaults(region, capacity.max(partitions).next_power_of_two()),
-            entries: arena.slice(region, capacity, |index| Entry {
+            buckets: arena
+                .defaults(label.part("bucket"), capacity.max(partitions).next_power_of_two()),
+            entries: arena.slice(entries, capacity, |index| Entry {
                 next: entry_at(index + FREE_LISTS),
                 key: Default::default(),
                 value: V::default(),
             }),
-            free_lists: arena.slice(region, FREE_LISTS, |index| SpinLock::new(entry_at(index))),
+            free_lists: arena
+                .slice(label.part("free list"), FREE_LISTS, |index| SpinLock::new(entry_at(index))),
         }
     }
 

@@ -185,7 +185,12 @@ fn a_hash_table_keeps_each_clients_keys_and_reuses_every_entry() {
             (
                 Clients::new(arena, 4, kind),
                 PartitionLocks::new(arena, RegionName::ProcArray, LockName::LockManager, 4),
-                HashTable::<Word<u64>>::new(arena, RegionName::ProcArray, CAPACITY as usize, 4),
+                HashTable::<Word<u64>>::new(
+                    arena,
+                    RegionName::ProcArray.into(),
+                    CAPACITY as usize,
+                    4,
+                ),
             )
         });
         run_clients(seed, &clients, 4, |cx| {

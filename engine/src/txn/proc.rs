@@ -43,7 +43,7 @@ pub struct Proc {
     pub ending: Word<Xid>,
     /// Odd from before a commit is logged until it is in the commit log.
     pub commits: Word<u32>,
-    child_xids: [Word<u32>; CACHED as usize],
+    pub child_xids: [Word<u32>; CACHED as usize],
 }
 
 impl Default for Proc {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word};
+use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word, fields};
 
 use super::TxnConfig;
 use super::proc::{Children, Proc};
@@ -53,20 +53,37 @@ pub struct ProcArray {
 
 impl ProcArray {
     pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
-        const REGION: RegionName = RegionName::ProcArray;
+        let label = |name| RegionName::ProcArray.label(name);
+        let lock = |arena: &mut Arena, name: LockName| {
+            arena.one(label(name.as_str()), || LwLock::new(name, ()))
+        };
+        let totals = label("transaction totals")
+            .unrelated_fields(fields!(Totals { next_xid, latest_completed }));
+        let procs = label("PGPROC").fields(fields!(Proc {
+            xid,
+            xmin,
+            position,
+            children,
+            clearing,
+            ending,
+            commits,
+            child_xids
+        }));
         Self {
-            lock: arena.one(REGION, || LwLock::new(LockName::ProcArray, ())),
-            xid_gen: arena.one(REGION, || LwLock::new(LockName::XidGen, ())),
-            totals: arena.one(REGION, || Totals {
+            lock: lock(arena, LockName::ProcArray),
+            xid_gen: lock(arena, LockName::XidGen),
+            totals: arena.one(totals, || Totals {
                 next_xid: Word::new(config.next_xid),
                 xid_limit: Word::new(Xid(config.next_xid.0 + XID_WINDOW)),
                 latest_completed: Word::new(Xid(config.next_xid.0 - 1)),
                 completions: Word::new(1),
             }),
-            procs: arena.per_client(REGION, config.clients, 1, Default::default),
-            connected: arena.one(REGION, Word::default),
-            order: arena.defaults(REGION, config.clients),
-            clearing: config.group_clear.then(|| arena.one(REGION, Group::default)),
+            procs: arena.per_client(procs, config.clients, 1, Default::default),
+            connected: arena.one(label("ProcArray size"), Word::default),
+            order: arena.defaults(label("ProcArray order"), config.clients),
+            clearing: config
+                .group_clear
+                .then(|| arena.one(label("ProcArray group"), Group::default)),
             snapshots: Snapshots::new(config.snapshot, arena, config),
         }
     }

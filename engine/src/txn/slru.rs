@@ -20,6 +20,7 @@ const WRITING: u8 = 3;
 
 #[derive(Clone, Copy)]
 pub struct SlruConfig {
+    pub name: &'static str,
     pub slots: usize,
     /// Divides `slots`, and is at least 2.
     pub bank_slots: usize,
@@ -49,22 +50,22 @@ pub struct Slru {
 
 impl Slru {
     pub fn new(arena: &mut Arena, config: SlruConfig) -> Self {
-        const REGION: RegionName = RegionName::Clog;
+        let label = RegionName::Clog.label(config.name);
         let (slots, banks) = (config.slots, config.slots / config.bank_slots);
-        let lock = |name| move |_| CachePadded::new(LwLock::new(name, ()));
+
         Self {
             bank_slots: config.bank_slots,
-            frames: arena.defaults(REGION, slots),
+            frames: arena.defaults(label.part("page"), slots),
             lsns_per_page: config.lsns_per_page,
-            lsns: arena.defaults(REGION, slots * config.lsns_per_page),
-            banks: arena.slice(REGION, banks, lock(config.bank_lock)),
-            clocks: arena.defaults(REGION, banks),
-            numbers: arena.defaults(REGION, slots),
-            states: arena.defaults(REGION, slots),
-            dirty: arena.defaults(REGION, slots),
-            last_used: arena.defaults(REGION, slots),
-            io_locks: arena.slice(REGION, slots, lock(config.io_lock)),
-            newest: arena.one(REGION, || Word::new(u64::MAX)),
+            lsns: arena.defaults(label.part("group LSN"), slots * config.lsns_per_page),
+            banks: LwLock::array(arena, RegionName::Clog, config.bank_lock, banks),
+            clocks: arena.defaults(label.part("LRU clock"), banks),
+            numbers: arena.defaults(label.part("page number"), slots),
+            states: arena.defaults(label.part("page state"), slots),
+            dirty: arena.defaults(label.part("dirty flag"), slots),
+            last_used: arena.defaults(label.part("LRU count"), slots),
+            io_locks: LwLock::array(arena, RegionName::Clog, config.io_lock, slots),
+            newest: arena.one(label.part("newest page"), || Word::new(u64::MAX)),
         }
     }
 

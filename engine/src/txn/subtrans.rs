@@ -18,6 +18,7 @@ pub fn cache(arena: &mut Arena, config: TxnConfig) -> Slru {
     Slru::new(
         arena,
         SlruConfig {
+            name: "subtransaction log",
             slots: SLOTS,
             bank_slots: config.clog.bank_slots(SLOTS),
             bank_lock: LockName::SubtransSlru,

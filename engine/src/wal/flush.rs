@@ -5,7 +5,7 @@
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::Ordering::{Acquire, Relaxed, Release};
-use latchlab_cpu::{Cpu, Word};
+use latchlab_cpu::{Cpu, Label, RegionName, Word, fields};
 
 use super::{Log, WORD_BYTES};
 use crate::error::{Error, ErrorKind, Result};
@@ -50,6 +50,10 @@ impl Output {
             released: Signal::default(),
             requested: CachePadded::default(),
         }
+    }
+
+    pub fn label() -> Label {
+        RegionName::Wal.label("WAL output").fields(fields!(Output { lock as "LWLock:WALWrite", written, flushed, releases, released, requested }))
     }
 
     pub fn start_at(&self, cpu: &impl Cpu, end: Lsn, file_bytes: u64) {

@@ -57,7 +57,7 @@ use std::ops::Range;
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::Ordering::{Acquire, Release};
-use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word};
+use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word, fields};
 
 pub use client::WalClient;
 pub use file::LogFile;
@@ -68,7 +68,7 @@ pub use reserve::ReserveKind;
 
 use crate::error::Result;
 use crate::storage::{Frame, Lsn, PAGE_BYTES, PAGE_WORDS, Page};
-use crate::sync::{Context, LwLock};
+use crate::sync::{Context, LockName, LwLock};
 
 const WORD_BYTES: u64 = 8;
 
@@ -120,12 +120,28 @@ impl Wal {
     pub fn new(arena: &mut Arena, config: WalConfig) -> Self {
         Self {
             config,
-            control: arena.one(RegionName::Wal, Control::default),
+            control: arena.one(
+                RegionName::Wal.label("WAL control").unrelated_fields(fields!(Control {
+                    started,
+                    poisoned,
+                    epoch,
+                    redo,
+                    recycled,
+                    gauge
+                })),
+                Control::default,
+            ),
             reservation: reserve::Reservation::new(config.reserve, arena, ()),
-            insert_locks: arena
-                .slice(RegionName::Wal, config.insert_locks, |_| insert::Insertion::lock().into()),
-            output: arena.one(RegionName::Wal, flush::Output::new),
-            buffer: arena.defaults(RegionName::Wal, config.buffer_bytes.div_ceil(PAGE_BYTES)),
+            insert_locks: arena.slice(
+                RegionName::Wal.label(LockName::WalInsert.as_str()),
+                config.insert_locks,
+                |_| insert::Insertion::lock().into(),
+            ),
+            output: arena.one(flush::Output::label(), flush::Output::new),
+            buffer: arena.defaults(
+                RegionName::Wal.label("WAL buffer"),
+                config.buffer_bytes.div_ceil(PAGE_BYTES),
+            ),
             failure: failure::Failure::default(),
         }
     }

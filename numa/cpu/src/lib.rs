@@ -7,6 +7,7 @@
 //! Only the documented names are promised to users. The rest serves latchlab's other
 //! crates, and changes with them.
 
+mod atlas;
 mod mapping;
 mod native;
 mod placement;
@@ -24,6 +25,8 @@ use std::time::Duration;
 pub use std::sync::atomic::Ordering;
 
 #[doc(hidden)]
+pub use atlas::{Atlas, Label, LineName};
+#[doc(hidden)]
 pub use mapping::{Region, memory_nodes};
 pub use native::Native;
 pub use placement::{Affinity, HugePages, MemoryPolicy};
@@ -40,8 +43,10 @@ pub use word::{Packed, Word};
 pub enum Access {
     /// A load.
     Read,
-    /// A store.
+    /// A store that is not ordered after the client's earlier ones.
     Write,
+    /// A store that is, such as the release of a lock.
+    Publish,
     /// An atomic read-modify-write, which takes the line exclusively even when it fails.
     Update,
 }
@@ -89,6 +94,11 @@ pub trait Cpu: Clone {
     /// early for no reason.
     #[doc(hidden)]
     fn wait(&self, word: &Word<u32>, expected: u32, timeout: Option<Duration>);
+
+    /// Names what the client is about to wait for, in case it never ends.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn awaits(&self, _: &'static str) {}
 
     /// Wakes every client that waits on `word`.
     #[doc(hidden)]

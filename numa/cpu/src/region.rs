@@ -10,6 +10,7 @@ use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use crate::atlas::{Atlas, Label};
 use crate::mapping::{HUGE_PAGE, Region, SMALL_PAGE, Share};
 use crate::placement::{MemoryPolicy, Placement};
 
@@ -75,6 +76,7 @@ pub struct Arena {
     placement: Placement,
     /// The parts of each partitioned region that have a node of their own.
     shares: [Vec<Share>; RegionName::ALL.len()],
+    atlas: Atlas,
 }
 
 impl Arena {
@@ -121,29 +123,36 @@ impl Arena {
         &self.placement
     }
 
+    /// What it has placed so far, and where.
+    pub fn atlas(&self) -> Atlas {
+        self.atlas.clone()
+    }
+
     /// Places an item for each buffer, on that buffer's node if the region is partitioned.
     pub fn per_buffer<T: Sync>(
         &mut self,
-        name: RegionName,
+        label: impl Into<Label>,
         buffers: usize,
         item: impl FnMut(usize) -> T,
     ) -> SharedSlice<T> {
-        self.share_out::<T>(name, self.placement.slices(buffers));
-        self.slice(name, buffers, item)
+        let label = Label { is_per_buffer: true, ..label.into() };
+        self.share_out::<T>(label.region, self.placement.slices(buffers));
+        self.slice(label, buffers, item)
     }
 
     /// Places `each` items for each client, on that client's node if the region is partitioned.
     pub fn per_client<T: Sync>(
         &mut self,
-        name: RegionName,
+        label: impl Into<Label>,
         clients: usize,
         each: usize,
         item: impl Fn() -> T,
     ) -> SharedSlice<T> {
         let block = self.placement.slots_per_node * each;
         let blocks = (0..self.placement.nodes.len()).map(|node| node * block..(node + 1) * block);
-        self.share_out::<T>(name, blocks.collect());
-        self.slice(name, clients * each, |_| item())
+        let label = label.into();
+        self.share_out::<T>(label.region, blocks.collect());
+        self.slice(label, clients * each, |_| item())
     }
 
     /// Starts the next array on a page, and gives each node a range of its items.
@@ -161,11 +170,13 @@ impl Arena {
     /// Places `count` items in a region. While measuring, the slice is empty.
     pub fn slice<T: Sync>(
         &mut self,
-        name: RegionName,
+        label: impl Into<Label>,
         count: usize,
         mut item: impl FnMut(usize) -> T,
     ) -> SharedSlice<T> {
         const { assert!(cfg!(loom) || !std::mem::needs_drop::<T>(), "items are never dropped") };
+        let label = label.into();
+        let name = label.region;
         let offset = self.used[name as usize].next_multiple_of(align_of::<T>().max(LINE_PAIR));
         let end = offset + count * size_of::<T>();
         self.used[name as usize] = end;
@@ -181,6 +192,7 @@ impl Arena {
             NonNull::new_unchecked(region.mapping.as_mut_ptr().add(region.usable.start + offset))
         };
         let first = first.cast::<T>();
+        self.atlas.add(label, first.addr().get(), size_of::<T>(), count);
         for index in 0..count {
             // SAFETY: in bounds as above, aligned by the choice of `offset`, and given to nobody else.
             unsafe { first.add(index).write(item(index)) };
@@ -194,15 +206,15 @@ impl Arena {
     /// Places `count` default items in a region.
     pub fn defaults<T: Sync + Default>(
         &mut self,
-        name: RegionName,
+        label: impl Into<Label>,
         count: usize,
     ) -> SharedSlice<T> {
-        self.slice(name, count, |_| T::default())
+        self.slice(label, count, |_| T::default())
     }
 
     /// Places one value in a region. While measuring, it must not be used.
-    pub fn one<T: Sync>(&mut self, name: RegionName, value: impl Fn() -> T) -> Shared<T> {
-        Shared(self.slice(name, 1, |_| value()))
+    pub fn one<T: Sync>(&mut self, label: impl Into<Label>, value: impl Fn() -> T) -> Shared<T> {
+        Shared(self.slice(label, 1, |_| value()))
     }
 }
 

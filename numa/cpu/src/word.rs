@@ -115,7 +115,8 @@ impl<T: Packed> Word<T> {
     /// An atomic store.
     #[inline(always)]
     pub fn store(&self, cpu: &impl Cpu, value: T, order: Ordering) {
-        value.pack().store(&self.0, self.announce(cpu, Access::Write, order));
+        let access = if order == Ordering::Relaxed { Access::Write } else { Access::Publish };
+        value.pack().store(&self.0, self.announce(cpu, access, order));
     }
 
     /// An atomic exchange.

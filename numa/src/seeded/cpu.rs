@@ -9,10 +9,10 @@ use std::{io, thread};
 
 use latchlab_cpu::{Access, Cpu, Native, Word};
 
-use super::Nanos;
-use super::coroutine::Suspender;
 use super::delays::{Delays, Step};
-use super::scheduler::{ClientId, Scheduler};
+use super::scheduler::Scheduler;
+use crate::agenda::{ClientId, Nanos, nanos};
+use crate::coroutine::Suspender;
 
 /// The [`Cpu`] that a [`Simulation`](super::Simulation) gives to each client.
 ///
@@ -70,8 +70,7 @@ impl Seeded {
 
     /// Timers fire late, never early.
     fn timer(&self, time: Duration) -> Nanos {
-        let time = Nanos::try_from(time.as_nanos()).unwrap_or(Nanos::MAX);
-        time.saturating_add(self.0.delays.borrow_mut().wake_latency())
+        nanos(time).saturating_add(self.0.delays.borrow_mut().wake_latency())
     }
 }
 
@@ -113,7 +112,7 @@ impl Cpu for Seeded {
     }
 
     fn work(&self, time: Duration) {
-        let time = Nanos::try_from(time.as_nanos()).unwrap_or(Nanos::MAX);
+        let time = nanos(time);
         if !self.0.scheduler.try_advance(time) {
             self.0.scheduler.book(self.0.id, time);
             self.0.suspender.suspend();

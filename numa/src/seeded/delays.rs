@@ -7,7 +7,7 @@
 use fastrand::Rng;
 use latchlab_cpu::Access;
 
-use super::Nanos;
+use crate::agenda::Nanos;
 
 /// Something that a client does through its `Cpu`.
 #[derive(Clone, Copy)]
@@ -27,10 +27,10 @@ impl Step {
     pub(super) fn code(self) -> u8 {
         match self {
             Self::Access(access) => access as u8,
-            Self::Pause => 3,
-            Self::ReadClock => 4,
-            Self::SystemCall => 5,
-            Self::Io => 6,
+            Self::Pause => 4,
+            Self::ReadClock => 5,
+            Self::SystemCall => 6,
+            Self::Io => 7,
         }
     }
 }
@@ -73,7 +73,7 @@ impl Delays {
         }
         self.mood.steps_left -= 1;
 
-        let writes = matches!(step, Step::Access(Access::Write | Access::Update));
+        let writes = matches!(step, Step::Access(access) if access != Access::Read);
         let near_write = std::mem::replace(&mut self.just_wrote, writes) || writes;
         let bits = self.random.u64(..);
         let jitter = bits >> 48;

@@ -11,7 +11,6 @@
 //!
 //! A client must not block the thread, or hold a real lock across a call to its `Cpu`.
 
-mod coroutine;
 mod cpu;
 mod delays;
 mod scheduler;
@@ -23,6 +22,3 @@ mod tests;
 pub use cpu::Seeded;
 pub use seeds::seeds;
 pub use simulation::{Outcome, Simulation, Stuck};
-
-/// Virtual time, or a span of it.
-type Nanos = u64;

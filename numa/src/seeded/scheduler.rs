@@ -1,26 +1,12 @@
 //! The virtual clock, and the order in which clients run. It knows nothing of what steps cost.
 
 use std::cell::{Cell, RefCell};
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 
-use super::Nanos;
-
-/// A client's position in the order of spawning.
-pub(super) type ClientId = usize;
-
-/// A client's next turn. Turns at the same time go in the order in which they were booked.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Turn {
-    time: Nanos,
-    sequence: u64,
-    client: ClientId,
-}
+use crate::agenda::{Agenda, ClientId, Nanos};
 
 #[derive(Default)]
 struct Queues {
-    turns: BinaryHeap<Reverse<Turn>>,
-    booked: u64,
+    turns: Agenda,
     /// Who waits on which address, oldest first.
     waiters: Vec<(ClientId, usize)>,
 }
@@ -87,8 +73,7 @@ impl Scheduler {
 
     fn book_in(&self, queues: &mut Queues, client: ClientId, delay: Nanos) {
         let time = self.now().saturating_add(delay);
-        queues.booked += 1;
-        queues.turns.push(Reverse(Turn { time, sequence: queues.booked, client }));
+        queues.turns.book(client, time);
         self.horizon.set(self.horizon.get().min(time));
     }
 
@@ -106,7 +91,6 @@ impl Scheduler {
         let queues = &mut *self.queues.borrow_mut();
         let woken: Vec<_> = queues.waiters.extract_if(.., |waiter| waiter.1 == address).collect();
         for (client, _) in woken {
-            queues.turns.retain(|turn| turn.0.client != client);
             self.book_in(queues, client, latency());
         }
     }
@@ -118,10 +102,10 @@ impl Scheduler {
         if self.out_of_steps() {
             return None;
         }
-        let Reverse(turn) = turns.pop()?;
-        self.now.set(turn.time);
-        self.horizon.set(turns.peek().map_or(Nanos::MAX, |next| next.0.time));
-        self.running.set(Some(turn.client));
-        Some(turn.client)
+        let (client, time) = turns.pop()?;
+        self.now.set(time);
+        self.horizon.set(turns.first());
+        self.running.set(Some(client));
+        Some(client)
     }
 }

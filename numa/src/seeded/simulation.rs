@@ -6,9 +6,9 @@ use std::time::Duration;
 use std::{fmt, thread};
 
 use super::Seeded;
-use super::coroutine::{Coroutine, Suspender};
 use super::delays::Delays;
 use super::scheduler::Scheduler;
+use crate::coroutine::{Coroutine, Suspender};
 
 const DEFAULT_STEP_LIMIT: u64 = 300_000_000;
 

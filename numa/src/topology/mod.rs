@@ -106,6 +106,30 @@ impl Topology {
         Self::from_sysfs(root, &allowed)
     }
 
+    /// A machine with a node for each socket, numbered as Linux would: SMT siblings come last.
+    pub(crate) fn uniform(sockets: u32, l3_groups: u32, cores: u32, cpus: u32) -> Self {
+        let first_of = |core: u32, groups: u32| core - core % (cores / groups);
+        let cpu = |id: u32| {
+            let core = id % cores;
+            let (socket, l3) = (first_of(core, sockets), Some(first_of(core, l3_groups)));
+            Cpu { id, socket, node: None, l3, core }
+        };
+        let node = |id: u32| Node {
+            id,
+            cpus: (0..cpus).filter(|cpu| cpu % cores / (cores / sockets) == id).collect(),
+            memory_bytes: 0,
+            distances: Vec::new(),
+        };
+        let description = Description::Synthetic(format!(
+            "package:{sockets} l3:{} core:{} pu:{}",
+            l3_groups / sockets,
+            cores / l3_groups,
+            cpus / cores
+        ));
+        let processors = Processors { cpus: (0..cpus).map(cpu).collect(), largest_l3_bytes: None };
+        Self::assemble(Source::Described(description), processors, (0..sockets).map(node).collect())
+    }
+
     fn from_sysfs(root: &Path, allowed: &[u32]) -> Result<Self, Error> {
         Self::with_kernel_nodes(root, Source::Sysfs, sysfs::processors(root, allowed))
     }

@@ -97,6 +97,15 @@ impl<'db, C: Cpu> Client<'db, C> {
         Self { number, delay, connection, mix, schedule, unreported_rows: 0, work }
     }
 
+    pub fn cpu(&self) -> &C {
+        self.connection.cpu()
+    }
+
+    /// Sleeps for at most `time`. Naps are short, since a pause does not interrupt them.
+    pub fn nap(&self, time: Duration) -> Result<()> {
+        self.connection.sleeper().sleep(time.min(LONGEST_NAP))
+    }
+
     /// When it is to join the leg. A group that starts late sits out the warm-up.
     pub fn start_in(&self, leg: Leg) -> Duration {
         match self.delay.unwrap_or_default() {
@@ -166,8 +175,7 @@ impl<'db, C: Cpu> Client<'db, C> {
         while !board.is_stopped() && !self.is_finished(leg.course.quota) {
             let (due, started) = (schedule.due(), leg.elapsed(cpu.now()));
             if started < due {
-                // Naps are short, since a pause does not interrupt them.
-                match self.connection.sleeper().sleep((due - started).min(LONGEST_NAP)) {
+                match self.nap(due - started) {
                     Ok(()) => continue,
                     Err(error) => return self.fail(error),
                 }

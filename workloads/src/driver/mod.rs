@@ -11,8 +11,10 @@ mod audit;
 mod board;
 mod client;
 mod commands;
+mod crew;
 mod gate;
 mod latency;
+mod modelled;
 mod progress;
 mod schedule;
 mod series;
@@ -25,24 +27,20 @@ mod threads;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::{Event, Observer};
-
 use crate::outcome::Outcome;
-
 use crate::plan::{Length, Plan};
-use crate::random::Streams;
-
 use crate::store::Store;
-use crate::workload::Mix;
 use audit::Audit;
 use board::Board;
-use client::{Client, Course};
+use client::Course;
+use crew::{Crew, Roster, Window};
+use modelled::ModelledCrew;
 use progress::Phase;
-use schedule::Schedule;
 pub use series::{Fit, Series, fit};
 use setup::{Footing, Setup};
-use threads::{Crew, Window};
+use threads::NativeCrew;
 
 /// Loads or reopens a database, runs the plan on it, and checks the data.
 ///
@@ -54,6 +52,10 @@ pub fn run(plan: &Plan, cancel: &AtomicBool, observer: &mut dyn FnMut(Event)) ->
     let mut setup = Setup { database: footing.open()?, footing };
     let audit = setup.load(cancel, observer).and_then(|audit| setup.ready(audit, cancel));
     let outcome = audit.and_then(|audit| setup.measure(audit, cancel, observer));
+    if let Err(Error::Stuck(_)) = outcome {
+        // Closing would wait for the same locks. Kept data is recovered when it is next opened.
+        return outcome;
+    }
     // Also after a failure, which need not cost the unlogged tables their rows. The engine refuses
     // if a write has failed.
     let closed = setup.footing.store.close(setup.database);
@@ -62,37 +64,32 @@ pub fn run(plan: &Plan, cancel: &AtomicBool, observer: &mut dyn FnMut(Event)) ->
 
 impl Setup<'_> {
     fn measure(&self, audit: Audit, cancel: &AtomicBool, observer: Observer) -> Result<Outcome> {
-        let Self { footing: Footing { plan, sizes, placement, .. }, database } = self;
-        let workload = &sizes.workload;
-        let _idle: Vec<_> =
-            (0..plan.idle).map(|_| Ok(database.connect()?)).collect::<Result<_>>()?;
-        // Groups have a seed of their own, so that the measured clients draw the same without them.
-        let given = plan.variables.iter().rfind(|(name, _)| name == "default_seed");
-        let given = given.and_then(|(_, seed)| seed.parse().ok()).map(i64::cast_unsigned);
-        let mut streams = Streams::for_clients(plan.seed, plan.clients, given);
-        let (in_groups, default_seed) =
-            (plan.active_clients() - plan.clients, streams[0].default_seed);
-        streams.extend(Streams::for_clients(!plan.seed, in_groups, Some(default_seed)));
-        let connect = |number: usize| {
-            let (group, streams) = (plan.group_of(number), &streams[number]);
-            let rate = plan.rate.filter(|_| group.is_none());
-            let schedule =
-                rate.map(|rate| Schedule::new(rate, plan.clients, streams.throttle.clone()));
-            let mix = Mix::new(database, workload, plan, number, streams.clone())?;
-            let mut connection = database.connect_here()?;
-            connection.set_protocol(plan.protocol);
-            Ok(Client::new(number, group, connection, mix, schedule))
-        };
-        let row_limit = match &workload.bulk {
+        let roster = Roster::new(self);
+        match &self.footing.plan.machine {
+            None => self.measure_with(NativeCrew::new(&roster)?, audit, cancel, observer),
+            Some(machine) => {
+                self.measure_with(ModelledCrew::new(&roster, machine)?, audit, cancel, observer)
+            }
+        }
+    }
+
+    fn measure_with<'db>(
+        &'db self,
+        crew: impl Crew<'db>,
+        audit: Audit,
+        cancel: &'db AtomicBool,
+        observer: Observer,
+    ) -> Result<Outcome> {
+        let row_limit = match &self.footing.sizes.workload.bulk {
             Some(bulk) => bulk.limit.0.div_ceil(bulk.row_bytes()?),
             None => u64::MAX,
         };
-        let board = Board::new(plan, row_limit, cancel);
+        let board = Board::new(self.footing.plan, row_limit, cancel);
         board.add_rows(audit.bulk.iter().map(|table| table.tally.rows).sum());
         let mut measurement = Measurement {
             setup: self,
             board,
-            crew: Crew::new(database, placement, plan.active_clients(), &connect),
+            crew,
             audit,
             window: Window::default(),
             pauses: 0,
@@ -104,17 +101,17 @@ impl Setup<'_> {
 }
 
 /// A run in progress.
-struct Measurement<'a> {
+struct Measurement<'a, K> {
     setup: &'a Setup<'a>,
     board: Board<'a>,
-    crew: Crew<'a>,
+    crew: K,
     audit: Audit,
     window: Window,
     pauses: u64,
     timeline: Vec<(f64, f64)>,
 }
 
-impl Measurement<'_> {
+impl<'db, K: Crew<'db>> Measurement<'db, K> {
     /// Returns whether the clients got to the end.
     fn run(&mut self, observer: Observer) -> Result<bool> {
         if self.audit.skipped {
@@ -123,6 +120,7 @@ impl Measurement<'_> {
         let plan = self.setup.footing.plan;
         self.run_phase(&mut Phase::warmup(plan), observer)?;
         self.crew.clients().for_each(|client| client.forget_work(&self.board));
+        self.crew.forget_work();
         (self.window, self.pauses) = (Window::default(), 0);
         let mut phase = Phase::measurement(plan);
         self.board.mark_every(phase.interval());

@@ -5,10 +5,10 @@ use std::slice;
 use std::time::Duration;
 
 use latchlab_engine::{Counters, Cpu};
-use latchlab_numa::host;
 
 use super::client::{Client, Work};
 use super::commands::Commands;
+use super::crew::Crew;
 use super::{Footing, Measurement};
 use crate::outcome::{
     BufferUse, ClientRate, CpuUse, GroupOutcome, Lag, Latency, LockUse, Outcome, ScriptShare,
@@ -20,11 +20,6 @@ use crate::warning::{rate_not_reached, warnings};
 
 fn per_second(count: u64, seconds: f64) -> f64 {
     if seconds > 0.0 { count as f64 / seconds } else { 0.0 }
-}
-
-fn available_cpus() -> f64 {
-    let allowed = host::allowed_cpus().map_or(1, |cpus| cpus.len()) as f64;
-    host::cpu_quota().map_or(allowed, |quota| quota.min(allowed))
 }
 
 fn locks_by_wait(counters: &Counters) -> Vec<LockUse> {
@@ -125,9 +120,9 @@ fn wal_use<'a>(totals: impl Iterator<Item = &'a Total>, workers: &Counters) -> W
     WalUse { bytes: counters.wal().bytes, flushes: counters.wal().flushes, commits }
 }
 
-impl Measurement<'_> {
+impl<'db, K: Crew<'db>> Measurement<'db, K> {
     pub(super) fn into_outcome(mut self, reached_end: bool) -> Outcome {
-        let Footing { plan, sizes, placement, filesystem, .. } = &self.setup.footing;
+        let Footing { plan, sizes, filesystem, .. } = &self.setup.footing;
         let mut clients = self.crew.clients();
         let mut total = |count, scripts| Total::of(clients.by_ref().take(count), scripts);
         let measured = total(plan.clients, &plan.scripts);
@@ -156,7 +151,7 @@ impl Measurement<'_> {
             protocol: plan.protocol.name().into(),
             variables: plan.variables.iter().cloned().chain(options).collect(),
             layout: sizes.workload.layout,
-            filesystem: filesystem.name.clone(),
+            filesystem: String::new(),
             clients: plan.clients,
             idle: plan.idle,
             seed: plan.seed,
@@ -176,7 +171,7 @@ impl Measurement<'_> {
             cpu: CpuUse {
                 user_seconds: self.window.user.as_secs_f64(),
                 system_seconds: self.window.system.as_secs_f64(),
-                available: available_cpus(),
+                available: 0.0,
                 throttled_seconds: self.window.throttled.as_secs_f64(),
             },
             buffers: buffer_use(counters),
@@ -194,16 +189,18 @@ impl Measurement<'_> {
             numa_nodes: None,
             numa_balancing: None,
             client_cpus: None,
-            peak_memory_bytes: host::peak_memory().ok(),
+            peak_memory_bytes: None,
+            machine: None,
+            line_transfers: None,
+            hot_lines: None,
             warnings: Vec::new(),
         };
         drop(clients);
-        let (database, whereabouts) = (&self.setup.database, &self.crew.whereabouts);
-        placement.testify(&mut outcome, &plan.settings, database, whereabouts, rates);
+        self.crew.testify(&mut outcome, rates);
         let finished =
             rates.iter().filter(|rate| plan.length == Length::Transactions(rate.transactions));
         let first_finish = finished.map(|rate| rate.seconds).reduce(f64::min);
-        let in_memory = filesystem.in_memory.then_some(&plan.location);
+        let in_memory = (filesystem.in_memory && plan.machine.is_none()).then_some(&plan.location);
         outcome.warnings.extend(warnings(&outcome, first_finish, in_memory));
         outcome.warnings.extend(plan.rate.and_then(|rate| rate_not_reached(&outcome, rate)));
         outcome.warnings.extend(measured.commands.misses(&plan.scripts));

@@ -4,95 +4,77 @@
 //! thread exits until the last has stopped, so neither starting nor ending threads is measured.
 
 use std::io;
-use std::ops::AddAssign;
+
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
-use latchlab_engine::{Counters, Cpu, Database, ErrorKind, Native, Worker};
+use latchlab_engine::{Connection, Counters, Cpu, Native, Worker};
 use latchlab_numa::host;
 
 use super::board::Board;
 use super::client::{Client, Course, Leg};
+use super::crew::{Crew, Roster, Watch, Window, client_failed, serve};
 use super::gate::{Arrival, Dismissal, Gate};
+use super::setup::{Footing, Setup};
 use crate::error::{Error, Result};
-use crate::placement::{Placement, Whereabouts};
+use crate::outcome::{ClientRate, Outcome};
+use crate::placement::Whereabouts;
 
 /// Room for the deepest expression of a script, in an unoptimised build too. Only the part in use
 /// takes memory, as it is too small for a huge page.
 const STACK_BYTES: usize = 1536 << 10;
 
-/// What passed with the clock running, besides the clients' own work.
-#[derive(Default)]
-pub(super) struct Window {
-    pub elapsed: Duration,
-    pub user: Duration,
-    pub system: Duration,
-    pub throttled: Duration,
-    pub workers: Counters,
-}
-
-impl AddAssign<&Window> for Window {
-    fn add_assign(&mut self, other: &Window) {
-        self.elapsed += other.elapsed;
-        self.user += other.user;
-        self.system += other.system;
-        self.throttled += other.throttled;
-        self.workers += &other.workers;
-    }
-}
-
-/// The clients of a run.
-pub(super) struct Crew<'db> {
-    database: &'db Database,
+pub(super) struct NativeCrew<'db> {
+    roster: &'db Roster<'db>,
     /// A client is built by its first thread, so that its memory lies apart from the others'.
     seats: Vec<Option<Client<'db, Native>>>,
-    connect: Connect<'db>,
-    placement: &'db Placement,
+    _idle: Vec<Connection<'db>>,
     /// Of each client.
-    pub whereabouts: Vec<Whereabouts>,
+    whereabouts: Vec<Whereabouts>,
 }
 
-pub(super) type Connect<'db> = &'db (dyn Fn(usize) -> Result<Client<'db, Native>> + Sync);
-
-impl<'db> Crew<'db> {
-    pub fn new(
-        database: &'db Database,
-        placement: &'db Placement,
-        clients: usize,
-        connect: Connect<'db>,
-    ) -> Self {
-        let whereabouts = vec![Whereabouts::default(); clients];
-        Self {
-            database,
+impl<'db> NativeCrew<'db> {
+    pub fn new(roster: &'db Roster<'db>) -> Result<Self> {
+        let clients = roster.setup.footing.plan.active_clients();
+        Ok(Self {
+            roster,
             seats: (0..clients).map(|_| None).collect(),
-            connect,
-            placement,
-            whereabouts,
-        }
+            _idle: roster.connect_idle()?,
+            whereabouts: vec![Whereabouts::default(); clients],
+        })
     }
+}
 
-    /// The clients, in order. There are none before the first leg.
-    pub fn clients(&mut self) -> impl Iterator<Item = &mut Client<'db, Native>> {
+impl<'db> Crew<'db> for NativeCrew<'db> {
+    type Cpu = Native;
+
+    fn clients<'a>(&'a mut self) -> impl Iterator<Item = &'a mut Client<'db, Native>>
+    where
+        'db: 'a,
+    {
         self.seats.iter_mut().flatten()
     }
 
-    /// Runs the clients and the workers until the course ends, or a pause is due.
-    ///
-    /// `watch` hears how long the phase has run, and says when it wants to hear again.
-    pub fn run_leg(
-        &mut self,
-        board: &Board,
-        course: Course,
-        watch: &mut dyn FnMut(Duration) -> Duration,
-    ) -> Result<Window> {
-        let (database, connect, count) = (self.database, self.connect, self.seats.len());
+    fn testify(&self, outcome: &mut Outcome, rates: &[ClientRate]) {
+        let Setup { footing: Footing { plan, placement, filesystem, .. }, database } =
+            self.roster.setup;
+        let allowed = host::allowed_cpus().map_or(1, |cpus| cpus.len()) as f64;
+        outcome.cpu.available = host::cpu_quota().map_or(allowed, |quota| quota.min(allowed));
+        outcome.filesystem = filesystem.name.clone();
+        outcome.peak_memory_bytes = host::peak_memory().ok();
+        placement.testify(outcome, &plan.settings, database, &self.whereabouts, rates);
+    }
+
+    fn run_leg(&mut self, board: &Board, course: Course, watch: Watch) -> Result<Window> {
+        let (roster, count) = (self.roster, self.seats.len());
+        let Setup { footing: Footing { placement, .. }, database } = roster.setup;
+        let connect = |number| roster.client(number, database.connect_here()?);
         let mut meeting = Gate::new(database, board, count);
         let gate = &meeting;
         board.resume();
         let window = thread::scope(|scope| {
             let dismissal = Dismissal(gate);
-            let (placement, seats) =
-                (self.placement, self.seats.iter_mut().zip(&mut self.whereabouts));
+            let seats = self.seats.iter_mut().zip(&mut self.whereabouts);
             let clients = seats.enumerate().map(|(number, (seat, whereabouts))| {
                 let body = move || {
                     // First, so that the client's slot and its private memory are on its node.
@@ -179,7 +161,7 @@ fn serve_client<'db>(
         }
         match client.run(leg, gate.board) {
             Ok(stopped_at) => end = stopped_at,
-            Err(error) => gate.fail(Error::Failed(format!("a client failed: {error}"))),
+            Err(error) => gate.fail(client_failed(error)),
         }
     }
     whereabouts.note_cpu();
@@ -190,25 +172,12 @@ fn serve_client<'db>(
 
 /// The life of a worker's thread. Returns what the worker did.
 fn serve_worker(worker: Worker, gate: &Gate) -> Counters {
-    let served = gate.database.connect().and_then(|mut connection| {
-        match gate.start.wait().map(|_| connection.serve(worker)) {
-            Some(Err(error)) if error.kind() != ErrorKind::Interrupted => Err(error),
-            _ => Ok(connection.take_counters()),
-        }
-    });
-    served.unwrap_or_else(|error| {
-        gate.fail(Error::Failed(format!("the worker {} failed: {error}", worker.name())));
-        Counters::default()
-    })
+    let served = serve(worker, gate.database.connect(), || gate.start.wait().is_some());
+    served.map_err(|error| gate.fail(error)).unwrap_or_default()
 }
 
 /// Returns when every client has stopped.
-fn watch_leg(
-    gate: &Gate,
-    leg: Leg,
-    clients: &[ScopedJoinHandle<Duration>],
-    watch: &mut dyn FnMut(Duration) -> Duration,
-) {
+fn watch_leg(gate: &Gate, leg: Leg, clients: &[ScopedJoinHandle<Duration>], watch: Watch) {
     let (board, mut roused) = (gate.board, false);
     while !gate.all_have_stopped() {
         let now = Native.now();

@@ -38,9 +38,7 @@ impl Placement {
             outcome.regions.push(RegionSize {
                 name: name.into(),
                 bytes: region.addresses.len() as u64,
-                policy: (asked.get(&format!("memory.{name}")).filter(|own| own != "default"))
-                    .or(asked.get("memory"))
-                    .unwrap_or_default(),
+                policy: policy_of(name, asked),
                 bytes_by_node: found.bytes_by_node,
                 huge_page_bytes: found.huge_page_bytes,
             });
@@ -52,7 +50,9 @@ impl Placement {
         let usable: BTreeSet<_> = nodes.iter().chain(self.node_of_cpu.values()).collect();
         outcome.numa_nodes = Some(usable.len()).filter(|&count| count > 0);
         outcome.numa_balancing = residence::is_balancing();
-        outcome.nodes = self.rates_by_node(clients, rates, outcome.seconds).unwrap_or_default();
+        let node_of = |client: &Whereabouts| self.node_of_cpu.get(&client.last_cpu?).copied();
+        let known: Option<Vec<_>> = clients.iter().take(rates.len()).map(node_of).collect();
+        outcome.nodes = rates_by_node(&known.unwrap_or_default(), rates, outcome.seconds);
         outcome.client_cpus =
             clients.iter().take(outcome.clients).map(|client| client.cpus.clone()).collect();
 
@@ -69,25 +69,24 @@ impl Placement {
             ));
         }
     }
+}
 
-    /// `None` unless every client's node is known.
-    fn rates_by_node(
-        &self,
-        clients: &[Whereabouts],
-        rates: &[ClientRate],
-        seconds: f64,
-    ) -> Option<Vec<NodeRate>> {
-        let mut nodes = BTreeMap::new();
-        for (client, rate) in clients.iter().zip(rates) {
-            let node = *self.node_of_cpu.get(&client.last_cpu?)?;
-            let none = NodeRate { node, clients: 0, transactions: 0, tps: 0.0 };
-            let sum = nodes.entry(node).or_insert(none);
-            sum.clients += 1;
-            sum.transactions += rate.transactions;
-            sum.tps = if seconds > 0.0 { sum.transactions as f64 / seconds } else { 0.0 };
-        }
-        Some(nodes.into_values().collect())
+pub(super) fn policy_of(region: &str, asked: &Settings) -> String {
+    let own = asked.get(&format!("memory.{region}")).filter(|own| own != "default");
+    own.or(asked.get("memory")).unwrap_or_default()
+}
+
+/// From each client's node and rate.
+pub(super) fn rates_by_node(nodes: &[u32], rates: &[ClientRate], seconds: f64) -> Vec<NodeRate> {
+    let mut sums = BTreeMap::new();
+    for (&node, rate) in nodes.iter().zip(rates) {
+        let sum =
+            sums.entry(node).or_insert(NodeRate { node, clients: 0, transactions: 0, tps: 0.0 });
+        sum.clients += 1;
+        sum.transactions += rate.transactions;
+        sum.tps = if seconds > 0.0 { sum.transactions as f64 / seconds } else { 0.0 };
     }
+    sums.into_values().collect()
 }
 
 /// A node whose part of a region contradicts the policy, and that part as a percentage.

@@ -3,14 +3,17 @@
 //! 1. Only clients' threads are pinned. The driver and the background workers keep the process's mask.
 //! 2. On a topology that is only described, nothing is pinned or bound.
 //! 3. Every figure is read back from the kernel, never taken from what was asked.
+//! 4. On a modelled machine, the model does the pinning, and nothing of the host is placed.
 
 mod evidence;
+mod modelled;
 mod room;
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use latchlab_engine::{Affinity, Capacity, Settings};
+use latchlab_numa::model::Machine;
 use latchlab_numa::topology::{Seat, Topology, pin_thread};
 use latchlab_numa::{host, residence};
 
@@ -23,7 +26,12 @@ fn is_memory_policy(setting: &str) -> bool {
     setting.split('.').next() == Some("memory")
 }
 
-/// A plan's placement on this machine.
+/// Whether a model, which has no home nodes and no TLB, gives this setting no effect.
+fn is_unmodelled(setting: &str) -> bool {
+    is_memory_policy(setting) || setting == "huge_pages"
+}
+
+/// A plan's placement on its machine.
 #[derive(Default)]
 pub(crate) struct Placement {
     /// One for each active client, or none.
@@ -31,6 +39,8 @@ pub(crate) struct Placement {
     /// Empty if the topology is only described.
     node_of_cpu: BTreeMap<u32, u32>,
     is_described: bool,
+    /// Those of the modelled machine, if there is one.
+    modelled_nodes: Option<u32>,
     pub rooms: NodeRooms,
 }
 
@@ -61,7 +71,8 @@ fn topology() -> Result<&'static Topology> {
 impl Placement {
     /// Refuses CPUs and nodes that cannot be used.
     pub fn new(plan: &Plan) -> Result<Self> {
-        let topology = topology()?;
+        let modelled = plan.machine.as_ref().map(Machine::topology);
+        let topology = modelled.as_ref().map_or_else(|| topology(), Ok)?;
         let seats = topology.seats(plan.settings.affinity(), plan.active_clients());
         let seats = seats.map_err(|error| Error::Refused(error.to_string()))?;
         let nodes = topology.nodes();
@@ -71,7 +82,15 @@ impl Placement {
             // A description need not give sizes.
             let all: Vec<_> = nodes.iter().map(|node| node.id).collect();
             room::require_nodes(&plan.settings, &sizes, &all)?;
-            return Ok(Self { is_described: true, rooms, ..Self::default() });
+            let modelled_nodes = modelled.is_some().then_some(all.len() as u32);
+            let seats = if modelled.is_some() { seats } else { Vec::new() };
+            return Ok(Self {
+                seats,
+                is_described: true,
+                modelled_nodes,
+                rooms,
+                ..Self::default()
+            });
         }
         let mut usable: Vec<_> = rooms.ids().collect();
         if usable.is_empty() {
@@ -80,7 +99,7 @@ impl Placement {
         }
         room::require_nodes(&plan.settings, &sizes, &usable)?;
         let cpus = nodes.iter().flat_map(|node| node.cpus.iter().map(|&cpu| (cpu, node.id)));
-        Ok(Self { seats, node_of_cpu: cpus.collect(), is_described: false, rooms })
+        Ok(Self { seats, node_of_cpu: cpus.collect(), rooms, ..Self::default() })
     }
 
     /// The settings for the engine.
@@ -88,7 +107,7 @@ impl Placement {
         let mut settings = asked.clone();
         if self.is_described {
             for (name, default) in Settings::default().iter() {
-                if is_memory_policy(name) {
+                if is_memory_policy(name) || self.modelled_nodes.is_some() && is_unmodelled(name) {
                     settings.set(name, &default)?;
                 }
             }
@@ -98,6 +117,9 @@ impl Placement {
 
     /// The capacity, with slots enough for the busiest node.
     pub fn spread(&self, capacity: Capacity) -> Capacity {
+        if let Some(nodes) = self.modelled_nodes {
+            return capacity.modelled_nodes(nodes);
+        }
         let mut clients = BTreeMap::<u32, usize>::new();
         for node in self.seats.iter().filter_map(|seat| seat.node) {
             *clients.entry(node).or_default() += 1;

@@ -99,7 +99,11 @@ impl Workload {
             )));
         }
         let today = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let clock_zero_us = today.saturating_sub(Native.now()).as_micros() as i64;
+        // A model's clock tells the date itself, so that its rows repeat.
+        let clock_zero_us = match plan.machine {
+            None => today.saturating_sub(Native.now()).as_micros() as i64,
+            Some(_) => 0,
+        };
         Ok(Self {
             layout,
             bulk,

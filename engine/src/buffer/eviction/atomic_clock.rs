@@ -6,7 +6,7 @@
 //! Left out: the spinlock taken once a lap to wrap the hand, which here has 64 bits.
 
 use latchlab_cpu::Ordering::Relaxed;
-use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word};
+use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word, fields};
 
 use super::{BufferClient, BufferConfig, BufferId, Clock, FreeList, Pin, Usage, sweep};
 use crate::mechanism::Variant;
@@ -29,11 +29,18 @@ impl Variant for AtomicClock {
 
 impl AtomicClock {
     pub fn new(arena: &mut Arena, _: BufferConfig) -> Self {
-        Self(arena.one(RegionName::Descriptors, || Control {
-            free: SpinLock::new(FreeList::of_all_buffers()),
-            hand: Word::default(),
-            claims: Word::default(),
-        }))
+        Self(
+            arena.one(
+                RegionName::Descriptors
+                    .label("buffer strategy")
+                    .fields(fields!(Control { free as "SpinLock:BufferStrategy", hand, claims })),
+                || Control {
+                    free: SpinLock::new(FreeList::of_all_buffers()),
+                    hand: Word::default(),
+                    claims: Word::default(),
+                },
+            ),
+        )
     }
 
     /// Counts a claim, and serves it from the free list if it can.

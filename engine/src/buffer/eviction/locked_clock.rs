@@ -27,7 +27,7 @@ impl Variant for LockedClock {
 
 impl LockedClock {
     pub fn new(arena: &mut Arena, _: BufferConfig) -> Self {
-        Self(arena.one(RegionName::Descriptors, || {
+        Self(arena.one(RegionName::Descriptors.label("LWLock:BufFreelist and the clock"), || {
             let free = FreeList::of_all_buffers();
             let control = Control { hand: Word::default(), free, claims: Word::default() };
             LwLock::new(LockName::BufFreelist, control)

@@ -34,7 +34,11 @@ impl NodeClock {
     pub fn new(arena: &mut Arena, config: BufferConfig) -> Self {
         let (placement, slices) =
             (arena.placement().clone(), arena.placement().slices(config.buffers));
-        Self { hands: arena.defaults(RegionName::Descriptors, slices.len()), placement, slices }
+        Self {
+            hands: arena.defaults(RegionName::Descriptors.label("clock hand"), slices.len()),
+            placement,
+            slices,
+        }
     }
 
     fn index(&self, slice: usize, hand: u64) -> u64 {

@@ -47,8 +47,8 @@ impl LockFree {
                 LockName::BufferMapping,
                 config.partitions,
             ),
-            buckets: arena.defaults(RegionName::Mapping, buckets),
-            links: arena.defaults(RegionName::Mapping, config.buffers),
+            buckets: arena.defaults(RegionName::Mapping.label("buffer mapping bucket"), buckets),
+            links: arena.defaults(RegionName::Mapping.label("buffer mapping link"), config.buffers),
         }
     }
 

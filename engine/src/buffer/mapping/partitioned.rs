@@ -32,7 +32,12 @@ impl Partitioned {
                 LockName::BufferMapping,
                 config.partitions,
             ),
-            table: HashTable::new(arena, RegionName::Mapping, capacity, config.partitions),
+            table: HashTable::new(
+                arena,
+                RegionName::Mapping.label("buffer mapping"),
+                capacity,
+                config.partitions,
+            ),
         }
     }
 }

@@ -55,7 +55,10 @@ impl Variant for Hashed {
 
 impl Hashed {
     pub fn new(arena: &mut Arena, config: LockConfig) -> Self {
-        Self { slots: arena.defaults(RegionName::Locks, config.extension_slots) }
+        Self {
+            slots: arena
+                .defaults(RegionName::Locks.label("Lock:extend slot"), config.extension_slots),
+        }
     }
 
     fn index(&self, relation: FileId) -> usize {

@@ -15,7 +15,8 @@ mod tests;
 
 use std::ops::Deref;
 
-use latchlab_cpu::{Cpu, Word};
+use crossbeam_utils::CachePadded;
+use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 
 use super::context::Context;
 use super::counters::LockName;
@@ -146,6 +147,18 @@ impl RawLock {
 pub struct LwLock<T = ()> {
     raw: RawLock,
     data: T,
+}
+
+impl LwLock {
+    /// Places free locks in a region, each on a line of its own.
+    pub fn array(
+        arena: &mut Arena,
+        region: RegionName,
+        name: LockName,
+        count: usize,
+    ) -> SharedSlice<CachePadded<Self>> {
+        arena.slice(region.label(name.as_str()), count, |_| Self::new(name, ()).into())
+    }
 }
 
 impl<T> LwLock<T> {

@@ -30,8 +30,13 @@ pub struct GroupUpdate {
 impl GroupUpdate {
     pub fn new(arena: &mut Arena, clients: usize) -> Self {
         Self {
-            group: arena.one(RegionName::ProcArray, Group::default),
-            requests: arena.per_client(RegionName::ProcArray, clients, 1, Default::default),
+            group: arena.one(RegionName::ProcArray.label("commit-log group"), Group::default),
+            requests: arena.per_client(
+                RegionName::ProcArray.label("commit-log group request"),
+                clients,
+                1,
+                Default::default,
+            ),
         }
     }
 }

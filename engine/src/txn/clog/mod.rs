@@ -119,6 +119,7 @@ impl CommitLog {
         let slots = config.clog_buffers;
 
         let cache = SlruConfig {
+            name: "commit log",
             slots,
             bank_slots: config.clog.bank_slots(slots),
             lsns_per_page: PAGE_WORDS,

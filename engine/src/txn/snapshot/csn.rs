@@ -9,7 +9,7 @@
 //! for its successor.
 
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Release, SeqCst};
-use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word};
+use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word, fields};
 
 use super::dense::Dense;
 use super::{Context, Layout, Logs, ProcArray, Protocol, Snapshot, TxnConfig};
@@ -53,6 +53,7 @@ fn word_of(xid: Xid) -> usize {
 impl Csn {
     pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
         let numbers = SlruConfig {
+            name: "CSN log",
             slots: SLOTS,
             bank_slots: config.clog.bank_slots(SLOTS),
             bank_lock: LockName::CsnSlru,
@@ -61,10 +62,12 @@ impl Csn {
         };
         Self {
             ids: Dense::new(arena, config),
-            clock: arena.one(RegionName::ProcArray, || Clock {
-                sequence: Word::default(),
-                oldest: Word::new(config.next_xid),
-            }),
+            clock: arena.one(
+                RegionName::ProcArray
+                    .label("CSN clock")
+                    .fields(fields!(Clock { sequence, oldest })),
+                || Clock { sequence: Word::default(), oldest: Word::new(config.next_xid) },
+            ),
             numbers: Slru::new(arena, numbers),
         }
     }

@@ -26,8 +26,9 @@ impl Variant for Dense {
 impl Dense {
     pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
         Self {
-            xids: arena.defaults(RegionName::ProcArray, config.clients),
-            children: arena.defaults(RegionName::ProcArray, config.clients),
+            xids: arena.defaults(RegionName::ProcArray.label("ProcArray xids"), config.clients),
+            children: arena
+                .defaults(RegionName::ProcArray.label("ProcArray subxid counts"), config.clients),
         }
     }
 }

@@ -6,7 +6,7 @@
 //! Left out: vacuum flags, as our vacuum holds no snapshot.
 
 use latchlab_cpu::Ordering::Release;
-use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
+use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word, fields};
 
 use super::full_scan::{Fields, Records};
 use super::{Children, ClientId, Context, Layout, Proc, ProcArray, Protocol, Snapshot, TxnConfig};
@@ -32,7 +32,10 @@ impl Variant for PgXact {
 
 impl PgXact {
     pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
-        Self(arena.defaults(RegionName::ProcArray, config.clients))
+        Self(arena.defaults(
+            RegionName::ProcArray.label("PGXACT").fields(fields!(Record { xid, xmin, children })),
+            config.clients,
+        ))
     }
 }
 

@@ -15,7 +15,7 @@ mod time_map;
 use std::time::Duration;
 
 use latchlab_cpu::Ordering::{Acquire, Release};
-use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word};
+use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word, fields};
 
 use super::Snapshot;
 use crate::mechanism::mechanism;
@@ -86,9 +86,9 @@ impl Ages {
     pub fn new(arena: &mut Arena, limit: AgeLimit) -> Self {
         Self {
             policy: limit.map,
-            control: arena.one(RegionName::ProcArray, Control::default),
+            control: arena.one(RegionName::ProcArray.label("old snapshot control").unrelated_fields(fields!(Control { current as "SpinLock:OldSnapshotCurrent", latest as "SpinLock:OldSnapshotLatestXmin", cut_off as "SpinLock:OldSnapshotThreshold" })), Control::default),
             map: (limit.minutes > 0).then(|| TimeMap::new(arena, limit.minutes)),
-            pruned_to: arena.one(RegionName::ProcArray, Word::default),
+            pruned_to: arena.one(RegionName::ProcArray.label("old snapshot cut-off"), Word::default),
         }
     }
 

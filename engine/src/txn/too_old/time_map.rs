@@ -36,10 +36,14 @@ impl TimeMap {
     pub fn new(arena: &mut Arena, minutes: u32) -> Self {
         Self {
             threshold: minutes.into(),
-            lock: arena.one(RegionName::ProcArray, || {
-                LwLock::new(LockName::OldSnapshotTimeMap, Word::default())
-            }),
-            xmins: arena.defaults(RegionName::ProcArray, minutes as usize + SPARE),
+            lock: arena
+                .one(RegionName::ProcArray.label(LockName::OldSnapshotTimeMap.as_str()), || {
+                    LwLock::new(LockName::OldSnapshotTimeMap, Word::default())
+                }),
+            xmins: arena.defaults(
+                RegionName::ProcArray.label("old snapshot time map"),
+                minutes as usize + SPARE,
+            ),
         }
     }
 

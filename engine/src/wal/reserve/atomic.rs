@@ -22,7 +22,7 @@ impl Variant for Atomic {
 
 impl Atomic {
     pub fn new(arena: &mut Arena, (): ()) -> Self {
-        Self(arena.one(RegionName::Wal, Word::default))
+        Self(arena.one(RegionName::Wal.label("WAL insert position"), Word::default))
     }
 
     /// The end, unless an overshoot hides it. The limit comes first: an overshoot of an older one

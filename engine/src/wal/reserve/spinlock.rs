@@ -20,7 +20,12 @@ impl Variant for Spinlock {
 
 impl Spinlock {
     pub fn new(arena: &mut Arena, (): ()) -> Self {
-        Self(arena.one(RegionName::Wal, SpinLock::default))
+        Self(
+            arena.one(
+                RegionName::Wal.label(LockName::WalInsertPosition.as_str()),
+                SpinLock::default,
+            ),
+        )
     }
 }
 

@@ -13,14 +13,14 @@ use corosensei::{CoroutineResult, Yielder};
 
 /// Suspends one coroutine, from inside it.
 #[derive(Default)]
-pub(super) struct Suspender {
+pub(crate) struct Suspender {
     /// Set only while the coroutine runs.
     yielder: Cell<Option<NonNull<Yielder<(), ()>>>>,
 }
 
 impl Suspender {
-    pub(super) fn suspend(&self) {
-        let yielder = self.yielder.take().expect("a seeded Cpu was used outside its own client");
+    pub(crate) fn suspend(&self) {
+        let yielder = self.yielder.take().expect("a simulated Cpu was used outside its own client");
         // SAFETY: the yielder lives until the coroutine's body returns, and the cell is set only
         // while that body runs.
         unsafe { yielder.as_ref() }.suspend(());
@@ -32,16 +32,16 @@ impl Suspender {
 ///
 /// Unwinding it instead would run its guards against locks that others hold half-taken. They would
 /// spin for ever, or panic during the unwinding and abort the process.
-pub(super) struct Coroutine<'a> {
+pub(crate) struct Coroutine<'a> {
     inner: ManuallyDrop<corosensei::Coroutine<(), (), thread::Result<()>>>,
     borrows: PhantomData<&'a ()>,
 }
 
 impl<'a> Coroutine<'a> {
-    pub(super) fn new(suspender: Rc<Suspender>, body: impl FnOnce() + 'a) -> Self {
+    pub(crate) fn new(suspender: Rc<Suspender>, body: impl FnOnce() + 'a) -> Self {
         let body: Box<dyn FnOnce() + 'a> = Box::new(body);
         // SAFETY: only the lifetime changes. The body runs or is dropped only through `self`, which
-        // cannot outlive `'a`. A leaked body never runs again; `Simulation::spawn` rules out the one
+        // cannot outlive `'a`. A leaked body never runs again; each `spawn` rules out the one
         // way for its borrows to stay in use, a scoped thread left running.
         let body: Box<dyn FnOnce()> = unsafe { std::mem::transmute(body) };
         let inner = corosensei::Coroutine::new(move |yielder, ()| {
@@ -54,7 +54,7 @@ impl<'a> Coroutine<'a> {
     }
 
     /// Runs until the coroutine suspends (`None`), returns or panics.
-    pub(super) fn resume(&mut self) -> Option<thread::Result<()>> {
+    pub(crate) fn resume(&mut self) -> Option<thread::Result<()>> {
         match self.inner.resume(()) {
             CoroutineResult::Yield(()) => None,
             CoroutineResult::Return(result) => Some(result),

@@ -1,0 +1,268 @@
+//! The `Cpu` of a modelled thread: each call takes its time, and then does the real thing.
+
+use std::cell::{RefCell, RefMut};
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use latchlab_cpu::{Access, Cpu, Native, Ordering, Word};
+
+use super::lines::LINE_BYTES;
+use super::machine::Costs;
+use super::world::{State, World};
+use crate::agenda::{ClientId, Nanos, nanos};
+use crate::coroutine::Suspender;
+
+/// The [`Cpu`] of one thread of a [`Model`](super::Model).
+#[derive(Clone)]
+pub struct Modelled(Rc<Handle>);
+
+struct Handle {
+    id: ClientId,
+    world: Rc<RefCell<World>>,
+    suspender: Rc<Suspender>,
+}
+
+impl Modelled {
+    pub(super) fn new(id: ClientId, world: Rc<RefCell<World>>) -> Self {
+        Self(Rc::new(Handle { id, world, suspender: Rc::default() }))
+    }
+
+    pub(super) fn parts(&self) -> (ClientId, Rc<Suspender>) {
+        (self.0.id, self.0.suspender.clone())
+    }
+
+    #[inline(always)]
+    fn world(&self) -> RefMut<'_, World> {
+        self.0.world.borrow_mut()
+    }
+
+    /// The world, if this thread's time is being counted.
+    #[inline(always)]
+    fn turn(&self) -> Option<RefMut<'_, World>> {
+        Some(self.world()).filter(|world| world.running == Some(self.0.id))
+    }
+
+    /// Lets the others catch up with this thread.
+    #[inline]
+    fn give_way(&self) {
+        if self.world().must_give_way(self.0.id) {
+            self.0.suspender.suspend();
+        }
+    }
+
+    /// As [`give_way`](Self::give_way), and loses the CPU if its slice is over.
+    fn check_in(&self) {
+        self.give_way();
+        if self.world().ends_slice(self.0.id) {
+            self.0.suspender.suspend();
+        }
+    }
+
+    /// Spends a moment that no other thread can notice.
+    #[inline]
+    fn tick(&self, time: impl FnOnce(&Costs) -> Nanos) {
+        let Some(mut world) = self.turn() else { return };
+        world.now += time(&world.costs);
+        if world.is_at_limit() {
+            drop(world);
+            self.check_in();
+        }
+    }
+
+    /// Spends time in the kernel. Returns whether this thread's time is being counted.
+    fn call(&self, time: impl FnOnce(&Costs) -> Nanos) -> bool {
+        let Some(mut world) = self.turn() else { return false };
+        let time = time(&world.costs);
+        world.drain_stores(self.0.id);
+        world.now += time;
+        world.kernel.system_ns += time;
+        drop(world);
+        self.check_in();
+        true
+    }
+
+    fn block(&self, state: State, time: Option<Duration>) {
+        let mut world = self.world();
+        let until = time.map(|time| world.now.saturating_add(nanos(time)));
+        world.block(self.0.id, state, until);
+        drop(world);
+        self.0.suspender.suspend();
+    }
+
+    /// The access takes effect when its line arrives, so the thread cannot lose its CPU in between.
+    #[inline(never)]
+    fn miss(&self, address: usize, bytes: usize, access: Access) {
+        self.check_in();
+        self.world().fetch(self.0.id, address..address + bytes, access);
+        self.give_way();
+        let mut world = self.world();
+        world.now += world.time_to_use(access);
+    }
+
+    /// Passes the turns of a spin loop that would all hit, up to `most`, and returns their number.
+    fn park_on(&self, address: usize, most: u32) -> u32 {
+        let (id, mut world) = (self.0.id, self.world());
+        let (request, turn) =
+            (world.request(id, address, Access::Read), world.costs.pause_ns + world.costs.hit_ns);
+        let (earliest, latest) =
+            (request.now + world.costs.pause_ns, request.now + turn * Nanos::from(most));
+        let until = world.lines.start_polling(request).min(latest).min(world.kernel.slice_end(id));
+        world.agenda.book(id, until.max(earliest));
+        drop(world);
+        self.0.suspender.suspend();
+
+        let mut world = self.world();
+        world.lines.stop_polling(request);
+        world.now = world.now.max(earliest);
+        ((world.now - request.now) / turn).clamp(1, most.into()) as u32
+    }
+
+    fn copy(&self, bytes: usize, call: fn(&Costs) -> Nanos) {
+        self.call(|costs| call(costs) + bytes as Nanos * costs.copy_ns_per_kib / 1024);
+    }
+
+    fn flush(
+        &self,
+        file: Option<&File>,
+        really: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
+        if self.call(|costs| costs.call_ns) {
+            let time = {
+                let World { disk, now, costs, .. } = &mut *self.world();
+                disk.flush(file, *now, costs) - *now
+            };
+            self.block(State::Asleep, Some(Duration::from_nanos(time)));
+        }
+        if self.world().disk.is_real { really() } else { Ok(()) }
+    }
+}
+
+impl Cpu for Modelled {
+    #[inline(never)]
+    fn access(&self, address: usize, bytes: usize, access: Access) {
+        let Some(mut world) = self.turn().filter(|_| bytes > 0) else { return };
+        let is_one_line = address % LINE_BYTES + bytes <= LINE_BYTES;
+        if !(is_one_line && world.try_hit(self.0.id, address, access)) {
+            drop(world);
+            self.miss(address, bytes, access);
+        }
+    }
+
+    #[inline]
+    fn fence(&self, order: Ordering) {
+        if order == Ordering::SeqCst {
+            self.turn().into_iter().for_each(|mut world| world.drain_stores(self.0.id));
+            self.tick(|costs| costs.atomic_ns);
+        }
+    }
+
+    fn pause(&self) {
+        self.tick(|costs| costs.pause_ns);
+    }
+
+    fn poll_while(&self, word: &Word<u32>, mask: u32, limit: u32) -> u32 {
+        let mut turns = 0;
+        while turns < limit && word.get(self) & mask != 0 {
+            turns += self.park_on(word.address(), limit - turns);
+        }
+        turns
+    }
+
+    fn awaits(&self, what: &'static str) {
+        self.turn().into_iter().for_each(|mut world| world.threads[self.0.id].awaits = what);
+    }
+
+    fn wait(&self, word: &Word<u32>, expected: u32, timeout: Option<Duration>) {
+        assert!(self.call(|costs| costs.call_ns), "a modelled thread waited outside a session");
+        if word.peek() == expected {
+            self.block(State::Waiting(word.address()), timeout);
+        }
+    }
+
+    fn wake(&self, word: &Word<u32>) {
+        self.call(|costs| costs.call_ns);
+        self.world().wake(word.address());
+    }
+
+    fn sleep(&self, time: Duration) {
+        assert!(self.call(|costs| costs.call_ns), "a modelled thread slept outside a session");
+        self.block(State::Asleep, Some(time));
+    }
+
+    fn work(&self, time: Duration) {
+        let Some(mut world) = self.turn() else { return };
+        let spread = world.costs.work_spread * (2.0 * world.random.f64() - 1.0);
+        let mut left = nanos(time) as f64 * (1.0 + spread);
+        drop(world);
+        while left >= 1.0 {
+            self.check_in();
+            let mut world = self.world();
+            let slowdown = world.kernel.slowdown(self.0.id);
+            let in_slice = world.kernel.slice_end(self.0.id).saturating_sub(world.now);
+            let spent = ((left * slowdown) as Nanos).min(in_slice);
+            world.now += spent;
+            left -= spent as f64 / slowdown;
+        }
+    }
+
+    fn now(&self) -> Duration {
+        self.tick(|costs| costs.clock_ns);
+        Duration::from_nanos(self.world().now)
+    }
+
+    fn node(&self) -> u32 {
+        self.turn().map_or(0, |world| world.kernel.socket_of(self.0.id) as u32)
+    }
+
+    fn read_at(&self, file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        self.copy(bytes.len(), |costs| costs.read_ns);
+        Native.read_at(file, bytes, offset)
+    }
+
+    fn write_at(&self, file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.copy(bytes.len(), |costs| costs.write_ns);
+        self.world().disk.note_write(file, bytes.len());
+        Native.write_at(file, bytes, offset)
+    }
+
+    fn allocate(&self, file: &File, offset: u64, bytes: u64) -> io::Result<()> {
+        self.call(|costs| costs.write_ns);
+        Native.allocate(file, offset, bytes)
+    }
+
+    fn deallocate(&self, file: &File, offset: u64, bytes: u64) {
+        self.call(|costs| costs.write_ns);
+        Native.deallocate(file, offset, bytes);
+    }
+
+    fn set_len(&self, file: &File, bytes: u64) -> io::Result<()> {
+        self.call(|costs| costs.write_ns);
+        Native.set_len(file, bytes)
+    }
+
+    fn sync(&self, file: &File) -> io::Result<()> {
+        self.flush(Some(file), || Native.sync(file))
+    }
+
+    fn create_file(&self, path: &Path) -> io::Result<File> {
+        self.call(|costs| costs.write_ns);
+        Native.create_file(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.call(|costs| costs.write_ns);
+        Native.rename(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.call(|costs| costs.write_ns);
+        Native.remove_file(path)
+    }
+
+    fn sync_directory(&self, path: &Path) -> io::Result<()> {
+        self.flush(None, || Native.sync_directory(path))
+    }
+}

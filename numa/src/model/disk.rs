@@ -1,0 +1,31 @@
+//! One device behind a page cache that holds everything.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::{AsRawFd, RawFd};
+
+use super::machine::Costs;
+use crate::agenda::Nanos;
+
+#[derive(Default)]
+pub(super) struct Disk {
+    /// Whether the host's disk is flushed too.
+    pub is_real: bool,
+    /// The bytes written to each file since its last flush.
+    unflushed: HashMap<RawFd, u64>,
+    free_at: Nanos,
+}
+
+impl Disk {
+    pub fn note_write(&mut self, file: &File, bytes: usize) {
+        *self.unflushed.entry(file.as_raw_fd()).or_default() += bytes as u64;
+    }
+
+    /// Queues a flush, of a file or else of a folder, and returns when it will end.
+    pub fn flush(&mut self, file: Option<&File>, now: Nanos, costs: &Costs) -> Nanos {
+        let bytes = file.and_then(|file| self.unflushed.remove(&file.as_raw_fd())).unwrap_or(0);
+        self.free_at =
+            self.free_at.max(now) + costs.flush_ns + bytes.div_ceil(1024) * costs.flush_ns_per_kib;
+        self.free_at
+    }
+}

@@ -1,0 +1,335 @@
+//! Cache lines: which cores hold each, and what it costs to move one.
+//!
+//! A line's transfers queue. Its own record says who will hold it once that queue has drained, and
+//! each core's [`Lease`] says from when and until when that core really has it.
+//!
+//! Caches have no limit, and all of them hold a line until it is first written.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use super::machine::Costs;
+use crate::agenda::{Agenda, ClientId, Nanos};
+
+pub(super) const LINE_BYTES: usize = 64;
+pub(super) const BYTES_PER_SLOT_BYTE: u64 = (LINE_BYTES / size_of::<u32>()) as u64;
+
+/// A line has a slot, which holds this, or [`PRIVATE`], or else its place among the shared, plus one.
+const UNWRITTEN: u32 = 0;
+/// With the number of the only core that has used the line since it was first written.
+const PRIVATE: u32 = 1 << 31;
+/// A core that loses a lease to another line is treated as the line's own record says.
+const LEASES_PER_CORE: usize = 64;
+
+/// A line that more than one core has used.
+struct Line {
+    address: usize,
+    /// The core that may write to it.
+    owner: Option<u16>,
+    /// When its queue will have drained.
+    free_at: Nanos,
+    /// Threads that spin on it.
+    pollers: Vec<ClientId>,
+    /// A bit for each byte at which an access has begun.
+    touched: u64,
+    transfers: u64,
+    cross_socket: u64,
+    wait_ns: Nanos,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Lease {
+    /// The contents of the line's slot.
+    line: u32,
+    /// The thread that asked for it. Only its plain stores go on before `from`.
+    thread: u32,
+    from: Nanos,
+    writes_until: Nanos,
+    reads_until: Nanos,
+}
+
+/// One access to one line.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub thread: ClientId,
+    pub core: usize,
+    pub address: usize,
+    pub writes: bool,
+    pub now: Nanos,
+}
+
+/// Whether a core can serve a request itself.
+pub(super) enum Presence {
+    Held,
+    /// It is on its way to a sibling.
+    Arriving(Nanos),
+    Absent,
+}
+
+/// The movements of one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Where accesses to it began, in ascending order.
+    pub addresses: Vec<usize>,
+    /// How often it moved between cores.
+    pub transfers: u64,
+    /// Those of them that crossed sockets.
+    pub cross_socket: u64,
+    /// The time from each request until the line arrived, in all.
+    pub wait_ns: u64,
+}
+
+pub(super) struct Lines {
+    costs: Costs,
+    /// Each with the slot of its first line.
+    regions: Vec<(Range<usize>, usize)>,
+    slots: Vec<u32>,
+    /// The slots of words outside the regions, by address.
+    outside: HashMap<usize, u32>,
+    shared: Vec<Line>,
+    /// For each of `shared`, a bit for each core that may read it.
+    sharers: Vec<u64>,
+    words_per_line: usize,
+    leases: Vec<[Lease; LEASES_PER_CORE]>,
+    random: Rng,
+}
+
+impl Lines {
+    pub fn new(costs: Costs, regions: &[Range<usize>], random: Rng) -> Self {
+        let mut slots = 0;
+        let with_first_slot = |region: &Range<usize>| {
+            let first = slots;
+            slots += region.len().div_ceil(LINE_BYTES);
+            (region.clone(), first)
+        };
+        Self {
+            costs,
+            regions: regions.iter().map(with_first_slot).collect(),
+            slots: vec![UNWRITTEN; slots],
+            outside: HashMap::new(),
+            shared: Vec::new(),
+            sharers: Vec::new(),
+            words_per_line: costs.cores().div_ceil(64),
+            leases: vec![[Lease::default(); _]; costs.cores()],
+            random,
+        }
+    }
+
+    /// The line's number among those of the regions, which does not depend on where they are mapped.
+    #[inline]
+    pub fn number(&self, address: usize) -> Option<usize> {
+        let (region, first) = self.regions.iter().find(|region| region.0.contains(&address))?;
+        Some(first + (address - region.start) / LINE_BYTES)
+    }
+
+    #[inline]
+    fn slot(&mut self, address: usize) -> &mut u32 {
+        match self.number(address) {
+            Some(number) => &mut self.slots[number],
+            None => self.outside.entry(address).or_default(),
+        }
+    }
+
+    #[inline]
+    fn lease(&mut self, core: usize, line: u32) -> &mut Lease {
+        &mut self.leases[core][line as usize % LEASES_PER_CORE]
+    }
+
+    #[inline]
+    fn sharers(&mut self, line: u32) -> &mut [u64] {
+        &mut self.sharers[(line as usize - 1) * self.words_per_line..][..self.words_per_line]
+    }
+
+    /// Serves a request if its core holds the line.
+    #[inline]
+    pub fn look_up(&mut self, request: Request, agenda: &mut Agenda) -> Presence {
+        let (own, slot) = (PRIVATE | request.core as u32, self.slot(request.address));
+        match *slot {
+            UNWRITTEN if request.writes => *slot = own,
+            UNWRITTEN => {}
+            private if private == own => {}
+            PRIVATE.. => return Presence::Absent,
+            line => return self.look_up_shared(line, request, agenda),
+        }
+        Presence::Held
+    }
+
+    #[inline]
+    fn look_up_shared(&mut self, id: u32, request: Request, agenda: &mut Agenda) -> Presence {
+        let Request { thread, core, writes, now, .. } = request;
+        let lease = *self.lease(core, id);
+        let is_sharer = self.sharers(id)[core / 64] >> (core % 64) & 1 != 0;
+        let line = &mut self.shared[id as usize - 1];
+        line.touched |= 1 << (request.address - line.address);
+        if lease.line == id {
+            let until = if writes { lease.writes_until } else { lease.reads_until };
+            if now.max(lease.from) >= until {
+                return Presence::Absent;
+            }
+            if now < lease.from && lease.thread as usize != thread {
+                return Presence::Arriving(lease.from);
+            }
+        } else if !is_sharer || writes && line.owner != Some(core as u16) {
+            return Presence::Absent;
+        }
+        if writes && !line.pollers.is_empty() {
+            line.pollers.drain(..).for_each(|poller| agenda.hasten(poller, now));
+        }
+        Presence::Held
+    }
+
+    /// Gives a line a record of its own, if it has none, and returns its slot's contents.
+    fn share(&mut self, request: Request) -> u32 {
+        let (id, address) = (self.shared.len() as u32 + 1, request.address);
+        let owner = match *self.slot(address) {
+            UNWRITTEN => request.core,
+            private @ PRIVATE.. => (private - PRIVATE) as usize,
+            id => return id,
+        };
+        *self.slot(address) = id;
+        let offset = self.number(address).map_or(0, |_| address % LINE_BYTES);
+        self.shared.push(Line {
+            address: address - offset,
+            owner: Some(owner as u16),
+            free_at: 0,
+            pollers: Vec::new(),
+            touched: 1 << offset,
+            transfers: 0,
+            cross_socket: 0,
+            wait_ns: 0,
+        });
+        self.sharers.resize(self.sharers.len() + self.words_per_line, 0);
+        self.sharers(id)[owner / 64] = 1 << (owner % 64);
+        id
+    }
+
+    /// The line's holders apart from `core`: how many are in its L3 group, in its socket, and in all.
+    fn holders(&mut self, id: u32, core: usize) -> [u32; 3] {
+        let sizes =
+            [self.costs.cores_per_l3_group, self.costs.cores_per_socket(), self.costs.cores()];
+        let sharers = self.sharers(id);
+        let own = (sharers[core / 64] >> (core % 64) & 1) as u32;
+        sizes.map(|size| count_bits(sharers, core - core % size, size) - own)
+    }
+
+    /// Queues the transfer of an absent line. Returns when it begins, and how long it takes.
+    pub fn transfer(&mut self, request: Request, agenda: &mut Agenda) -> (Nanos, Nanos) {
+        let Request { thread, core, writes, now, .. } = request;
+        let (id, costs) = (self.share(request), self.costs);
+        // A reader is served by the nearest holder, and a writer waits for the farthest.
+        let [in_group, in_socket, in_all] = self.holders(id, core);
+        let (leaves_group, leaves_socket) = match writes {
+            true => (in_all > in_group, in_all > in_socket),
+            false => (in_group == 0, in_socket == 0),
+        };
+        let latency = match (leaves_socket, leaves_group) {
+            (true, _) => costs.cross_socket_ns,
+            (false, true) => costs.same_socket_ns,
+            (false, false) => costs.same_l3_ns,
+        };
+        let retained = -(1.0 - self.random.f64()).ln() * costs.retention_ns as f64;
+
+        let line = &mut self.shared[id as usize - 1];
+        let start = line.free_at.max(now);
+        let (lost_at, end) = (start + latency.min(retained as Nanos), start + latency);
+        let owner = std::mem::replace(&mut line.owner, writes.then_some(core as u16));
+        // Copies of a clean line are handed out side by side within a socket.
+        let is_copy = !writes && owner.is_none() && !leaves_socket;
+        line.free_at =
+            if is_copy { start + (latency as f64 / costs.overlap) as Nanos } else { end };
+        line.transfers += 1;
+        line.cross_socket += u64::from(leaves_socket);
+        line.wait_ns += end - now;
+
+        if writes {
+            line.pollers.drain(..).for_each(|poller| agenda.hasten(poller, lost_at));
+            for word in 0..self.words_per_line {
+                let mut cores = std::mem::take(&mut self.sharers(id)[word]);
+                while cores != 0 {
+                    let holder = word * 64 + cores.trailing_zeros() as usize;
+                    self.curtail(holder, id, owner == Some(holder as u16), lost_at).reads_until =
+                        lost_at;
+                    cores &= cores - 1;
+                }
+            }
+        } else if let Some(owner) = owner {
+            self.curtail(owner.into(), id, true, lost_at);
+        }
+        self.sharers(id)[core / 64] |= 1 << (core % 64);
+        *self.lease(core, id) = Lease {
+            line: id,
+            thread: thread as u32,
+            from: end,
+            writes_until: if writes { Nanos::MAX } else { 0 },
+            reads_until: Nanos::MAX,
+        };
+        (start, latency)
+    }
+
+    /// Ends a holder's right to write at `time`, and returns its lease.
+    fn curtail(&mut self, core: usize, id: u32, is_owner: bool, time: Nanos) -> &mut Lease {
+        let lease = self.lease(core, id);
+        if lease.line != id {
+            let writes_until = if is_owner { time } else { 0 };
+            *lease = Lease { line: id, writes_until, reads_until: Nanos::MAX, ..Lease::default() };
+        }
+        lease.writes_until = lease.writes_until.min(time);
+        lease
+    }
+
+    /// Has a write to a line hasten the thread's next turn. Returns when its core is already due to
+    /// lose the line.
+    pub fn start_polling(&mut self, request: Request) -> Nanos {
+        let id = self.share(request);
+        self.shared[id as usize - 1].pollers.push(request.thread);
+        let (lease, core) = (*self.lease(request.core, id), request.core);
+        match (lease.line == id, self.sharers(id)[core / 64] >> (core % 64) & 1 != 0) {
+            (true, _) => lease.reads_until,
+            (false, true) => Nanos::MAX,
+            (false, false) => request.now,
+        }
+    }
+
+    pub fn stop_polling(&mut self, request: Request) {
+        let id = self.share(request);
+        self.shared[id as usize - 1].pollers.retain(|&poller| poller != request.thread);
+    }
+
+    pub fn traffic(&self, count: usize) -> (u64, Vec<Traffic>) {
+        let mut moved: Vec<_> = self.shared.iter().filter(|line| line.transfers > 0).collect();
+        moved.sort_by_key(|line| Reverse(line.transfers));
+        let traffic = |line: &&Line| Traffic {
+            addresses: (0..LINE_BYTES)
+                .filter(|byte| line.touched >> byte & 1 != 0)
+                .map(|byte| line.address + byte)
+                .collect(),
+            transfers: line.transfers,
+            cross_socket: line.cross_socket,
+            wait_ns: line.wait_ns,
+        };
+        (
+            moved.iter().map(|line| line.transfers).sum(),
+            moved.iter().take(count).map(traffic).collect(),
+        )
+    }
+
+    pub fn forget_traffic(&mut self) {
+        for line in &mut self.shared {
+            (line.transfers, line.cross_socket, line.wait_ns) = (0, 0, 0);
+        }
+    }
+}
+
+/// The set bits among `count` from `first`.
+fn count_bits(words: &[u64], first: usize, count: usize) -> u32 {
+    let below = |word: usize, end: usize| match end.saturating_sub(word * 64) {
+        bits @ ..64 => (1 << bits) - 1,
+        _ => u64::MAX,
+    };
+    let in_word = |word| words[word] & below(word, first + count) & !below(word, first);
+    (first / 64..(first + count).div_ceil(64)).map(|word| in_word(word).count_ones()).sum()
+}

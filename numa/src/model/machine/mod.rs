@@ -1,0 +1,133 @@
+//! The description of a machine to model.
+
+mod figures;
+mod file;
+mod probed;
+
+use std::fs::File;
+use std::io::{self, Read};
+
+pub(super) use figures::Costs;
+use figures::Figure;
+
+use crate::topology::Topology;
+
+const BUILT_IN: [&str; 5] = [
+    include_str!("../../../machines/desktop-8t.toml"),
+    include_str!("../../../machines/xeon-2s-32t.toml"),
+    include_str!("../../../machines/xeon-4s-64t.toml"),
+    include_str!("../../../machines/xeon-8s-128t.toml"),
+    include_str!("../../../machines/epyc-2s-384t.toml"),
+];
+const LARGEST_FILE: u64 = 1 << 20;
+/// How far a comparison's rounds move the latencies and the retention, as a part of each.
+const LATENCY_BAND: f64 = 0.1;
+const RETENTION_BAND: f64 = 0.3;
+
+/// Why there is no machine.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct MachineError(String);
+
+/// A machine's layout and costs. It displays as the text of its file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Machine {
+    name: String,
+    description: String,
+    /// One for each key.
+    figures: Vec<Figure>,
+    latency_factor: f64,
+    retention_factor: f64,
+}
+
+impl Machine {
+    fn new(name: String, description: String, figures: Vec<Figure>) -> Self {
+        Self { name, description, figures, latency_factor: 1.0, retention_factor: 1.0 }
+    }
+
+    /// The machines that come with latchlab, smallest first.
+    pub fn builtins() -> Vec<Self> {
+        let parse = |text| Self::parse(text, "a built-in machine").expect("a test reads them all");
+        BUILT_IN.into_iter().map(parse).collect()
+    }
+
+    /// The built-in machine of this name, or else the one in this file.
+    pub fn load(name_or_path: &str) -> Result<Self, MachineError> {
+        let builtins = Self::builtins();
+        if let Some(found) = builtins.iter().find(|it| it.name.eq_ignore_ascii_case(name_or_path)) {
+            return Ok(found.clone());
+        }
+        let mut bytes = Vec::new();
+        let read = File::open(name_or_path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+        match read {
+            Ok(length) if length as u64 > LARGEST_FILE => {
+                Err(MachineError(format!("{name_or_path} is over 1 MB, so it is no machine file")))
+            }
+            Ok(_) => Self::parse(&encoding_rs::UTF_8.decode(&bytes).0, name_or_path),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                let names: Vec<_> = builtins.iter().map(Self::name).collect();
+                Err(MachineError(format!(
+                    "\"{name_or_path}\" is neither a machine file nor one of {}",
+                    names.join(", ")
+                )))
+            }
+            Err(cause) => Err(MachineError(format!("cannot read {name_or_path}: {cause}"))),
+        }
+    }
+
+    /// What results call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it stands for, in a line.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// Its hardware threads.
+    pub fn cpus(&self) -> usize {
+        self.costs().cpus()
+    }
+
+    /// The machine for one round of a comparison, with other latencies and retention.
+    ///
+    /// Rounds come in opposite pairs, and the first pair spans the whole band, so that even a few
+    /// rounds fall on both sides of a cliff that is near.
+    pub fn for_round(&self, round: usize) -> Self {
+        let (pair, sign) = ((round / 2) as f64, if round.is_multiple_of(2) { 1.0 } else { -1.0 });
+        // Multiples of these two fill a square evenly.
+        let (across, down) = ((pair * 0.754_878).fract(), (pair * 0.569_840).fract());
+        Self {
+            latency_factor: 1.0 + sign * LATENCY_BAND * (1.0 - across),
+            retention_factor: 1.0 - sign * RETENTION_BAND * (1.0 - 2.0 * down),
+            ..self.clone()
+        }
+    }
+
+    /// What [`for_round`](Self::for_round) multiplied the latencies and the retention by.
+    #[doc(hidden)]
+    pub fn factors(&self) -> (f64, f64) {
+        (self.latency_factor, self.retention_factor)
+    }
+
+    #[doc(hidden)]
+    pub fn topology(&self) -> Topology {
+        let costs = self.costs();
+        let l3_groups = costs.sockets * costs.l3_groups_per_socket;
+        let [sockets, l3_groups, cores, cpus] =
+            [costs.sockets, l3_groups, costs.cores(), costs.cpus()].map(|count| count as u32);
+        Topology::uniform(sockets, l3_groups, cores, cpus)
+    }
+
+    pub(super) fn costs(&self) -> Costs {
+        let mut costs = Costs::new(&self.figures);
+        let scale = |time: &mut u64, factor: f64| *time = (*time as f64 * factor).round() as u64;
+        for time in [&mut costs.same_l3_ns, &mut costs.same_socket_ns, &mut costs.cross_socket_ns] {
+            scale(time, self.latency_factor);
+        }
+        scale(&mut costs.retention_ns, self.retention_factor);
+        costs
+    }
+}

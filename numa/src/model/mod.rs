@@ -1,0 +1,92 @@
+//! A modelled machine: a [`Cpu`](latchlab_cpu::Cpu) that charges for what real code does.
+//!
+//! Threads are coroutines on one virtual clock, as in [`seeded`](crate::seeded). `lines` prices
+//! their accesses, `kernel` gives them CPUs and `disk` prices their flushes. `world` holds those
+//! three and the clock, `cpu` is one thread's way to it, and `session` runs the threads.
+//!
+//! # Invariants
+//!
+//! 1. Nothing depends on the host's clock or on where a region is mapped, so a seed gives the same
+//!    figures in every process.
+//! 2. Every cost is a figure of the [`Machine`]. The model does not know what a lock is.
+//! 3. A thread may run a little ahead of the others while it hits its cache. Before anything else
+//!    that another could notice, it lets them catch up.
+//! 4. The world is never borrowed across a switch.
+//! 5. Outside its thread's turn, a `Cpu` costs nothing and cannot wait.
+
+mod cpu;
+mod disk;
+mod kernel;
+mod lines;
+mod machine;
+mod session;
+#[cfg(all(test, not(loom)))]
+mod tests;
+mod world;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+pub use cpu::Modelled;
+pub use lines::Traffic;
+pub use machine::{Machine, MachineError};
+pub use session::{Role, Session, Stuck};
+
+use crate::host::CpuTime;
+use world::World;
+
+/// A machine, with the threads that run on it and what its caches hold.
+pub struct Model {
+    world: Rc<RefCell<World>>,
+    seed: u64,
+}
+
+impl Model {
+    /// Where the clock starts: 2020, in Unix time. That is beyond any host's uptime, so time also
+    /// moves forward for data that was loaded natively.
+    pub const EPOCH: Duration = Duration::from_secs(1_577_836_800);
+
+    /// `regions` must start on cache lines. A word outside them gets a line of its own, since its
+    /// neighbours would depend on the allocator.
+    pub fn new(machine: &Machine, seed: u64, regions: &[Range<usize>]) -> Self {
+        Self { world: Rc::new(RefCell::new(World::new(machine, seed, regions))), seed }
+    }
+
+    /// The host's memory that following so many bytes of regions can take, before any is shared.
+    pub fn overhead(region_bytes: u64) -> u64 {
+        region_bytes / lines::BYTES_PER_SLOT_BYTE
+    }
+
+    /// Has flushes reach the host's disk too, for files that are kept.
+    pub fn flush_for_real(&self) {
+        self.world.borrow_mut().disk.is_real = true;
+    }
+
+    /// A new thread, which may run on these CPUs, or on any if there are none.
+    pub fn thread(&self, name: String, cpus: &[u32]) -> Modelled {
+        let id = self.world.borrow_mut().add_thread(name, cpus);
+        Modelled::new(id, self.world.clone())
+    }
+
+    /// A `Cpu` that is never run, and so costs nothing. It can still wake threads.
+    pub fn onlooker(&self) -> Modelled {
+        Modelled::new(usize::MAX, self.world.clone())
+    }
+
+    /// The CPU time of all threads so far.
+    pub fn cpu_time(&self) -> CpuTime {
+        self.world.borrow().kernel.cpu_time()
+    }
+
+    /// How often any line has moved between cores, and the `count` lines that moved most.
+    pub fn traffic(&self, count: usize) -> (u64, Vec<Traffic>) {
+        self.world.borrow().lines.traffic(count)
+    }
+
+    /// Starts the counts of [`traffic`](Self::traffic) again.
+    pub fn forget_traffic(&self) {
+        self.world.borrow_mut().lines.forget_traffic();
+    }
+}

@@ -1,0 +1,214 @@
+//! Runs the clients and the background workers on a modelled machine.
+//!
+//! The driver itself has no thread there. It looks on between stretches of virtual time, so what it
+//! does, and when, follows from the seed too.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::time::Duration;
+use std::{mem, thread};
+
+use latchlab_engine::{Connection, Counters, Cpu, Database, Worker};
+use latchlab_numa::model::{Machine, Model, Modelled, Role, Session, Stuck, Traffic};
+
+use super::board::Board;
+use super::client::{Client, Course, Leg};
+use super::crew::{Crew, Roster, Watch, Window, client_failed, serve};
+use super::setup::{Footing, Setup};
+use crate::error::{Error, Result};
+use crate::outcome::{ClientRate, HotLine, MachineUse, Outcome};
+use crate::store::Location;
+
+const HOT_LINES: usize = 10;
+
+pub(super) struct ModelledCrew<'db> {
+    setup: &'db Setup<'db>,
+    machine: &'db Machine,
+    model: Model,
+    clients: Vec<Client<'db, Modelled>>,
+    idle: Vec<Connection<'db>>,
+    workers: Vec<(Worker, Modelled)>,
+    /// Where each client was when it last stopped.
+    nodes: Vec<u32>,
+    /// Threads were abandoned while they held locks, so nobody can disconnect.
+    is_wedged: bool,
+}
+
+/// What the threads of a leg share.
+struct Meeting<'a> {
+    database: &'a Database,
+    board: &'a Board<'a>,
+    onlooker: Modelled,
+    /// How far the measured clients have taken the window.
+    end: Cell<Duration>,
+    waits_ended: Cell<bool>,
+    workers: RefCell<Counters>,
+    /// The first, since the others may only follow from it.
+    failure: OnceCell<Error>,
+}
+
+impl<'db> ModelledCrew<'db> {
+    pub fn new(roster: &Roster<'db>, machine: &'db Machine) -> Result<Self> {
+        let setup @ Setup { footing: Footing { plan, placement, .. }, database } = roster.setup;
+        let regions: Vec<_> = database.regions().into_iter().map(|it| it.addresses).collect();
+        let model = Model::new(machine, plan.seed, &regions);
+        if matches!(plan.location, Location::Kept(_)) {
+            model.flush_for_real();
+        }
+        let idle = roster.connect_idle()?;
+        let client = |number| {
+            let cpu = model.thread(format!("client {number}"), placement.cpus_of(number));
+            roster.client(number, database.connect_on(cpu)?)
+        };
+        let clients: Vec<_> = (0..plan.active_clients()).map(client).collect::<Result<_>>()?;
+        let with_thread = |worker: Worker| (worker, model.thread(worker.name().into(), &[]));
+        let workers = database.workers().into_iter().map(with_thread).collect();
+        let nodes = vec![0; clients.len()];
+        Ok(Self { setup, machine, model, clients, idle, workers, nodes, is_wedged: false })
+    }
+
+    fn hot_line(&self, traffic: Traffic) -> HotLine {
+        let (name, fields, false_sharing) = match self.setup.database.name_line(&traffic.addresses)
+        {
+            Some(line) => (line.name, line.fields, line.is_falsely_shared),
+            None => ("a file's length or state, or a table's counter".into(), Vec::new(), false),
+        };
+        let Traffic { transfers, cross_socket, wait_ns, .. } = traffic;
+        let cross_socket_share = cross_socket as f64 / transfers as f64;
+        HotLine { name, transfers, cross_socket_share, wait_ns, fields, false_sharing }
+    }
+}
+
+impl<'db> Crew<'db> for ModelledCrew<'db> {
+    type Cpu = Modelled;
+
+    fn clients<'a>(&'a mut self) -> impl Iterator<Item = &'a mut Client<'db, Modelled>>
+    where
+        'db: 'a,
+    {
+        self.clients.iter_mut()
+    }
+
+    fn run_leg(&mut self, board: &Board, course: Course, watch: Watch) -> Result<Window> {
+        let (database, onlooker) = (&self.setup.database, self.model.onlooker());
+        let (before, leg) = (self.model.cpu_time(), Leg::new(course, onlooker.now()));
+        let mut meeting = Meeting {
+            database,
+            board,
+            onlooker,
+            end: leg.start.into(),
+            waits_ended: false.into(),
+            workers: RefCell::default(),
+            failure: OnceCell::new(),
+        };
+        board.resume();
+        let (mut session, shared) = (Session::new(&self.model), &meeting);
+        for (client, node) in self.clients.iter_mut().zip(&mut self.nodes) {
+            let cpu = client.cpu().clone();
+            session.spawn(&cpu, Role::Client, move || *node = shared.serve_client(client, leg));
+        }
+        for (worker, cpu) in &self.workers {
+            let connection = database.connect_on(cpu.clone());
+            session.spawn(cpu, Role::Helper, move || match serve(*worker, connection, || true) {
+                Ok(counters) => *shared.workers.borrow_mut() += &counters,
+                Err(error) => shared.fail(error),
+            });
+        }
+        let watched = meeting.watch(&mut session, leg, watch);
+        drop(session);
+        self.is_wedged = watched.is_err();
+        watched?;
+        database.resume();
+
+        let after = self.model.cpu_time();
+        let window = Window {
+            elapsed: meeting.end.get() - leg.start,
+            user: after.user.saturating_sub(before.user),
+            system: after.system.saturating_sub(before.system),
+            throttled: Duration::ZERO,
+            workers: meeting.workers.take(),
+        };
+        meeting.failure.take().map_or(Ok(window), Err)
+    }
+
+    fn forget_work(&mut self) {
+        self.model.forget_traffic();
+    }
+
+    fn testify(&self, outcome: &mut Outcome, rates: &[ClientRate]) {
+        let Setup { footing: Footing { plan, placement, .. }, database } = self.setup;
+        let (topology, (latency_factor, retention_factor)) =
+            (self.machine.topology(), self.machine.factors());
+        outcome.machine = Some(MachineUse {
+            name: self.machine.name().into(),
+            sockets: topology.nodes().len(),
+            cores: topology.cores().len(),
+            cpus: self.machine.cpus(),
+            latency_factor,
+            retention_factor,
+        });
+        outcome.cpu.available = self.machine.cpus() as f64;
+        outcome.filesystem = "modelled".into();
+        let (transfers, hottest) = self.model.traffic(HOT_LINES);
+        outcome.line_transfers = Some(transfers);
+        outcome.hot_lines = Some(hottest.into_iter().map(|line| self.hot_line(line)).collect());
+        placement.testify_for_model(outcome, &plan.settings, database, &self.nodes, rates);
+    }
+}
+
+impl Drop for ModelledCrew<'_> {
+    fn drop(&mut self) {
+        if self.is_wedged || thread::panicking() {
+            mem::forget((mem::take(&mut self.clients), mem::take(&mut self.idle)));
+        }
+    }
+}
+
+impl Meeting<'_> {
+    /// The life of a client's thread. Returns the node on which it ends.
+    fn serve_client(&self, client: &mut Client<Modelled>, leg: Leg) -> u32 {
+        let start = client.start_in(leg);
+        while !self.board.is_stopped()
+            && let Some(left) = start.checked_sub(client.cpu().now())
+            && client.nap(left).is_ok()
+        {}
+        match client.run(leg, self.board) {
+            Ok(end) => self.end.set(self.end.get().max(end)),
+            Err(error) => self.fail(client_failed(error)),
+        }
+        self.pass_on_halt();
+        client.cpu().node()
+    }
+
+    /// Returns when every thread has ended.
+    fn watch(&self, session: &mut Session, leg: Leg, watch: Watch) -> Result<()> {
+        let stuck = |stuck: Stuck| Error::Stuck(stuck.to_string());
+        while session.unfinished(Role::Client) > 0 {
+            let deadline = if self.board.is_halted() { Duration::MAX } else { leg.deadline };
+            let now = session.advance(deadline).map_err(stuck)?;
+            if now >= leg.deadline || self.board.is_cancelled() {
+                self.board.halt();
+            }
+            self.pass_on_halt();
+            watch(leg.elapsed(now));
+        }
+        self.board.halt();
+        self.pass_on_halt();
+        self.database.stop_workers_on(&self.onlooker);
+        while session.unfinished(Role::Helper) > 0 {
+            session.advance(Duration::MAX).map_err(stuck)?;
+        }
+        Ok(())
+    }
+
+    fn fail(&self, error: Error) {
+        self.failure.get_or_init(|| error);
+        self.board.halt();
+    }
+
+    /// If the clients are to halt, ends their lock waits, which do not watch the board.
+    fn pass_on_halt(&self) {
+        if self.board.is_halted() && !self.waits_ended.replace(true) {
+            self.database.interrupt_on(&self.onlooker);
+        }
+    }
+}
