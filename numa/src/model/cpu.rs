@@ -134,7 +134,7 @@ impl Modelled {
                 let World { disk, now, costs, .. } = &mut *self.world();
                 disk.flush(file, *now, costs) - *now
             };
-            self.block(State::Asleep, Some(Duration::from_nanos(time)));
+            self.block(State::Flushing, Some(Duration::from_nanos(time)));
         }
         if self.world().disk.is_real { really() } else { Ok(()) }
     }
@@ -189,6 +189,7 @@ impl Cpu for Modelled {
 
     fn sleep(&self, time: Duration) {
         assert!(self.call(|costs| costs.call_ns), "a modelled thread slept outside a session");
+        let time = time.min(self.world().longest_sleep);
         self.block(State::Asleep, Some(time));
     }
 
@@ -196,6 +197,7 @@ impl Cpu for Modelled {
         let Some(mut world) = self.turn() else { return };
         let spread = world.costs.work_spread * (2.0 * world.random.f64() - 1.0);
         let mut left = nanos(time) as f64 * (1.0 + spread);
+        world.threads[self.0.id].first_level.clear();
         drop(world);
         while left >= 1.0 {
             self.check_in();

@@ -16,6 +16,7 @@
 
 mod cpu;
 mod disk;
+mod first_level;
 mod kernel;
 mod lines;
 mod machine;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
-use std::{panic, thread};
+use std::{mem, panic, thread};
 
 use super::world::{State, World};
 use super::{Model, Modelled};
@@ -14,6 +14,7 @@ use crate::coroutine::Coroutine;
 const STRETCH_NS: Nanos = 100_000;
 /// How long clients may all wait, with helpers that only nap, before that counts as for ever.
 const PATIENCE_NS: Nanos = 60_000_000_000;
+const HURRIED_SLEEP: Duration = Duration::from_micros(200);
 const MOST_NAMES: usize = 8;
 
 /// Whether a thread is part of the work, or only there for others' sake.
@@ -47,7 +48,9 @@ pub struct Stuck {
 impl<'a> Session<'a> {
     /// A session with no threads yet, which starts at the model's present time.
     pub fn new(model: &'a Model) -> Self {
-        let last_client_turn = model.world.borrow().now;
+        let mut world = model.world.borrow_mut();
+        world.longest_sleep = Duration::MAX;
+        let last_client_turn = world.now;
         Self { model, bodies: Vec::new(), unfinished: [0; 2], last_client_turn }
     }
 
@@ -59,6 +62,16 @@ impl<'a> Session<'a> {
         self.bodies[id] = Some((role, Coroutine::new(suspender, body)));
         self.unfinished[role as usize] += 1;
         self.model.world.borrow_mut().make_ready(id);
+    }
+
+    /// Cuts sleeps short from now on. A modelled run is brief, and one thread that sleeps out a long
+    /// backoff at its end would weigh as it never does in a real one.
+    pub fn hurry(&mut self) {
+        let world = &mut *self.model.world.borrow_mut();
+        if mem::replace(&mut world.longest_sleep, HURRIED_SLEEP) != HURRIED_SLEEP {
+            let asleep = world.threads.iter().enumerate().filter(|it| it.1.state == State::Asleep);
+            asleep.for_each(|(id, _)| world.agenda.hasten(id, world.now + nanos(HURRIED_SLEEP)));
+        }
     }
 
     /// How many threads in this role have not ended.

@@ -121,11 +121,11 @@ fn two_counters_on_one_line_are_named_and_padding_removes_the_line() {
 
 #[test]
 fn a_transfer_takes_as_long_as_the_cores_are_far_apart() {
-    for (other, nanos) in [(8, 1), (1, 41), (2, 91), (4, 201)] {
+    for (other, nanos) in [(8, 1 + 25), (1, 41), (2, 91), (4, 201)] {
         let bench = plain();
         bench.run(&[0], |_, cpu| bench.data.left.set(cpu, 1));
         let micros = bench.run(&[other], |_, cpu| assert_eq!(bench.data.left.get(cpu), 1));
-        // With one reading of the clock.
+        // With one reading of the clock. A sibling pays only for a refill.
         assert_eq!((micros * 1000.0).round() as u32, nanos + 25, "CPU {other}");
     }
 }
@@ -245,6 +245,6 @@ fn a_helper_that_only_naps_does_not_hide_that_clients_are_stuck() {
 fn rounds_fall_on_both_sides_of_the_figures() {
     let costs = |round| machine("").for_round(round).costs();
     let figures = [0, 1].map(|round| (costs(round).cross_socket_ns, costs(round).retention_ns));
-    assert_eq!(figures, [(220, 21), (180, 39)]);
+    assert_eq!(figures, [(220, 14), (180, 26)]);
     assert!((2..100).all(|round| (180..=220).contains(&costs(round).cross_socket_ns)));
 }

@@ -3,12 +3,14 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use fastrand::Rng;
 use latchlab_cpu::Access;
 
 use super::Model;
 use super::disk::Disk;
+use super::first_level::FirstLevel;
 use super::kernel::{Kernel, Start};
 use super::lines::{LINE_BYTES, Lines, Presence, Request};
 use super::machine::{Costs, Machine};
@@ -25,6 +27,8 @@ pub(super) enum State {
     Runnable,
     /// Until its turn.
     Asleep,
+    /// Until its turn, when the disk has done.
+    Flushing,
     /// Until a wake on this address, or its turn if it has one.
     Waiting(usize),
     Finished,
@@ -35,6 +39,7 @@ pub(super) struct Thread {
     pub state: State,
     /// What it last said that it would wait for.
     pub awaits: &'static str,
+    pub first_level: FirstLevel,
     /// When its plain stores will all have their lines.
     stores_done: Nanos,
     /// The line of its last miss, and when that ended.
@@ -49,6 +54,8 @@ pub(super) struct World {
     core: usize,
     /// When the running thread must stop, even if it only hits.
     limit: Nanos,
+    /// No sleep is longer.
+    pub longest_sleep: Duration,
     pub agenda: Agenda,
     pub threads: Vec<Thread>,
     waiters: HashMap<usize, Vec<ClientId>>,
@@ -67,6 +74,7 @@ impl World {
             running: None,
             core: 0,
             limit: 0,
+            longest_sleep: Duration::MAX,
             agenda: Agenda::default(),
             threads: Vec::new(),
             waiters: HashMap::new(),
@@ -79,7 +87,14 @@ impl World {
 
     pub fn add_thread(&mut self, name: String, cpus: &[u32]) -> ClientId {
         let state = State::Finished;
-        self.threads.push(Thread { name, state, awaits: "", stores_done: 0, last_miss: (0, 0) });
+        self.threads.push(Thread {
+            name,
+            state,
+            awaits: "",
+            first_level: FirstLevel::new(),
+            stores_done: 0,
+            last_miss: (0, 0),
+        });
         self.kernel.add_task(cpus);
         self.threads.len() - 1
     }
@@ -98,7 +113,7 @@ impl World {
             State::Waiting(address) => {
                 self.waiters.entry(address).or_default().retain(|&waiter| waiter != thread);
             }
-            State::Asleep | State::Finished => {}
+            State::Asleep | State::Flushing | State::Finished => {}
         }
         self.make_ready(thread);
         None
@@ -192,9 +207,17 @@ impl World {
         let hits = !self.is_at_limit()
             && matches!(self.lines.look_up(request, &mut self.agenda), Presence::Held);
         if hits {
-            self.now += self.time_to_use(access);
+            self.now += self.time_to_use(access) + self.time_to_refill(thread, address, access);
         }
         hits
+    }
+
+    /// What it adds that a line which the core holds is not in the first-level cache.
+    #[inline]
+    fn time_to_refill(&mut self, thread: ClientId, address: usize, access: Access) -> Nanos {
+        let first_level = &mut self.threads[thread].first_level;
+        let is_at_hand = self.lines.number(address).is_none_or(|line| first_level.load(line));
+        if is_at_hand || access == Access::Write { 0 } else { self.costs.refill_ns }
     }
 
     #[inline]
@@ -204,9 +227,13 @@ impl World {
 
     /// Moves the clock to when the running thread can use each line of a range in turn.
     pub fn fetch(&mut self, thread: ClientId, addresses: Range<usize>, access: Access) {
-        let mut address = addresses.start;
+        let (mut address, mut refill) =
+            (addresses.start, self.time_to_refill(thread, addresses.start, access));
         loop {
-            self.fetch_line(thread, address, access);
+            if !self.fetch_line(thread, address, access) {
+                self.now += refill;
+            }
+            refill = 0;
             address = (address + 1).next_multiple_of(LINE_BYTES);
             if address >= addresses.end {
                 return;
@@ -215,10 +242,11 @@ impl World {
         }
     }
 
-    fn fetch_line(&mut self, thread: ClientId, address: usize, access: Access) {
+    /// Says whether the line had to come from another core.
+    fn fetch_line(&mut self, thread: ClientId, address: usize, access: Access) -> bool {
         let request = self.request(thread, address, access);
         let (start, latency) = match self.lines.look_up(request, &mut self.agenda) {
-            Presence::Held => return,
+            Presence::Held => return false,
             Presence::Arriving(time) => (time, 0),
             Presence::Absent => self.lines.transfer(request, &mut self.agenda),
         };
@@ -236,5 +264,6 @@ impl World {
                 own.last_miss = (line, self.now);
             }
         }
+        true
     }
 }

@@ -189,6 +189,9 @@ impl Meeting<'_> {
                 self.board.halt();
             }
             self.pass_on_halt();
+            if self.board.is_stopped() {
+                session.hurry();
+            }
             watch(leg.elapsed(now));
         }
         self.board.halt();

@@ -107,13 +107,15 @@ figures! {
     /// The same, to another socket
     cross_socket_ns: u64 [1, 100_000],
     /// The mean time that a core keeps a line after its next transfer has begun
-    retention_ns: u64 [0, 100_000] = Fitted 30,
+    retention_ns: u64 [0, 100_000] = Fitted 20,
     /// How many misses overlap, where they are on consecutive lines or are plain stores
     overlap: f64 [1, 64] = Assumed 8,
 
     [core]
     /// A load or store of a line that the core holds
     hit_ns: u64 [1, 10_000] = Assumed 1,
+    /// What a load adds to that if the line has not been used lately, or since private work
+    refill_ns: u64 [0, 10_000] = Fitted 25,
     /// An atomic update of such a line, or a full fence
     atomic_ns: u64 [1, 10_000] = Assumed 7,
     /// Copying one such line
