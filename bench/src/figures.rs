@@ -79,6 +79,11 @@ pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The mark of a cache line that unrelated fields share. The line's name says which they are.
+pub fn false_sharing(fields: usize) -> String {
+    format!("false sharing of {}", count(fields, "field"))
+}
+
 /// `a, b and c`.
 pub fn list(items: &[impl AsRef<str>]) -> String {
     match &items.iter().map(AsRef::as_ref).collect::<Vec<_>>()[..] {

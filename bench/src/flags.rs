@@ -10,7 +10,7 @@ use latchlab_workloads::{Builtin, Group, Length, PartitionMethod, Plan, Script, 
 use crate::exit::Failure;
 
 /// `-b list` names the workloads, as in pgbench.
-const LIST: &str = "list";
+pub const LIST: &str = "list";
 /// The flags that add a script to the mix. Their order on the command line matters.
 pub const SCRIPT_FLAGS: [&str; 4] = ["builtin", "file", "select_only", "skip_some_updates"];
 
@@ -128,7 +128,7 @@ impl WorkloadFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Length")]
 pub struct LengthFlags {
-    /// Measure for this long, not counting the load and the check [default: 5]
+    /// Measure for this long, not counting the load and the check [default: 5, or 0.2 with --machine]
     #[arg(short = 'T', long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     time: Option<Duration>,
     /// Run this many transactions on each client

@@ -7,8 +7,8 @@ mod exit;
 mod experiment;
 mod figures;
 mod flags;
+mod machine;
 mod report;
-
 mod results;
 mod run;
 mod settings;

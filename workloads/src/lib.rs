@@ -46,7 +46,7 @@ pub use outcome::{
     BufferUse, Check, ClientRate, CommandUse, CpuUse, GroupOutcome, HotLine, Lag, Latency, LockUse,
     MachineUse, NodeRate, Outcome, RegionSize, ScriptShare, StatementUse, WalUse,
 };
-pub use placement::asks_for_placement;
+pub use placement::{asks_for_placement, is_unmodelled};
 pub use plan::{Length, PartitionMethod, Plan};
 pub use script::{Builtin, Group, Script};
 pub use setup_sql::SetupSql;

@@ -4,16 +4,30 @@ use std::fs;
 
 use latchlab_numa::host;
 
-use crate::results::{Host, Results};
+use super::Sweep;
+use crate::results::{Model, Results, Testbed};
 
-pub fn describe() -> Host {
+/// The machine that the sweeps run on. Nothing of the host is recorded beside a modelled one.
+pub fn testbed(sweeps: &[Sweep]) -> Testbed {
+    let Some(machine) = sweeps.first().and_then(|sweep| sweep.plan.machine.as_ref()) else {
+        return describe_host();
+    };
+    let model = Model {
+        name: machine.name().into(),
+        description: machine.description().into(),
+        text: machine.to_string(),
+    };
+    Testbed { cpus: machine.cpus(), model: Some(model), ..Testbed::default() }
+}
+
+fn describe_host() -> Testbed {
     let read = |path: &str| Some(fs::read_to_string(path).ok()?.trim().to_owned());
     let cpus = host::allowed_cpus().unwrap_or_default();
     let governor =
         |cpu| read(&format!("/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor"));
     // The mode in force is in brackets: `always [madvise] never`.
     let chosen = |modes: String| Some(modes.split_once('[')?.1.split_once(']')?.0.to_owned());
-    Host {
+    Testbed {
         cpu: read("/proc/cpuinfo").and_then(|text| {
             let mut fields = text.lines().filter_map(|line| line.split_once(':'));
             let (_, model) =
@@ -27,10 +41,11 @@ pub fn describe() -> Host {
         cgroup_cpus: host::cpu_quota(),
         cgroup_memory_bytes: host::memory_limit(),
         steal: None,
+        model: None,
     }
 }
 
-/// Follows the CPU time that a hypervisor takes.
+/// Follows the CPU time that a hypervisor takes, which is none of a modelled machine's.
 pub struct Steal {
     start: Option<Ticks>,
     /// The share in the runs that were resumed, and their number.
@@ -40,7 +55,7 @@ pub struct Steal {
 impl Steal {
     pub fn start(results: &Results) -> Self {
         let earlier = results.machine.steal.map(|share| (share, results.runs.len()));
-        Self { start: Ticks::now(), earlier }
+        Self { start: Ticks::now().filter(|_| results.model().is_none()), earlier }
     }
 
     /// The share over all `runs` so far.

@@ -2,6 +2,7 @@
 //!
 //! - Whatever can be refused is refused before the first run.
 //! - Only a run that reached its end and passed its check enters the results.
+//! - Either every run is on one modelled machine, or none is.
 //! - The folder of `-o` holds every finished run, however the process ends.
 
 mod folder;
@@ -21,6 +22,7 @@ use std::path::PathBuf;
 use clap::{ArgMatches, Args};
 
 use crate::exit::{Exit, Failure};
+use crate::machine::{self, MachineFlag};
 use crate::report::{self, Format};
 use crate::results::{Comparison, Results, Verdict, label};
 use crate::{console, run, signals};
@@ -31,11 +33,14 @@ pub const EXAMPLES: &str = "\
 Examples:
   latchlab compare -S -c 1,8,32 --vary preset=pg18,tuned -o results
   latchlab compare -S -c 2 --idle 5000 --vary snapshot=pgxact,reuse
+  latchlab compare -S -c 16,64 --vary preset=pg9.6,pg18 --machine xeon-4s-64t
   latchlab compare -c 1,4 --vary preset=pg18 \\
       --command 'postgres=pgbench -S -M prepared -c {clients} -T {seconds}'";
 
 #[derive(Args)]
 pub struct Arguments {
+    #[command(flatten)]
+    machine: MachineFlag,
     #[command(flatten)]
     sweep: SweepFlags,
     #[command(flatten)]
@@ -65,11 +70,14 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failure> {
-    let Arguments { sweep, output } = arguments;
+    let Arguments { machine, sweep, output } = arguments;
     if sweep.asks_for_list() {
         return run::list_workloads(output.json);
     }
-    conduct(None, vec![sweep.into_sweep(matches)?], &output)
+    if machine.asks_for_list() {
+        return machine::list(output.json);
+    }
+    conduct(None, vec![sweep.into_sweep(matches, machine.load()?.as_ref())?], &output)
 }
 
 /// Checks, runs, saves and reports the sweeps, one after the other.
@@ -78,6 +86,7 @@ pub fn conduct(
     mut sweeps: Vec<Sweep>,
     output: &OutputFlags,
 ) -> Result<Exit, Failure> {
+    sweeps.iter().try_for_each(Sweep::check_source)?;
     let cancel = signals::catch()?;
     let folder = output.output.as_deref().map(Folder::lock).transpose()?;
     let earlier = folder.as_ref().map(|folder| folder.earlier(output.resume)).transpose()?;
@@ -110,12 +119,14 @@ fn begin(question: Option<String>, sweeps: &mut [Sweep]) -> Result<Results, Fail
     sweeps.iter_mut().try_for_each(pool::settle)?;
     let seeding = sweeps.iter().find(|sweep| sweep.is_seeded).or(sweeps.first());
     let seed = seeding.ok_or_else(|| Failure::bad_input("there is nothing to compare"))?.plan.seed;
+    let machine = host::testbed(sweeps);
     Ok(Results {
+        source: machine.source(),
         measured_by: console::VERSION.into(),
         command: line::repeating(seed),
         seed,
         question,
-        machine: host::describe(),
+        machine,
         complete: false,
         parts: sweeps.iter().map(Sweep::part).collect(),
         runs: Vec::new(),
@@ -144,6 +155,7 @@ fn gate(results: &Results, percent: f64) -> Exit {
              which takes two arms, two rounds, rates above zero and any placement applied",
         );
     }
+    let place = results.model().map_or(String::new(), |it| format!(" on the modelled {}", it.name));
     let mut exit = Exit::Success;
     for Comparison { part, arm, baseline, clients, ratio, verdict, .. } in cells {
         if let (Verdict::Slower, Some(ratio)) = (verdict, *ratio)
@@ -151,7 +163,7 @@ fn gate(results: &Results, percent: f64) -> Exit {
         {
             let (arm, loss) = (label(part, arm), 100.0 * (1.0 - ratio));
             console::note(format_args!(
-                "regression: {arm} is {loss:.1}% slower than {baseline} with -c {clients}, \
+                "regression: {arm} is {loss:.1}% slower than {baseline} with -c {clients}{place}, \
                  and --fail-if-slower allows {percent}%"
             ));
             exit = Exit::Regression;

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-use latchlab_workloads::{Event, Length};
+use latchlab_workloads::{Event, Length, Plan};
 
 use super::schedule::Turn;
 use crate::console;
@@ -30,11 +30,15 @@ impl Meter {
             (0, _) => format!("{total} runs"),
             _ => format!("{} of {total} runs left", turns.len()),
         };
+        let plan = turns.first().map_or_else(Plan::default, |turn| turn.sweep.plan.clone());
         console::note(match turns.iter().map(planned_seconds).sum() {
+            _ if plan.machine.is_some() => {
+                format!("{runs}, modelled: the real time is known only once some have ended")
+            }
             Some(seconds) => format!("{runs}: about {}, plus loading and checks", span(seconds)),
             None => format!("{runs}: with -t, the time is known only once some have ended"),
         });
-        let progress = Progress::new(turns.first().and_then(|turn| turn.sweep.plan.progress));
+        let progress = Progress::new(&plan);
         let started = Instant::now();
         Self { progress, started, last_line: started, resumed, done: resumed, total }
     }

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use super::{Sweep, host, pool};
 use crate::console;
 use crate::exit::Failure;
-use crate::results::{Part, Results, label};
+use crate::results::{Model, Part, Results, label};
 
 /// Gives the sweeps the saved pool size, and returns the results to add to.
 pub fn adopt(
@@ -15,6 +15,8 @@ pub fn adopt(
 ) -> Result<Results, Failure> {
     let mut differences = Differences::default();
     differences.note("the question", saved.question.as_deref(), question);
+    let machine = host::testbed(sweeps);
+    let is_same_kind = differences.note_model(saved.model(), machine.model.as_ref());
     let names: Vec<_> = sweeps.iter().map(|sweep| &sweep.name).collect();
     differences.note("the parts", saved.parts.iter().map(|part| &part.name).collect(), names);
     if let Some(sweep) = sweeps.iter().find(|sweep| sweep.is_seeded) {
@@ -29,8 +31,7 @@ pub fn adopt(
         }
         differences.note_part(part, &sweep.part());
     }
-    if !saved.complete {
-        let machine = host::describe();
+    if !saved.complete && is_same_kind {
         differences.note("latchlab's version", &*saved.measured_by, console::VERSION);
         differences.note("the CPU", &saved.machine.cpu, &machine.cpu);
         differences.note("the number of CPUs", saved.machine.cpus, machine.cpus);
@@ -58,6 +59,22 @@ impl Differences {
             self.0.push(format!("{what}: saved {saved:?}, now {now:?}"));
         }
         saved == now
+    }
+
+    /// Says whether both are the host, or the same modelled machine.
+    fn note_model(&mut self, saved: Option<&Model>, now: Option<&Model>) -> bool {
+        let [before, after] = [saved, now].map(|model| {
+            model.map_or("measured".into(), |model| format!("modelled on {}", model.name))
+        });
+        if !self.note("--machine", before, after) {
+            return false;
+        }
+        let [before, after] =
+            [saved, now].map(|model| Vec::from_iter(model.iter().flat_map(|it| it.text.lines())));
+        (0..before.len().max(after.len())).all(|index| {
+            let [before, after] = [&before, &after].map(|lines| *lines.get(index).unwrap_or(&""));
+            self.note(&format!("line {} of the machine's file", index + 1), before, after)
+        })
     }
 
     fn note_part(&mut self, saved: &Part, now: &Part) {

@@ -80,10 +80,11 @@ fn measure(
         }
     };
     (plan.clients, plan.seed) = (turn.clients, schedule::seed(seed, turn.round));
+    plan.machine = plan.machine.take().map(|machine| machine.for_round(turn.round - 1));
     let outcome = series.run(&plan, cancel, &mut |event| meter.show(event));
     let outcome = outcome.map_err(|error| error.to_string())?;
     if outcome.check == Check::Failed {
         return Err(format!("the check failed: {}", outcome.check_failures.join("; ")));
     }
-    Ok(outcome.complete.then(|| Figures::Measured(Box::new(outcome))))
+    Ok(outcome.complete.then(|| outcome.into()))
 }

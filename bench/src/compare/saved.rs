@@ -12,7 +12,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 
 use crate::console::JSON_FORMAT;
 use crate::exit::Failure;
-use crate::results::{Figures, Part, Results, Run};
+use crate::results::{Figures, Part, Results, Run, Testbed};
 
 pub(super) const RESULTS: &str = "results.json";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -73,7 +73,9 @@ fn parse(json: &[u8]) -> Result<Results, Fault> {
     for (index, run) in results.runs.iter().enumerate() {
         let is_new = seen.insert((&run.part, &run.arm, run.clients(), run.round));
         let twice = (!is_new).then_some("is there twice");
-        if let Some(cause) = run_fault(run, &results.parts).or(twice) {
+        if let Some(cause) =
+            run_fault(run, &results.parts).or(source_fault(run, &results.machine)).or(twice)
+        {
             let (arm, clients, round) = (&run.arm, run.clients(), run.round);
             let cause = format!("the run of {arm:?} with -c {clients} in round {round} {cause}");
             return Err(fault("runs", index, cause));
@@ -105,7 +107,9 @@ fn run_fault(run: &Run, parts: &[Part]) -> Option<&'static str> {
         return Some("is of an unknown part");
     };
     let is_sound = match &run.figures {
-        Figures::Measured(outcome) => outcome.complete && outcome.check == Check::Passed,
+        Figures::Measured(outcome) | Figures::Modelled(outcome) => {
+            outcome.complete && outcome.check == Check::Passed
+        }
         Figures::Command { complete, .. } => *complete,
     };
     first([
@@ -114,6 +118,21 @@ fn run_fault(run: &Run, parts: &[Part]) -> Option<&'static str> {
         (!(1..=part.rounds).contains(&run.round), "is in a round that was not planned"),
         (run.tps() < 0.0 || run.seconds() < 0.0, "has a negative rate or time"),
         (!is_sound, "is incomplete, or did not pass its check"),
+    ])
+}
+
+/// Keeps the runs of a modelled machine apart from all others.
+fn source_fault(run: &Run, testbed: &Testbed) -> Option<&'static str> {
+    let is_modelled = matches!(run.figures, Figures::Modelled(_));
+    let used = run.outcome().and_then(|outcome| outcome.machine.as_ref());
+    let Some(model) = &testbed.model else {
+        return (is_modelled || used.is_some())
+            .then_some("is modelled, and these results are measured");
+    };
+    let is_ours = used.is_some_and(|used| used.name == model.name && used.cpus == testbed.cpus);
+    first([
+        (!is_modelled, "is measured, and these results are modelled"),
+        (!is_ours, "is not from the modelled machine of these results"),
     ])
 }
 

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use latchlab_engine::MAX_CLIENTS;
-use latchlab_workloads::{Length, Plan};
+use latchlab_workloads::{Length, Machine, Plan};
 
 use super::line;
 use crate::exit::Failure;
 use crate::flags::{self, EngineFlags, LengthFlags, SessionFlags, WorkloadFlags};
-use crate::results::{Arm, Part};
+use crate::machine;
+use crate::results::{Arm, Part, label};
 
 /// Arms times client counts.
 const MAX_CELLS: usize = 4096;
@@ -94,7 +95,7 @@ pub struct Entrant {
 #[derive(Clone)]
 pub enum Subject {
     Command(String),
-    /// Each run sets the plan's clients and seed.
+    /// Each run sets the plan's clients and seed, and varies its machine.
     Engine {
         preset: String,
         plan: Box<Plan>,
@@ -137,7 +138,7 @@ impl Entrant {
 
 impl Sweep {
     /// Reads flags that are laid over each other: a later one replaces what it contradicts.
-    pub fn parse(words: &[String]) -> Result<Self, Failure> {
+    pub fn parse(words: &[String], machine: Option<&Machine>) -> Result<Self, Failure> {
         let matches = SweepFlags::definition()
             .mut_arg("transactions", |flag| flag.overrides_with("time"))
             .try_get_matches_from(words)?;
@@ -147,7 +148,20 @@ impl Sweep {
                 list[earlier] = list.remove(later);
             }
         }
-        flags.into_sweep(&matches)
+        flags.into_sweep(&matches, machine)
+    }
+
+    /// Refuses to set a measured arm beside modelled ones.
+    pub(super) fn check_source(&self) -> Result<(), Failure> {
+        match self.arms.iter().find(|arm| arm.plan().is_none()).zip(self.plan.machine.as_ref()) {
+            Some((arm, machine)) => Err(Failure::bad_input(format!(
+                "{} is a --command, which cannot run on --machine {}; \
+                 no comparison mixes measured with modelled runs",
+                label(&self.name, &arm.name),
+                machine.name()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The sweep as the results record it.
@@ -187,14 +201,18 @@ impl SweepFlags {
         self.workload.asks_for_list()
     }
 
-    pub(super) fn into_sweep(self, matches: &ArgMatches) -> Result<Sweep, Failure> {
+    pub(super) fn into_sweep(
+        self,
+        matches: &ArgMatches,
+        machine: Option<&Machine>,
+    ) -> Result<Sweep, Failure> {
         self.check_size()?;
         for (flag, list) in [("--vary", &self.vary), ("--command", &self.command)] {
             if let Some((_, later)) = repeated(list) {
                 return Err(Failure::bad_input(format!("{flag} names {} twice", list[later].0)));
             }
         }
-        let mut plan = Plan::default();
+        let mut plan = machine::default_plan(machine);
         plan.settings = self.engine.settings()?;
         self.session.apply(&mut plan);
         self.workload.apply(&mut plan, matches)?;
@@ -276,6 +294,10 @@ fn variant(choices: &[(&str, &str)], base: &EngineFlags, plan: &Plan) -> Result<
     for &(name, value) in choices {
         if name.eq_ignore_ascii_case(PRESET) {
             engine.preset = value.into();
+        } else if name.eq_ignore_ascii_case("machine") {
+            return Err(Failure::bad_input(
+                "--vary machine: all arms run on one machine; make a comparison for each --machine",
+            ));
         } else {
             engine.changes.push((name.into(), value.into()));
         }
@@ -304,7 +326,7 @@ mod tests {
     use super::*;
 
     fn part(line: &str) -> Result<Part, String> {
-        let sweep = Sweep::parse(&shlex::split(line).unwrap());
+        let sweep = Sweep::parse(&shlex::split(line).unwrap(), None);
         sweep.map(|sweep| sweep.part()).map_err(|failure| failure.message)
     }
 

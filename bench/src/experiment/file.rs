@@ -5,12 +5,14 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
+use latchlab_workloads::Machine;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
 use super::layer::{ARMS, CLIENTS, LENGTH, Layer, ROUNDS, SEED};
 use crate::exit::Failure;
+use crate::machine;
 
 /// Rises only if a key changes its meaning.
 const FORMAT: i64 = 1;
@@ -19,6 +21,8 @@ pub struct Experiment {
     pub question: String,
     /// Where the question and the published figures are from.
     pub source: Option<String>,
+    /// The one for `--machine auto`.
+    pub machine: Option<Machine>,
     pub comparisons: Vec<Comparison>,
 }
 
@@ -28,8 +32,19 @@ pub struct Comparison {
     pub flags: Flags,
     /// What `--quick` changes, or `None` if it leaves the comparison out.
     pub quick: Option<Flags>,
+    pub modelled: Modelled,
     /// Empty if the flags make the arms.
     pub arms: Vec<Arm>,
+}
+
+/// What holds for a comparison only on a modelled machine.
+pub struct Modelled {
+    /// Follows the comparison's.
+    pub note: Option<String>,
+    /// Go over those of the comparison and its arms.
+    pub flags: Flags,
+    /// Takes the place of the comparison's.
+    pub quick: Option<Flags>,
 }
 
 pub struct Arm {
@@ -66,6 +81,7 @@ struct ExperimentTable {
     _format: Option<i64>,
     question: Spanned<String>,
     source: Option<String>,
+    machine: Option<Spanned<String>>,
     comparison: Spanned<Vec<ComparisonTable>>,
 }
 
@@ -77,7 +93,17 @@ struct ComparisonTable {
     flags: Option<Spanned<String>>,
     quick: Option<Spanned<Quick>>,
     #[serde(default)]
+    modelled: ModelledTable,
+    #[serde(default)]
     arm: Vec<ArmTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys such as modelled.flags")]
+struct ModelledTable {
+    note: Option<String>,
+    flags: Option<Spanned<String>>,
+    quick: Option<Spanned<Quick>>,
 }
 
 #[derive(Deserialize)]
@@ -119,7 +145,7 @@ impl File {
             let cause = format!("this latchlab reads format {FORMAT}, not {}", format.get_ref());
             return Err(self.place(format.span()).fault(cause));
         }
-        let ExperimentTable { question, source, comparison, .. } = self.read()?;
+        let ExperimentTable { question, source, machine, comparison, .. } = self.read()?;
         if question.get_ref().trim().is_empty() {
             return Err(self.place(question.span()).fault("the question is empty"));
         }
@@ -131,6 +157,7 @@ impl File {
         Ok(Experiment {
             question: one_line(question.get_ref()),
             source: source.as_deref().map(one_line),
+            machine: machine.map(|name| self.machine(&name)).transpose()?,
             comparisons: comparisons.collect::<Result<_, _>>()?,
         })
     }
@@ -168,8 +195,36 @@ impl File {
     fn flags(&self, text: &str, span: Range<usize>) -> Result<Flags, Failure> {
         let place = self.place(span);
         let layer = Layer::parse(text).map_err(|failure| place.fault(failure.message))?;
-        let folder = Path::new(&self.name).parent().unwrap_or(Path::new(""));
-        Ok(Flags { layer: layer.relative_to(folder), place })
+        Ok(Flags { layer: layer.relative_to(self.folder()), place })
+    }
+
+    /// Where the files that it names are looked for.
+    fn folder(&self) -> &Path {
+        Path::new(&self.name).parent().unwrap_or(Path::new(""))
+    }
+
+    fn machine(&self, name: &Spanned<String>) -> Result<Machine, Failure> {
+        let (place, name) = (self.place(name.span()), name.get_ref());
+        match Machine::builtins()
+            .into_iter()
+            .find(|machine| machine.name().eq_ignore_ascii_case(name))
+        {
+            Some(machine) => Ok(machine),
+            None => machine::load(&self.folder().join(name).to_string_lossy())
+                .map_err(|failure| place.fault(failure.message)),
+        }
+    }
+
+    fn quick(
+        &self,
+        quick: Option<&Spanned<Quick>>,
+        name: &Spanned<String>,
+    ) -> Result<Option<Flags>, Failure> {
+        match quick.map(|quick| (quick.get_ref(), quick.span())) {
+            Some((Quick::Included(false), _)) => Ok(None),
+            Some((Quick::Flags(text), span)) => self.flags(text, span).map(Some),
+            _ => self.flags("", name.span()).map(Some),
+        }
     }
 
     /// A table without flags is blamed by the line of its name.
@@ -185,21 +240,22 @@ impl File {
     }
 
     fn comparison(&self, table: ComparisonTable) -> Result<Comparison, Failure> {
-        let ComparisonTable { name, note, flags, quick, arm } = table;
+        let ComparisonTable { name, note, flags, quick, modelled, arm } = table;
         let flags = self.flags_of(flags, &name)?;
         if !arm.is_empty() && flags.layer.decides(ARMS) {
             let cause = "a comparison has either named arms, or --vary and --command in its flags";
             return Err(flags.place.fault(cause));
         }
-        let quick = match quick.as_ref().map(|quick| (quick.get_ref(), quick.span())) {
-            Some((Quick::Included(false), _)) => None,
-            Some((Quick::Flags(text), span)) => Some(self.flags(text, span)?),
-            _ => Some(self.flags("", name.span())?),
+        let modelled = Modelled {
+            note: modelled.note.as_deref().map(one_line),
+            flags: self.flags_of(modelled.flags, &name)?,
+            quick: self.quick(modelled.quick.as_ref().or(quick.as_ref()), &name)?,
         };
+        let quick = self.quick(quick.as_ref(), &name)?;
         self.check_names("arm", arm.iter().map(|table| &table.name))?;
         let arms = arm.into_iter().map(|table| self.arm(table)).collect::<Result<_, _>>()?;
         let note = note.as_deref().map(one_line);
-        Ok(Comparison { name: name.into_inner(), note, flags, quick, arms })
+        Ok(Comparison { name: name.into_inner(), note, flags, quick, modelled, arms })
     }
 
     fn arm(&self, table: ArmTable) -> Result<Arm, Failure> {

@@ -1,4 +1,5 @@
-//! `compare`'s flags in layers: a comparison's, an arm's, those of `--quick`, the command line's.
+//! `compare`'s flags in layers: a comparison's, an arm's, those for a modelled machine, those of
+//! `--quick`, the command line's.
 //!
 //! A flag replaces every flag of a lower layer that has the same subject. The flags are read from
 //! clap's description of them, so a new one needs a line here only if it shares a subject.
@@ -98,6 +99,12 @@ impl Layer {
     pub fn parse(text: &str) -> Result<Self, Failure> {
         let words = shlex::split(text)
             .ok_or_else(|| Failure::bad_input("the flags have a quote that is not closed"))?;
+        if words.iter().any(|word| word.split('=').next() == Some("--machine")) {
+            return Err(Failure::bad_input(
+                "--machine is for the command line, so that all runs have the same one; \
+                 the key `machine` names the one for --machine auto",
+            ));
+        }
         let matches = grammar().try_get_matches_from(words)?;
         Ok(Self::given(&matches))
     }

@@ -1,7 +1,7 @@
 //! `latchlab experiment`: a question and its comparisons, from a file.
 //!
 //! `file` reads them, `layer` puts one set of flags over another, `sweep` makes of each comparison
-//! what `compare` runs, and `scale` fits that to the machine.
+//! what `compare` runs, and `scale` fits that to the host.
 
 mod builtin;
 mod file;
@@ -15,19 +15,22 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgMatches, Args};
 use latchlab_engine::unknown_name;
-use latchlab_workloads::{Length, Plan};
+use latchlab_workloads::{Length, Machine, Plan};
 use serde::Serialize;
 
 use crate::compare::{self, OutputFlags, Sweep, SweepFlags};
 use crate::console;
 use crate::exit::{Exit, Failure};
-use file::{Comparison, Experiment, File};
+use crate::machine::{self, MachineFlag};
+use file::{Experiment, File};
 use layer::Layer;
+use sweep::Form;
 
 pub const EXAMPLES: &str = "\
 Examples:
   latchlab experiment --list
   latchlab experiment snapshot-too-old --quick
+  latchlab experiment snapshot-too-old --machine auto --quick
   latchlab experiment clog-contention --only savepoints -s 50 -c 16,64 -o clog
   latchlab experiment --show extension-lock > mine.toml; latchlab experiment mine.toml
 
@@ -37,7 +40,7 @@ The flags of compare go over those of the file, whose values replace the default
 #[command(mut_arg("partition_method", layer::independent))]
 pub struct Arguments {
     /// A built-in experiment, or a TOML file
-    #[arg(value_name = "NAME|FILE", required_unless_present_any = ["list", "show"])]
+    #[arg(value_name = "NAME|FILE", required_unless_present_any = ["list", "show", "machine"])]
     experiment: Option<PathBuf>,
     /// List the built-in experiments
     #[arg(long, conflicts_with_all = ["experiment", "show"])]
@@ -52,6 +55,8 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
     #[command(flatten)]
+    machine: MachineFlag,
+    #[command(flatten)]
     output: OutputFlags,
     /// Read from the matches, which know what was given and in what order.
     #[command(flatten)]
@@ -59,26 +64,50 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments, matches: &ArgMatches) -> Result<Exit, Failure> {
+    if arguments.machine.asks_for_list() {
+        return machine::list(arguments.output.json);
+    }
     let Some(path) = &arguments.experiment else {
         match &arguments.show {
             Some(name) => show(name, arguments.output.json),
-            None => list(arguments.output.json),
+            None if arguments.list => list(arguments.output.json),
+            None => Err(Failure::bad_input("name an experiment; --list shows the built-ins")),
         }?;
         return Ok(Exit::Success);
     };
     let experiment = open(path)?.parse()?;
-    // A fault of the machine, such as a missing TMPDIR, must not be blamed on a line of the file.
+    let machine = match &experiment.machine {
+        _ if !arguments.machine.is_auto() => arguments.machine.load()?,
+        Some(machine) => Some(machine.clone()),
+        None => {
+            return Err(Failure::bad_input(format!(
+                "--machine auto: {} names no machine; give a file, or one of `--machine list`",
+                path.display()
+            )));
+        }
+    };
+    // A fault of the host, such as a missing TMPDIR, must not be blamed on a line of the file.
     scale::check_plan(&Plan::default())?;
-    experiment.comparisons.iter().try_for_each(sweep::check)?;
+    forms(&experiment, machine.as_ref()).try_for_each(Form::check)?;
+    if machine.is_none() && experiment.machine.is_some() {
+        forms(&experiment, experiment.machine.as_ref()).try_for_each(Form::check)?;
+    }
 
     let given = Layer::given(matches);
-    let prepare = |comparison| sweep::prepare(comparison, arguments.quick, &given);
-    let mut sweeps: Vec<_> =
-        choose(&experiment, arguments)?.into_iter().map(prepare).collect::<Result<_, _>>()?;
+    let chosen = choose(forms(&experiment, machine.as_ref()).collect(), arguments)?;
+    let prepare = |form: Form| form.prepare(arguments.quick, &given);
+    let mut sweeps: Vec<_> = chosen.into_iter().map(prepare).collect::<Result<_, _>>()?;
     if let Some((first, source)) = sweeps.first_mut().zip(experiment.source) {
         first.notes.insert(0, format!("Source: {source}"));
     }
     compare::conduct(Some(experiment.question), sweeps, &arguments.output)
+}
+
+fn forms<'a>(
+    experiment: &'a Experiment,
+    machine: Option<&'a Machine>,
+) -> impl Iterator<Item = Form<'a>> {
+    experiment.comparisons.iter().map(move |comparison| Form { comparison, machine })
 }
 
 fn built_in(name: &str) -> Result<File, Failure> {
@@ -99,19 +128,16 @@ fn open(path: &Path) -> Result<File, Failure> {
 }
 
 /// The comparisons that `--only` names, or else all that suit `--quick`.
-fn choose<'a>(
-    experiment: &'a Experiment,
-    arguments: &Arguments,
-) -> Result<Vec<&'a Comparison>, Failure> {
+fn choose<'a>(forms: Vec<Form<'a>>, arguments: &Arguments) -> Result<Vec<Form<'a>>, Failure> {
     let Arguments { only, quick, .. } = arguments;
-    let names = || experiment.comparisons.iter().map(|comparison| comparison.name.as_str());
+    let names = || forms.iter().map(|form| form.comparison.name.as_str());
     if let Some(name) = only.iter().find(|name| names().all(|known| known != *name)) {
         return Err(unknown_name("comparison", name, names()).into());
     }
-    let is_wanted = |comparison: &&Comparison| only.is_empty() || only.contains(&comparison.name);
-    let (chosen, left_out): (Vec<_>, Vec<_>) = (experiment.comparisons.iter().filter(is_wanted))
-        .partition(|comparison| !quick || comparison.quick.is_some());
-    let left_out: Vec<_> = left_out.iter().map(|comparison| comparison.name.as_str()).collect();
+    let is_wanted = |form: &Form| only.is_empty() || only.contains(&form.comparison.name);
+    let (chosen, left_out): (Vec<_>, Vec<_>) =
+        forms.into_iter().filter(is_wanted).partition(|form| !quick || form.quick().is_some());
+    let left_out: Vec<_> = left_out.iter().map(|form| form.comparison.name.as_str()).collect();
     let omission = format!("--quick leaves out {}", left_out.join(", "));
     if chosen.is_empty() {
         return Err(Failure::bad_input(format!("{omission}, so there is nothing to run")));
@@ -134,6 +160,8 @@ fn show(name: &str, json: bool) -> Result<(), Failure> {
 struct Entry {
     name: String,
     question: String,
+    /// The one for `--machine auto`.
+    machine: Option<String>,
     comparisons: Vec<String>,
     runs: usize,
     /// Of measuring alone.
@@ -142,12 +170,19 @@ struct Entry {
 
 impl Entry {
     fn new(file: File) -> Result<Self, Failure> {
-        let Experiment { question, comparisons, .. } = file.parse()?;
-        let mut entry =
-            Self { name: file.name, question, comparisons: Vec::new(), runs: 0, seconds: 0.0 };
+        let Experiment { question, machine, comparisons, .. } = file.parse()?;
+        let machine = machine.map(|machine| machine.name().into());
+        let mut entry = Self {
+            name: file.name,
+            question,
+            machine,
+            comparisons: Vec::new(),
+            runs: 0,
+            seconds: 0.0,
+        };
         for comparison in &comparisons {
             let Sweep { name, plan, clients, rounds, arms, .. } =
-                sweep::build(comparison, &Layer::default())?;
+                Form { comparison, machine: None }.build(&Layer::default())?;
             let runs = clients.len() * rounds * arms.len();
             if let Length::Time(time) = plan.length {
                 entry.seconds += runs as f64 * (time + plan.warmup).as_secs_f64();
@@ -164,11 +199,12 @@ fn list(json: bool) -> Result<(), Failure> {
     if json {
         return console::json(serde_json::json!({ "experiments": entries }));
     }
-    let describe = |Entry { name, question, runs, seconds, .. }: &Entry| {
+    let describe = |Entry { name, question, machine, runs, seconds, .. }: &Entry| {
         let minutes = seconds / 60.0;
-        format!("{name}: {runs} runs, {minutes:.0} minutes of measuring\n  {question}\n\n")
+        let model = machine.as_ref().map_or(String::new(), |it| format!(", or modelled on {it}"));
+        format!("{name}: {runs} runs, {minutes:.0} minutes of measuring{model}\n  {question}\n\n")
     };
     let closing = "Loading, restoring and checking large data can double or treble the time.\n\
-                   With --quick, each takes under 30 s.\n";
+                   With --quick, each takes under 30 s, or about a minute with --machine auto.\n";
     console::result(entries.iter().map(describe).collect::<String>() + closing)
 }

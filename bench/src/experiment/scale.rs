@@ -1,4 +1,4 @@
-//! Fits a comparison's scale to the machine, and keeps its data on the same side of the pool.
+//! Fits a comparison's scale to the host, and keeps its data on the same side of the pool.
 
 use latchlab_engine::ByteSize;
 use latchlab_workloads::{Error, Plan};
@@ -134,10 +134,10 @@ fn obstacle(sweep: &Sweep, size: Size) -> Result<Option<String>, Failure> {
             plan.settings.set(POOL, &format!("{}MB", (pool + pool / 8).div_ceil(MB)))?;
         }
         let problem = match latchlab_workloads::fit(&plan) {
-            Err(Error::TooLarge(_)) => "would not fit this machine's memory or disk",
+            Err(Error::TooLarge(_)) => "would not fit the host's memory or disk",
             Err(error) => return Err(error.into()),
             Ok(fit) if size.pool.is_none() && fit.shared_buffers < fit.data => {
-                "would not fit the largest pool that this machine can hold"
+                "would not fit the largest pool that the host can hold"
             }
             Ok(_) if data > MOST_DATA => {
                 "would take too long to restore for every run (-s insists on a scale)"

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use latchlab_workloads::Machine;
+
 use super::file::{Arm, Comparison, Flags};
 use super::layer::{ARMS, CLIENTS, LENGTH, Layer, ROUNDS, SEED, WARMUP, WORKLOAD};
 use super::scale::{self, check_plan};
@@ -11,98 +13,130 @@ use crate::exit::Failure;
 /// What `--quick` changes in every comparison, under the comparison's own `quick`.
 const QUICK: &str = "-T 0.2 --warmup 0 --runs 3";
 
-/// Finds the faults of a comparison as it is written, in its quick form too, and names their lines.
-pub fn check(comparison: &Comparison) -> Result<(), Failure> {
-    let Comparison { flags, arms, .. } = comparison;
-    let blame = |flags: &Flags, sweep: Result<Sweep, Failure>| {
-        let checked =
-            sweep.and_then(|sweep| scale::plans(&sweep).try_for_each(|plan| check_plan(&plan)));
-        checked.map_err(|failure| flags.place.fault(failure.message))
-    };
-    for arm in arms {
-        let together = Sweep::parse(&flags.layer.under(&arm.flags.layer).words());
-        // The shared flags need not be sound alone, but if they fail alike, the fault is theirs.
-        if let Err(failure) = blame(&arm.flags, together) {
-            let shared = |culprit| blame(culprit, Sweep::parse(&flags.layer.words()));
-            if shared(&arm.flags).is_err_and(|alone| alone.message == failure.message) {
-                shared(flags)?;
-            }
-            return Err(failure);
+/// A comparison on the host, or on a modelled machine.
+#[derive(Clone, Copy)]
+pub struct Form<'a> {
+    pub comparison: &'a Comparison,
+    pub machine: Option<&'a Machine>,
+}
+
+impl<'a> Form<'a> {
+    /// What `--quick` changes, or `None` if it leaves the comparison out.
+    pub fn quick(self) -> Option<&'a Flags> {
+        match self.machine {
+            Some(_) => self.comparison.modelled.quick.as_ref(),
+            None => self.comparison.quick.as_ref(),
         }
     }
-    blame(flags, build(comparison, &Layer::default()))?;
-    // Flags that the file does not have are checked only if they are used.
-    match &comparison.quick {
-        Some(quick) if !quick.layer.is_empty() => {
-            blame(quick, build(comparison, &quick_flags(quick)?))
+
+    /// The flags that the machine adds.
+    fn modelled(self) -> Layer {
+        self.machine.map(|_| self.comparison.modelled.flags.layer.clone()).unwrap_or_default()
+    }
+
+    fn parse(self, flags: &Layer) -> Result<Sweep, Failure> {
+        Sweep::parse(&flags.words(), self.machine)
+    }
+
+    /// Finds its faults as it is written, in its quick form too, and names their lines.
+    pub fn check(self) -> Result<(), Failure> {
+        let Comparison { flags, arms, modelled, .. } = self.comparison;
+        let verify = |sweep: Result<Sweep, Failure>| {
+            sweep.and_then(|sweep| scale::plans(&sweep).try_for_each(|plan| check_plan(&plan)))
+        };
+        let as_written = |flags: &Layer| verify(self.parse(flags));
+        let blame = |flags: &Flags, failure: Failure| flags.place.fault(failure.message);
+
+        // Lower flags need not be sound alone, but if they fail alike, the fault is theirs.
+        if let Err(failure) = verify(self.build(&Layer::default())) {
+            let fails_alike =
+                |layer: &Layer| as_written(layer).is_err_and(|it| it.message == failure.message);
+            let arm = arms.iter().find(|arm| fails_alike(&flags.layer.under(&arm.flags.layer)));
+            let culprit = match arm {
+                Some(arm) if !fails_alike(&flags.layer) => &arm.flags,
+                None if !fails_alike(&flags.layer) && !self.modelled().is_empty() => {
+                    &modelled.flags
+                }
+                _ => flags,
+            };
+            return Err(blame(culprit, failure));
         }
-        _ => Ok(()),
+        // Flags that the file does not have are checked only if they are used.
+        match self.quick().filter(|quick| !quick.layer.is_empty()) {
+            Some(quick) => verify(self.build(&quick_flags(quick)?)).map_err(|it| blame(quick, it)),
+            None => Ok(()),
+        }
+    }
+
+    /// The comparison as it will run: under the `given` flags, and fitted to the host.
+    pub fn prepare(self, quick: bool, given: &Layer) -> Result<Sweep, Failure> {
+        let Comparison { name, note, modelled, .. } = self.comparison;
+        let in_context = |Failure { exit, message }| Failure {
+            exit,
+            message: format!("comparison \"{name}\": {message}"),
+        };
+        let quick = self.quick().filter(|_| quick).map(quick_flags).transpose()?;
+        let mut notes = Vec::new();
+        if quick.is_some() {
+            notes.push(
+                "This is a quick look, with few and short runs; leave out --quick for an answer."
+                    .into(),
+            );
+        }
+        let changes = given.without(&[CLIENTS, LENGTH, WARMUP, ROUNDS, SEED]);
+        if !changes.is_empty() {
+            notes.push(format!(
+                "The command line adds {}. The file's notes and published figures do not allow for that.",
+                changes.words().join(" ")
+            ));
+        }
+        notes.extend(note.clone());
+        notes.extend(self.machine.and(modelled.note.clone()));
+        let quick = quick.unwrap_or_default();
+        let with = |upper: &Layer| self.build(&quick.under(upper));
+        let mut sweep = scale::fit(given, with).map_err(in_context)?;
+        sweep.notes.splice(0..0, notes);
+        Ok(sweep)
+    }
+
+    /// The comparison, with `upper` over its flags, those of its arms and those of the machine.
+    pub fn build(self, upper: &Layer) -> Result<Sweep, Failure> {
+        let Comparison { name, flags, arms, .. } = self.comparison;
+        let upper = &self.modelled().under(upper);
+        let keeps_arms = !upper.decides(ARMS);
+        if let Some(subject) = lost_difference(self.comparison, upper).filter(|_| keeps_arms) {
+            return Err(Failure::bad_input(format!(
+                "its arms differ in {subject}, and these flags would make them alike; \
+                 give other arms with --vary, or pick other comparisons with --only"
+            )));
+        }
+        let mut sweep = self.parse(&flags.layer.under(upper))?;
+        sweep.name.clone_from(name);
+        if keeps_arms && !arms.is_empty() {
+            sweep.arms =
+                arms.iter().map(|arm| self.entrant(arm, upper)).collect::<Result<_, _>>()?;
+        }
+        Ok(sweep)
+    }
+
+    fn entrant(self, arm: &Arm, upper: &Layer) -> Result<Entrant, Failure> {
+        let own = self.comparison.flags.layer.under(&arm.flags.layer);
+        let flags = own.under(upper);
+        let Ok([mut entrant]) = <[Entrant; 1]>::try_from(self.parse(&flags)?.arms) else {
+            let message = format!("the flags of \"{}\" make several arms", arm.name);
+            return Err(Failure::bad_input(message));
+        };
+        entrant.name.clone_from(&arm.name);
+        // Rates of another workload would only mislead.
+        if flags.about(WORKLOAD) == own.about(WORKLOAD) {
+            entrant.published.clone_from(&arm.published);
+        }
+        Ok(entrant)
     }
 }
 
 fn quick_flags(own: &Flags) -> Result<Layer, Failure> {
     Ok(Layer::parse(QUICK)?.under(&own.layer))
-}
-
-/// The comparison as it will run: under the `given` flags, and fitted to this machine.
-pub fn prepare(comparison: &Comparison, quick: bool, given: &Layer) -> Result<Sweep, Failure> {
-    let in_context = |Failure { exit, message }| Failure {
-        exit,
-        message: format!("comparison \"{}\": {message}", comparison.name),
-    };
-    let quick = comparison.quick.as_ref().filter(|_| quick).map(quick_flags).transpose()?;
-    let mut notes = Vec::new();
-    if quick.is_some() {
-        notes.push(
-            "This is a quick look, with few and short runs; leave out --quick for an answer."
-                .into(),
-        );
-    }
-    let changes = given.without(&[CLIENTS, LENGTH, WARMUP, ROUNDS, SEED]);
-    if !changes.is_empty() {
-        notes.push(format!(
-            "The command line adds {}. The file's notes and published figures do not allow for that.",
-            changes.words().join(" ")
-        ));
-    }
-    let quick = quick.unwrap_or_default();
-    let with = |upper: &Layer| build(comparison, &quick.under(upper));
-    let mut sweep = scale::fit(given, with).map_err(in_context)?;
-    sweep.notes.splice(0..0, notes.into_iter().chain(comparison.note.clone()));
-    Ok(sweep)
-}
-
-/// The comparison, with `upper` over its flags and those of its arms.
-pub fn build(comparison: &Comparison, upper: &Layer) -> Result<Sweep, Failure> {
-    let shared = &comparison.flags.layer;
-    let keeps_arms = !upper.decides(ARMS);
-    if let Some(subject) = lost_difference(comparison, upper).filter(|_| keeps_arms) {
-        return Err(Failure::bad_input(format!(
-            "its arms differ in {subject}, and these flags would make them alike; \
-             give other arms with --vary, or pick other comparisons with --only"
-        )));
-    }
-    let mut sweep = Sweep::parse(&shared.under(upper).words())?;
-    sweep.name.clone_from(&comparison.name);
-    if keeps_arms && !comparison.arms.is_empty() {
-        let arms = comparison.arms.iter().map(|arm| entrant(shared, arm, upper));
-        sweep.arms = arms.collect::<Result<_, _>>()?;
-    }
-    Ok(sweep)
-}
-
-fn entrant(shared: &Layer, arm: &Arm, upper: &Layer) -> Result<Entrant, Failure> {
-    let own = shared.under(&arm.flags.layer);
-    let flags = own.under(upper);
-    let Ok([mut entrant]) = <[Entrant; 1]>::try_from(Sweep::parse(&flags.words())?.arms) else {
-        return Err(Failure::bad_input(format!("the flags of \"{}\" make several arms", arm.name)));
-    };
-    entrant.name.clone_from(&arm.name);
-    // Rates of another workload would only mislead.
-    if flags.about(WORKLOAD) == own.about(WORKLOAD) {
-        entrant.published.clone_from(&arm.published);
-    }
-    Ok(entrant)
 }
 
 /// Something that the arms vary, and `upper` would make the same for all.

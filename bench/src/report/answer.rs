@@ -26,15 +26,18 @@ pub fn overall(results: &Results) -> String {
     if !doubts.is_empty() {
         sentence += &format!("; note that {}", list(&doubts));
     }
-    finish(sentence)
+    finish(results, sentence)
 }
 
 pub fn of_part(results: &Results, part: &Part) -> String {
-    finish(finding(results, std::slice::from_ref(part)))
+    finish(results, finding(results, std::slice::from_ref(part)))
 }
 
 /// Every finding starts with a word of ours, so no name changes its case.
-fn finish(mut sentence: String) -> String {
+fn finish(results: &Results, mut sentence: String) -> String {
+    if let Some(model) = results.model() {
+        sentence = format!("on the modelled {}, {sentence}", model.name);
+    }
     sentence[..1].make_ascii_uppercase();
     sentence + "."
 }

@@ -5,7 +5,8 @@ use latchlab_engine::ByteSize;
 use super::document::{Block, Document, Topic};
 use super::{answer, tables};
 use crate::figures::{count, number, percent};
-use crate::results::{Part, Results};
+use crate::machine::mark;
+use crate::results::{Model, Part, Results, range};
 
 pub fn document(results: &Results) -> Document<'_> {
     let mut blocks = Vec::new();
@@ -48,7 +49,8 @@ fn section<'a>(results: &'a Results, part: &'a Part) -> Vec<Block<'a>> {
     facts.extend(part.notes.iter().map(|note| ("note".into(), note.clone())));
     facts.retain(|(_, text)| !text.is_empty());
 
-    let mut blocks = vec![Block::Heading(name.into()), Block::Facts(facts)];
+    let mark = mark(results.model().is_some());
+    let mut blocks = vec![Block::Heading(format!("{name}{mark}")), Block::Facts(facts)];
     let verdicts = tables::verdicts(results, part);
     if !verdicts.groups.is_empty() {
         blocks.extend([Block::Charts(Topic::Verdicts, results, part), Block::Table(verdicts)]);
@@ -56,9 +58,14 @@ fn section<'a>(results: &'a Results, part: &'a Part) -> Vec<Block<'a>> {
     let reasons = tables::reasons(results, part);
     if !reasons.groups.is_empty() {
         blocks.extend([
-            Block::Subheading("Latency, CPU use and waits".into()),
+            Block::Subheading(format!("Latency, CPU use and waits{mark}")),
             Block::Table(reasons),
         ]);
+    }
+    let hot_lines = tables::hot_lines(results, part);
+    if !hot_lines.groups.is_empty() {
+        blocks
+            .extend([Block::Subheading(format!("Hot cache lines{mark}")), Block::Table(hot_lines)]);
     }
     blocks.push(Block::Charts(Topic::Reasons, results, part));
     blocks
@@ -75,6 +82,16 @@ fn method(results: &Results) -> Vec<String> {
     if cells().any(|cell| cell.rounds_needed.is_some()) {
         paragraphs[0] += " \"Needs\" is the number of rounds that would settle a \"cannot-tell\", \
                           if its ratio and noise stayed as they are.";
+    }
+    if results.model().is_some() {
+        paragraphs.push(
+            "Every figure is modelled: the engine's code ran in virtual time, on a model of the \
+             machine's cache lines, scheduler and disk. The rounds vary its latencies, how long a \
+             core retains a contended line, and the seed. \"Faster\" and \"slower\" also need \
+             agreement: a difference of over 2% in every round. The intervals do not cover what \
+             the model leaves out, so trust a ranking more than a rate, and confirm it on hardware."
+                .into(),
+        );
     }
     let judged = cells().filter(|cell| cell.low.is_some()).count();
     paragraphs.push(if judged == 0 {
@@ -98,7 +115,30 @@ fn method(results: &Results) -> Vec<String> {
     paragraphs
 }
 
+/// A label, and its text if that is known.
+type Fact = (&'static str, Option<String>);
+
 fn machine(results: &Results) -> Vec<(String, String)> {
+    let mut facts = results.model().map_or_else(|| host(results), |it| modelled(results, it));
+    facts.push(("version", Some(results.measured_by.clone())));
+    facts.push(("random seed", Some(results.seed.to_string())));
+    facts
+        .into_iter()
+        .map(|(label, text)| (label.into(), text.unwrap_or("unknown".into())))
+        .collect()
+}
+
+fn modelled(results: &Results, model: &Model) -> Vec<Fact> {
+    let band = |(low, high)| format!("{low:.2} to {high:.2} times the file's, over the rounds");
+    vec![
+        ("modelled", Some(format!("{}: {}", model.name, model.description))),
+        ("CPUs", Some(results.machine.cpus.to_string())),
+        ("latencies", range(&results.runs, |machine| machine.latency_factor).map(band)),
+        ("retention", range(&results.runs, |machine| machine.retention_factor).map(band)),
+    ]
+}
+
+fn host(results: &Results) -> Vec<Fact> {
     let host = &results.machine;
     let limits: Vec<_> = [
         host.cgroup_cpus.map(|cpus| format!("{} CPUs", number(cpus))),
@@ -108,15 +148,12 @@ fn machine(results: &Results) -> Vec<(String, String)> {
     .flatten()
     .collect();
     let model = host.cpu.as_deref().unwrap_or("unknown model");
-    let facts = [
+    vec![
         ("CPU", Some(format!("{model}, {} usable", host.cpus))),
         ("kernel", host.kernel.clone()),
         ("governor", host.governor.clone()),
         ("huge pages", host.huge_pages.clone()),
         ("cgroup limits", Some(if limits.is_empty() { "none".into() } else { limits.join(", ") })),
         ("steal time", host.steal.map(|share| percent(share, 1.0, 1))),
-        ("version", Some(results.measured_by.clone())),
-        ("random seed", Some(results.seed.to_string())),
-    ];
-    facts.map(|(label, text)| (label.into(), text.unwrap_or("unknown".into()))).into()
+    ]
 }

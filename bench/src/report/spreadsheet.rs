@@ -3,7 +3,7 @@
 use latchlab_workloads::Outcome;
 
 use crate::figures::{printable, verdict};
-use crate::results::{Figures, Results, Run};
+use crate::results::{Results, Run};
 
 const OF_EVERY_RUN: [&str; 7] = ["part", "arm", "round", "clients", "source", "seconds", "tps"];
 
@@ -27,30 +27,41 @@ const OF_OUR_RUNS: [(&str, Figure); 14] = [
     ("check", |run| Some(verdict(run.check).to_lowercase())),
 ];
 
+/// Only the results of a modelled machine have these.
+const OF_MODELLED_RUNS: [(&str, Figure); 6] = [
+    ("machine", |run| Some(inert(&run.machine.as_ref()?.name))),
+    ("latency_factor", |run| Some(run.machine.as_ref()?.latency_factor.to_string())),
+    ("retention_factor", |run| Some(run.machine.as_ref()?.retention_factor.to_string())),
+    ("line_transfers", |run| Some(run.line_transfers?.to_string())),
+    ("top_line", |run| Some(inert(&run.hot_lines.as_ref()?.first()?.name))),
+    ("top_line_transfers", |run| Some(run.hot_lines.as_ref()?.first()?.transfers.to_string())),
+];
+
 pub fn render(results: &Results) -> String {
-    let titles = OF_EVERY_RUN.into_iter().chain(OF_OUR_RUNS.map(|(title, _)| title));
+    let mut columns = OF_OUR_RUNS.to_vec();
+    columns.extend(results.model().iter().flat_map(|_| OF_MODELLED_RUNS));
+    let titles = OF_EVERY_RUN.into_iter().chain(columns.iter().map(|&(title, _)| title));
+    let rows = results.runs.iter().map(|run| row(run, &columns));
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for row in [titles.map(Into::into).collect()].into_iter().chain(results.runs.iter().map(row)) {
+    for row in [titles.map(Into::into).collect()].into_iter().chain(rows) {
         writer.write_record(row).expect("rows of one length go to memory");
     }
     String::from_utf8_lossy(&writer.into_inner().expect("rows go to memory")).into()
 }
 
-fn row(run: &Run) -> Vec<String> {
-    let source = match run.figures {
-        Figures::Measured(_) => "measured",
-        Figures::Command { .. } => "command",
-    };
+fn row(run: &Run, columns: &[(&str, Figure)]) -> Vec<String> {
     let mut row = vec![
         inert(&run.part),
         inert(&run.arm),
         run.round.to_string(),
         run.clients().to_string(),
-        source.into(),
+        run.outcome().map_or("command", Outcome::source).into(),
         run.seconds().to_string(),
         run.tps().to_string(),
     ];
-    row.extend(OF_OUR_RUNS.map(|(_, figure)| run.outcome().and_then(figure).unwrap_or_default()));
+    row.extend(
+        columns.iter().map(|(_, figure)| run.outcome().and_then(figure).unwrap_or_default()),
+    );
     row
 }
 

@@ -1,10 +1,12 @@
-//! The two tables of a part: the verdicts, and the reasons for them.
+//! The tables of a part: the verdicts, and the reasons for them.
 
 use std::collections::BTreeSet;
 
 use super::document::{Group, Kind, Row, Table};
-use crate::figures::{duration, factor, number};
-use crate::results::{Arm, Comparison, Part, Results, Summary, Verdict};
+use crate::figures::{self, duration, factor, number, percent};
+use crate::results::{
+    self, Arm, Comparison, LineTraffic, Part, REASONS, Results, Summary, Verdict,
+};
 
 /// The client counts that were planned, and those with a published ratio.
 pub fn client_counts(part: &Part) -> Vec<usize> {
@@ -52,7 +54,7 @@ fn row<const N: usize>(cells: [Option<String>; N], verdict: Option<Verdict>) -> 
 pub fn verdicts(results: &Results, part: &Part) -> Table {
     let columns = [
         ("clients", Kind::Number),
-        ("tps", Kind::Number),
+        (if results.model().is_some() { "modelled tps" } else { "tps" }, Kind::Number),
         ("ratio", Kind::Number),
         ("95% interval", Kind::Number),
         ("published", Kind::Number),
@@ -72,19 +74,20 @@ pub fn verdicts(results: &Results, part: &Part) -> Table {
             cell.and_then(|cell| Some(format!("{}-{}", factor(cell.low?), factor(cell.high?)))),
             published.map(factor),
             verdict.map(|verdict| verdict.name().into()),
-            cell.and_then(needs),
+            cell.and_then(|cell| needs(results, cell)),
         ];
         Some(row(cells, verdict))
     });
     Table::new(&columns, groups)
 }
 
-fn needs(cell: &Comparison) -> Option<String> {
+fn needs(results: &Results, cell: &Comparison) -> Option<String> {
     (cell.verdict == Verdict::CannotTell).then(|| match cell.rounds_needed {
         Some(rounds) => format!("{rounds} rounds"),
         None if cell.not_applied.is_some() => "placement".into(),
         None if cell.ratio.is_none() => "tps above 0".into(),
         None if cell.low.is_none() => "more rounds".into(),
+        None if results.model().is_some() => "agreement".into(),
         None => "less noise".into(),
     })
 }
@@ -93,7 +96,7 @@ pub fn reasons(results: &Results, part: &Part) -> Table {
     let columns = [
         ("clients", Kind::Number),
         ("verdict", Kind::Verdict),
-        ("p50", Kind::Number),
+        (if results.model().is_some() { "modelled p50" } else { "p50" }, Kind::Number),
         ("p99", Kind::Number),
         ("p99.9", Kind::Number),
         ("CPUs busy", Kind::Number),
@@ -118,6 +121,31 @@ pub fn reasons(results: &Results, part: &Part) -> Table {
             Some(waits.collect::<Vec<_>>().join("\n")),
         ];
         Some(row(cells, verdict))
+    });
+    Table::new(&columns, groups)
+}
+
+/// Has rows only on a modelled machine.
+pub fn hot_lines(results: &Results, part: &Part) -> Table {
+    let columns = [
+        ("clients", Kind::Number),
+        ("modelled transfers per transaction", Kind::Number),
+        ("those of the hottest lines", Kind::Remarks),
+    ];
+    let describe = |LineTraffic { name, transfers, cross_socket_share, false_sharing }| {
+        let (transfers, crossing) = (number(transfers), percent(cross_socket_share, 1.0, 0));
+        let mark = match false_sharing.len() {
+            0 => String::new(),
+            fields => format!(", {}", figures::false_sharing(fields)),
+        };
+        format!("{transfers} ({crossing} cross-socket{mark}) {name}")
+    };
+    let groups = groups(part, |arm, clients| {
+        let series = results.series(part, arm, clients);
+        let all = Summary::of(&series).line_transfers?;
+        let hottest = results::hot_lines(&series).into_iter().take(REASONS).map(describe);
+        let cells = [clients.to_string(), number(all), hottest.collect::<Vec<_>>().join("\n")];
+        Some(row(cells.map(Some), None))
     });
     Table::new(&columns, groups)
 }

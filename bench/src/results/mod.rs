@@ -2,6 +2,7 @@
 //!
 //! Runs are the record. Verdicts and warnings are worked out from them again whenever they are read.
 
+mod hot_lines;
 mod placement;
 mod statistics;
 mod verdict;
@@ -9,16 +10,20 @@ mod warnings;
 
 use std::collections::BTreeMap;
 
-use latchlab_workloads::{Outcome, Warning};
+use latchlab_workloads::{MachineUse, Outcome, Warning};
 use serde::{Deserialize, Serialize, Serializer};
 
+pub use hot_lines::{LineTraffic, hot_lines};
 pub use statistics::NEGLIGIBLE;
-pub use verdict::{Comparison, Summary, Verdict, wait_ns};
+pub use verdict::{Comparison, REASONS, Summary, Verdict, wait_ns};
 pub use warnings::label;
 
 /// One `compare`, or one `experiment`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Results {
+    /// `measured` or `modelled`.
+    #[serde(skip_deserializing)]
+    pub source: &'static str,
     /// The version of latchlab that measured them.
     pub measured_by: String,
     /// The command line that repeats them, with the seed.
@@ -26,7 +31,7 @@ pub struct Results {
     pub seed: u64,
     /// What an experiment asks.
     pub question: Option<String>,
-    pub machine: Host,
+    pub machine: Testbed,
     /// Whether every planned run is there.
     pub complete: bool,
     pub parts: Vec<Part>,
@@ -44,10 +49,10 @@ fn each_versioned<S: Serializer>(runs: &[Run], json: S) -> Result<S::Ok, S::Erro
     json.collect_seq(runs.iter().map(crate::console::versioned))
 }
 
-/// The machine that ran a comparison. What could not be read is `None`.
+/// The machine that ran a comparison. What could not be read, or is not modelled, is `None`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Host {
+pub struct Testbed {
     pub cpu: Option<String>,
     /// Those that the process may use.
     pub cpus: usize,
@@ -59,6 +64,23 @@ pub struct Host {
     pub cgroup_memory_bytes: Option<u64>,
     /// The share of CPU time that a hypervisor took during the runs, from 0 to 1.
     pub steal: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Model>,
+}
+
+impl Testbed {
+    pub fn source(&self) -> &'static str {
+        if self.model.is_some() { "modelled" } else { "measured" }
+    }
+}
+
+/// A modelled machine, before the rounds vary it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Model {
+    pub name: String,
+    pub description: String,
+    /// Its file, so that the results can be cited and repeated without it.
+    pub text: String,
 }
 
 /// A set of arms that are compared with each other. `compare` has one.
@@ -88,6 +110,15 @@ pub struct Arm {
     pub published: BTreeMap<usize, f64>,
 }
 
+impl Arm {
+    /// The settings to which `other` gives another value.
+    fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let differing =
+            self.settings.iter().filter(|&(name, ours)| other.settings.get(name) != Some(ours));
+        differing.map(|(name, _)| name.as_str())
+    }
+}
+
 /// One measurement of one arm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
@@ -107,21 +138,33 @@ pub struct Run {
 #[serde(tag = "source", rename_all = "kebab-case")]
 pub enum Figures {
     Measured(Box<Outcome>),
+    Modelled(Box<Outcome>),
     Command { complete: bool, clients: usize, seconds: f64, tps: f64 },
+}
+
+impl From<Outcome> for Figures {
+    fn from(outcome: Outcome) -> Self {
+        match outcome.machine {
+            Some(_) => Self::Modelled(Box::new(outcome)),
+            None => Self::Measured(Box::new(outcome)),
+        }
+    }
 }
 
 impl Run {
     /// All its figures, unless it was an outside program's.
     pub fn outcome(&self) -> Option<&Outcome> {
         match &self.figures {
-            Figures::Measured(outcome) => Some(outcome),
+            Figures::Measured(outcome) | Figures::Modelled(outcome) => Some(outcome),
             Figures::Command { .. } => None,
         }
     }
 
     fn basics(&self) -> (usize, f64, f64) {
         match self.figures {
-            Figures::Measured(ref outcome) => (outcome.clients, outcome.seconds, outcome.tps),
+            Figures::Measured(ref outcome) | Figures::Modelled(ref outcome) => {
+                (outcome.clients, outcome.seconds, outcome.tps)
+            }
             Figures::Command { clients, seconds, tps, .. } => (clients, seconds, tps),
         }
     }
@@ -139,7 +182,21 @@ impl Run {
     }
 }
 
+/// The lowest and highest value that a figure of the modelled machine had in these runs.
+pub fn range<'a>(
+    runs: impl IntoIterator<Item = &'a Run>,
+    figure: fn(&MachineUse) -> f64,
+) -> Option<(f64, f64)> {
+    let values = runs.into_iter().filter_map(|run| run.outcome()?.machine.as_ref().map(figure));
+    values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+}
+
 impl Results {
+    /// The machine of every run, if they are modelled.
+    pub fn model(&self) -> Option<&Model> {
+        self.machine.model.as_ref()
+    }
+
     /// The runs of one arm at one client count, in the order of their rounds.
     pub fn series(&self, part: &Part, arm: &Arm, clients: usize) -> Vec<&Run> {
         let belongs =
@@ -153,8 +210,9 @@ impl Results {
         self.parts.iter().map(runs).fold(0, usize::saturating_add)
     }
 
-    /// Works out `comparisons` and `warnings`.
+    /// Works out `source`, `comparisons` and `warnings`.
     pub fn analyse(&mut self) {
+        self.source = self.machine.source();
         self.comparisons =
             self.parts.iter().flat_map(|part| verdict::compare(self, part)).collect();
         self.warnings = warnings::all(self);

@@ -1,8 +1,9 @@
 //! Comparisons of placement: when they can give no verdict, and when they can show nothing.
 
-use latchlab_workloads::{Outcome, Warning};
+use latchlab_workloads::{Outcome, Warning, is_unmodelled};
 
 use super::{Arm, Part, Results, Run};
+use crate::figures::list;
 
 /// A setting that places something, and two values of it.
 struct Difference<'a> {
@@ -48,6 +49,20 @@ pub fn not_applied(part: &Part, arm: &Arm, runs: &[&Run]) -> Option<Warning> {
     })
 }
 
+/// The same on a modelled machine, where a setting either applies or changes nothing. So any other
+/// difference between the arms can still be judged.
+pub fn not_modelled(arm: &Arm, baseline: &Arm) -> Option<Warning> {
+    let names: Vec<_> = arm.differences(baseline).collect();
+    (!names.is_empty() && names.iter().all(|name| is_unmodelled(name))).then(|| {
+        let message = format!(
+            "they differ only in {}, and a modelled machine has no home nodes or page sizes. \
+             To have it applied, leave out --machine",
+            list(&names)
+        );
+        Warning::new(Warning::NOT_APPLIED, message)
+    })
+}
+
 /// Says why verdicts are missing.
 pub fn withheld(results: &Results) -> Option<Warning> {
     let cause = results.comparisons.iter().find_map(|cell| cell.not_applied.as_ref())?;
@@ -56,16 +71,19 @@ pub fn withheld(results: &Results) -> Option<Warning> {
 }
 
 pub fn single_node(results: &Results) -> Option<Warning> {
+    let applies = |each: &Difference| results.model().is_none() || !is_unmodelled(each.name);
     let varies_nodes = |part: &Part| {
-        part.arms.iter().flat_map(|arm| differences(part, arm)).any(|each| each.needs_nodes())
+        let mut differences = part.arms.iter().flat_map(|arm| differences(part, arm));
+        differences.any(|each| each.needs_nodes() && applies(&each))
     };
-    let mut outcomes = results.runs.iter().filter_map(Run::outcome);
-    let has_one = outcomes.any(|outcome| outcome.numa_nodes == Some(1));
+    let nodes = |run: &Outcome| run.machine.as_ref().map(|it| it.sockets).or(run.numa_nodes);
+    let has_one = results.runs.iter().filter_map(Run::outcome).any(|run| nodes(run) == Some(1));
+    let list = if results.model().is_some() { "--machine list" } else { "latchlab topology" };
     (has_one && results.parts.iter().any(varies_nodes)).then(|| {
-        Warning::new(
-            "single-node",
+        let message = format!(
             "the arms differ in placement, but the runs had one node, so they can show nothing \
-             about NUMA; use a machine with several (see `latchlab topology`)",
-        )
+             about NUMA; use a machine with several (see `{list}`)"
+        );
+        Warning::new("single-node", message)
     })
 }

@@ -26,6 +26,8 @@ pub struct Estimate {
     mean: f64,
     deviation: f64,
     rounds: usize,
+    /// Whether some round speaks against `faster` and `slower`, however many others there are.
+    has_dissent: bool,
 }
 
 impl Estimate {
@@ -38,7 +40,17 @@ impl Estimate {
             mean,
             deviation: (squares / (rounds as f64 - 1.0)).sqrt(),
             rounds,
+            has_dissent: false,
         })
+    }
+
+    /// The same for a model. Its rounds are machines that might each be the real one, so their
+    /// spread does not average out: a difference must be there on all of them.
+    pub fn over_machines(pairs: &[(f64, f64)]) -> Option<Self> {
+        let ratios = || pairs.iter().map(|(arm, baseline)| arm / baseline);
+        let agree = ratios().all(|ratio| ratio > 1.0 + NEGLIGIBLE)
+            || ratios().all(|ratio| ratio < 1.0 - NEGLIGIBLE);
+        Some(Self { has_dissent: !agree, ..Self::new(pairs)? })
     }
 
     /// The geometric mean of the rounds' ratios.
@@ -59,6 +71,7 @@ impl Estimate {
             Some((low, high)) if low >= 1.0 - NEGLIGIBLE && high <= 1.0 + NEGLIGIBLE => {
                 Verdict::Same
             }
+            _ if self.has_dissent => Verdict::CannotTell,
             Some((low, _)) if low > 1.0 => Verdict::Faster,
             Some((_, high)) if high < 1.0 => Verdict::Slower,
             _ => Verdict::CannotTell,
@@ -132,6 +145,21 @@ pub mod tests {
         let (low, high) = estimate.interval().unwrap();
         assert!((low.ln() + 0.14841).abs() < 1e-4 && (high.ln() - 0.34841).abs() < 1e-4);
         assert_eq!((estimate.verdict(), estimate.rounds_needed()), (Verdict::CannotTell, Some(7)));
+    }
+
+    #[test]
+    fn no_number_of_modelled_rounds_settles_a_cliff() {
+        let pairs = |ratios: [f64; 3]| ratios.map(|ratio| (ratio, 1.0)).repeat(4);
+        let cliff = pairs([0.99, 0.6, 0.5]);
+        assert_eq!(Estimate::new(&cliff).unwrap().verdict(), Verdict::Slower);
+        let modelled = Estimate::over_machines(&cliff).unwrap();
+        assert_eq!((modelled.verdict(), modelled.rounds_needed()), (Verdict::CannotTell, None));
+
+        let verdict = |ratios| Estimate::over_machines(&pairs(ratios)).unwrap().verdict();
+        assert_eq!(
+            [[0.9, 0.6, 0.5], [1.0, 1.0, 1.0], [1.1, 1.2, 1.3]].map(verdict),
+            [Verdict::Slower, Verdict::Same, Verdict::Faster]
+        );
     }
 
     #[test]

@@ -6,10 +6,10 @@ use latchlab_workloads::Outcome;
 use serde::Serialize;
 
 use super::statistics::{Estimate, median};
-use super::{Arm, Part, Results, Run, placement};
+use super::{Arm, LineTraffic, Part, Results, Run, hot_lines, placement};
 
-/// The locks named beside a verdict.
-const REASONS: usize = 3;
+/// The locks, and the cache lines, named beside a verdict.
+pub const REASONS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -38,6 +38,8 @@ impl Verdict {
 /// One arm against the baseline, at one client count.
 #[derive(Clone, Debug, Serialize)]
 pub struct Comparison {
+    /// That of the results.
+    pub source: &'static str,
     pub part: String,
     pub arm: String,
     pub baseline: String,
@@ -60,6 +62,11 @@ pub struct Comparison {
     pub baseline_summary: Summary,
     /// The locks whose waiting changed most.
     pub locks: Vec<WaitChange>,
+    /// On a modelled machine, the cache lines that moved most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arm_hot_lines: Option<Vec<LineTraffic>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_hot_lines: Option<Vec<LineTraffic>>,
 }
 
 /// The medians of a series. An outside program has only a rate.
@@ -71,6 +78,9 @@ pub struct Summary {
     pub p999_ns: Option<f64>,
     /// Processor time over elapsed time.
     pub cpus_busy: Option<f64>,
+    /// For each transaction, on a modelled machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line_transfers: Option<f64>,
 }
 
 impl Summary {
@@ -85,6 +95,9 @@ impl Summary {
             p999_ns: middle(|outcome| Some(outcome.latency_ns?.p999 as f64)),
             cpus_busy: middle(|Outcome { cpu, seconds, .. }| {
                 (*seconds > 0.0).then(|| (cpu.user_seconds + cpu.system_seconds) / seconds)
+            }),
+            line_transfers: middle(|outcome| {
+                Some(outcome.line_transfers? as f64 / outcome.transactions.max(1) as f64)
             }),
         }
     }
@@ -142,13 +155,21 @@ fn cell(
     let pair =
         |run: &&Run| Some((run.tps(), theirs.iter().find(|other| other.round == run.round)?.tps()));
     let pairs: Vec<_> = ours.iter().filter_map(pair).collect();
-    let estimate = Estimate::new(&pairs);
-    let not_applied = placement::not_applied(part, arm, &[&ours[..], &theirs].concat());
+    let (estimate, not_applied) = match results.model() {
+        Some(_) => (Estimate::over_machines(&pairs), placement::not_modelled(arm, baseline)),
+        None => (
+            Estimate::new(&pairs),
+            placement::not_applied(part, arm, &[&ours[..], &theirs].concat()),
+        ),
+    };
+    let hottest =
+        |series| results.model().map(|_| hot_lines(series).into_iter().take(REASONS).collect());
     let judged = estimate.filter(|_| not_applied.is_none());
     let (low, high) = judged.and_then(Estimate::interval).unzip();
     let verdict = judged.map_or(Verdict::CannotTell, Estimate::verdict);
     let published = arm.published.get(&clients).zip(baseline.published.get(&clients));
     (!pairs.is_empty()).then(|| Comparison {
+        source: results.source,
         part: part.name.clone(),
         arm: arm.name.clone(),
         baseline: baseline.name.clone(),
@@ -166,5 +187,7 @@ fn cell(
         arm_summary: Summary::of(&ours),
         baseline_summary: Summary::of(&theirs),
         locks: wait_changes(&ours, &theirs),
+        arm_hot_lines: hottest(&ours),
+        baseline_hot_lines: hottest(&theirs),
     })
 }

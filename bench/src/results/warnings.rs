@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use latchlab_workloads::Warning;
+use latchlab_workloads::{Warning, is_unmodelled};
 
-use super::{Arm, Part, Results, Run, placement};
+use super::{Arm, Part, Results, Run, placement, range};
 
 const SOUND_ROUNDS: usize = 5;
 const SOUND_SECONDS: f64 = 1.0;
+/// Modelled clients start at the same instant, and their CPUs need no warming.
+const SOUND_MODELLED_SECONDS: f64 = 0.05;
 /// A series whose fastest run is this many times its slowest is not one population.
 const STABLE_SPREAD: f64 = 1.2;
 /// A lock that fewer than one in this many acquisitions waited for was not contended.
@@ -42,8 +44,8 @@ pub fn all(results: &Results) -> Vec<Warning> {
         short_run(results),
         few_runs(&cells),
         oversubscribed(results),
-        unstable(&cells),
-        identical(&cells),
+        unstable(results, &cells),
+        if results.model().is_some() { alike_in_model(&cells) } else { identical(&cells) },
         uncontended(results),
         single_client(results),
     ]
@@ -61,10 +63,14 @@ pub fn all(results: &Results) -> Vec<Warning> {
 }
 
 /// The rates of one arm at one client count.
-struct Cell {
+struct Cell<'a> {
+    part: &'a Part,
+    arm: &'a Arm,
     label: String,
     clients: usize,
     rates: Vec<f64>,
+    /// A model's highest latencies in these runs, over its lowest. Otherwise 1.
+    latency_spread: f64,
 }
 
 /// An arm's name, with that of its part if it has one.
@@ -72,17 +78,20 @@ pub fn label(part: &str, arm: &str) -> String {
     if part.is_empty() { arm.to_owned() } else { format!("{arm} ({part})") }
 }
 
-fn cells(results: &Results) -> Vec<Cell> {
+fn cells(results: &Results) -> Vec<Cell<'_>> {
     let mut cells = Vec::new();
     for part in &results.parts {
         for (arm, &clients) in
             part.arms.iter().flat_map(|arm| part.clients.iter().map(move |clients| (arm, clients)))
         {
-            let mut rates: Vec<_> =
-                results.series(part, arm, clients).into_iter().map(Run::tps).collect();
+            let series = results.series(part, arm, clients);
+            let mut rates: Vec<_> = series.iter().map(|run| run.tps()).collect();
             rates.sort_by(f64::total_cmp);
             if !rates.is_empty() {
-                cells.push(Cell { label: label(&part.name, &arm.name), clients, rates });
+                let label = label(&part.name, &arm.name);
+                let latency_spread = range(series, |machine| machine.latency_factor)
+                    .map_or(1.0, |(low, high)| high / low);
+                cells.push(Cell { part, arm, label, clients, rates, latency_spread });
             }
         }
     }
@@ -101,16 +110,20 @@ fn some_of(cases: impl IntoIterator<Item = String>) -> Option<String> {
 }
 
 fn short_run(results: &Results) -> Option<Warning> {
+    let (sound, unit, remedy) = match results.model() {
+        Some(_) => (SOUND_MODELLED_SECONDS, "s of modelled time", "use -T 0.2"),
+        None => (SOUND_SECONDS, "s", "measure for several seconds with -T"),
+    };
     let shortest = results
         .runs
         .iter()
         .map(Run::seconds)
         .reduce(f64::min)
-        .filter(|&seconds| seconds < SOUND_SECONDS)?;
+        .filter(|&seconds| seconds < sound)?;
     Some(Warning::new(
         "short-run",
         format!(
-            "runs took as little as {shortest:.3} s, so their start and end weigh heavily; measure for several seconds with -T"
+            "runs took as little as {shortest:.3} {unit}, so their start and end weigh heavily; {remedy}"
         ),
     ))
 }
@@ -137,35 +150,65 @@ fn oversubscribed(results: &Results) -> Option<Warning> {
     let (clients, cpus) = excess
         .filter(|&(clients, cpus)| clients as f64 > cpus)
         .min_by_key(|&(clients, _)| clients)?;
+    let (kind, effect) = match results.model() {
+        Some(_) => ("modelled CPUs", "the model's simple scheduler shapes the figures too"),
+        None => ("CPUs", "the scheduler is measured too"),
+    };
     Some(Warning::new(
         "oversubscribed",
         format!(
-            "from {clients} clients on there are more clients than CPUs ({cpus}), so the scheduler is measured too; use fewer clients or more CPUs"
+            "from {clients} clients on there are more clients than {kind} ({cpus}), so {effect}; use fewer clients or more CPUs"
         ),
     ))
 }
 
-fn unstable(cells: &[Cell]) -> Option<Warning> {
-    let cases = some_of(cells.iter().filter_map(|Cell { label, clients, rates }| {
-        let (low, high) = (rates.first()?, rates.last()?);
-        (*high > low * STABLE_SPREAD)
-            .then(|| format!("{label} with -c {clients} ran at {low:.0} to {high:.0} tps"))
-    }))?;
-    Some(Warning::new(
-        "unstable",
-        format!(
-            "{cases}. A middle figure hides that: look at the single runs, quieten the machine, or raise -T"
+/// A modelled rate may follow the latencies, which the rounds vary. More than that is a cliff.
+fn unstable(results: &Results, cells: &[Cell]) -> Option<Warning> {
+    let (unit, remedy) = match results.model() {
+        Some(_) => (
+            "modelled tps",
+            "The rounds' latencies vary less than that, so it is near a cliff, which the model \
+             cannot place: look at the single runs, and at other client counts",
         ),
-    ))
+        None => (
+            "tps",
+            "A middle figure hides that: look at the single runs, quieten the machine, or raise -T",
+        ),
+    };
+    let cases = some_of(cells.iter().filter_map(|cell| {
+        let Cell { label, clients, rates, latency_spread, .. } = cell;
+        let (low, high) = (rates.first()?, rates.last()?);
+        (*high > low * STABLE_SPREAD * latency_spread)
+            .then(|| format!("{label} with -c {clients} ran at {low:.0} to {high:.0} {unit}"))
+    }))?;
+    Some(Warning::new("unstable", format!("{cases}. {remedy}")))
+}
+
+/// The cells that have the very figures of an earlier one that they should differ from.
+fn twins(cells: &[Cell], should_differ: fn(&Cell, &Cell) -> bool) -> Option<String> {
+    some_of(cells.iter().enumerate().filter_map(|(index, cell)| {
+        let is_twin = |other: &&Cell| other.rates == cell.rates && should_differ(cell, other);
+        let twin = cells[..index].iter().find(is_twin)?;
+        Some(format!("{} and {} with -c {}", twin.label, cell.label, cell.clients))
+    }))
+}
+
+/// A model repeats itself, so equal figures are news only if a setting should have changed them.
+fn alike_in_model(cells: &[Cell]) -> Option<Warning> {
+    let cases = twins(cells, |a, b| {
+        (&a.part.name, a.clients) == (&b.part.name, b.clients)
+            && a.clients > 1
+            && !a.arm.differences(b.arm).all(is_unmodelled)
+    })?;
+    let message = format!(
+        "these differ in their settings, yet have the very same modelled figures: {cases}. Either \
+         the workload does not reach that difference, or the model gives it no cost"
+    );
+    Some(Warning::new("identical-samples", message))
 }
 
 fn identical(cells: &[Cell]) -> Option<Warning> {
-    let cases = some_of(cells.iter().enumerate().filter_map(|(index, cell)| {
-        let twin = cells[..index]
-            .iter()
-            .find(|other| other.label != cell.label && other.rates == cell.rates)?;
-        Some(format!("{} and {} with -c {}", twin.label, cell.label, cell.clients))
-    }))?;
+    let cases = twins(cells, |a, b| a.label != b.label)?;
     Some(Warning::new(
         "identical-samples",
         format!(
@@ -181,10 +224,14 @@ fn uncontended(results: &Results) -> Option<Warning> {
         let Some(first) = ours.next() else { continue };
         cases.extend(ours.flat_map(|arm| idle_mechanisms(results, part, [first, arm])));
     }
+    let rest = match results.model() {
+        Some(_) => "modelled steps or line transfers",
+        None => "instructions or cache misses",
+    };
     Some(Warning::new(
         "uncontended",
         format!(
-            "clients next to never waited for the locks of {}. Any difference is one of instructions or cache misses; to see contention, use more clients on more CPUs, or a workload that takes those locks",
+            "clients next to never waited for the locks of {}. Any difference is one of {rest}; to see contention, use more clients on more CPUs, or a workload that takes those locks",
             some_of(cases)?
         ),
     ))
@@ -193,11 +240,9 @@ fn uncontended(results: &Results) -> Option<Warning> {
 /// The settings in which two arms differ, if none of their locks was contended in either.
 fn idle_mechanisms(results: &Results, part: &Part, arms: [&Arm; 2]) -> Vec<String> {
     let (mut settings, mut locks) = (Vec::new(), Vec::<&str>::new());
-    for (name, _) in
-        arms[0].settings.iter().filter(|&(name, value)| arms[1].settings.get(name) != Some(value))
-    {
+    for name in arms[0].differences(arms[1]) {
         if let Some((_, names)) = MECHANISMS.iter().find(|(prefix, _)| name.starts_with(prefix)) {
-            settings.push(name.as_str());
+            settings.push(name);
             locks.extend(*names);
         }
     }
@@ -226,10 +271,14 @@ fn single_client(results: &Results) -> Option<Warning> {
             comparison.ratio?
         ))
     }))?;
+    let cause = match results.model() {
+        Some(_) => "path length, as the model charges it",
+        None => "path length or a fault of method",
+    };
     Some(Warning::new(
         "single-client-difference",
         format!(
-            "a difference is there with one client, where nothing contends: {cases}. It is path length or a fault of method; credit contention only with what more clients add"
+            "a difference is there with one client, where nothing contends: {cases}. It is {cause}; credit contention only with what more clients add"
         ),
     ))
 }
@@ -238,7 +287,7 @@ fn single_client(results: &Results) -> Option<Warning> {
 mod tests {
     use super::*;
     use crate::results::statistics::tests::noise;
-    use crate::results::{Figures, Host};
+    use crate::results::{Figures, Testbed};
 
     /// The codes for arms whose runs had these rates.
     fn codes(clients: usize, arms: &[&[f64]]) -> Vec<String> {
@@ -266,11 +315,12 @@ mod tests {
             })
         });
         let mut results = Results {
+            source: "",
             measured_by: String::new(),
             command: String::new(),
             seed: 0,
             question: None,
-            machine: Host { cpus: 4, ..Host::default() },
+            machine: Testbed { cpus: 4, ..Testbed::default() },
             complete: true,
             parts: vec![part],
             runs: runs.collect(),

@@ -1,5 +1,6 @@
 //! `latchlab run`: one measurement.
 
+mod hot_lines;
 mod placement;
 mod progress;
 mod text;
@@ -7,11 +8,12 @@ mod text;
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Args};
-use latchlab_workloads::{Builtin, Location, Outcome, Plan};
+use latchlab_workloads::{Builtin, Location, Outcome, Warning};
 use serde::Serialize;
 
 use crate::exit::{Exit, Failure};
 use crate::flags::{EngineFlags, LengthFlags, SessionFlags, WorkloadFlags};
+use crate::machine::{self, MachineFlag};
 use crate::{check, console, signals};
 pub use progress::Progress;
 use text::Report;
@@ -21,7 +23,8 @@ Examples:
   latchlab run -S -s 10 -c 8 --preset pg18
   latchlab run -S -s 10 -c 8 --preset tuned
   latchlab run -b tpcb-like -s 10 -c 32 --data-dir data
-  latchlab run -b bulk-insert -c 16 -D method=insert -P 1";
+  latchlab run -b bulk-insert -c 16 -D method=insert -P 1
+  latchlab run -S -s 10 -c 64 --set work=54us --machine xeon-4s-64t";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -31,6 +34,8 @@ pub struct Arguments {
     client: usize,
     #[command(flatten)]
     session: SessionFlags,
+    #[command(flatten)]
+    machine: MachineFlag,
     /// Keep the data: load a missing or empty folder, or reopen one that latchlab filled
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -54,11 +59,15 @@ struct Json<'a> {
 }
 
 pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failure> {
-    let Arguments { client, session, data_dir, json, workload, length, engine } = arguments;
+    let Arguments { client, session, machine, data_dir, json, workload, length, engine } =
+        arguments;
     if workload.asks_for_list() {
         return list_workloads(json);
     }
-    let mut plan = Plan::default();
+    if machine.asks_for_list() {
+        return machine::list(json);
+    }
+    let mut plan = machine::default_plan(machine.load()?.as_ref());
     plan.clients = client;
     session.apply(&mut plan);
     plan.location = data_dir.map_or(plan.location, Location::Kept);
@@ -68,19 +77,32 @@ pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failu
 
     let cancel = signals::catch()?;
     let mut outcome = {
-        let mut progress = Progress::new(plan.progress);
+        let mut progress = Progress::new(&plan);
         latchlab_workloads::run(&plan, &cancel, &mut |event| progress.show(event))?
     };
     if engine.changes.iter().any(|(name, _)| name.eq_ignore_ascii_case("huge_pages")) {
-        outcome.warnings.extend(outcome.missing_huge_pages());
+        outcome.warnings.extend(outcome.missing_huge_pages().or(unmodelled_huge_pages(&outcome)));
     }
 
     if json {
-        console::json(Json { source: "measured", preset: &engine.preset, outcome: &outcome })?;
+        console::json(Json {
+            source: outcome.source(),
+            preset: &engine.preset,
+            outcome: &outcome,
+        })?;
     } else {
         console::result(Report { outcome: &outcome, engine: &engine })?;
     }
     Ok(conclude(&outcome))
+}
+
+/// The driver warns of the other values, but cannot know that the default was asked for.
+fn unmodelled_huge_pages(outcome: &Outcome) -> Option<Warning> {
+    (outcome.machine.is_some() && outcome.settings.get("huge_pages")? == "transparent").then(|| {
+        let message = "huge_pages=transparent did nothing, as the model has no page sizes. \
+                       To have it applied, run without --machine";
+        Warning::new(Warning::NOT_APPLIED, message)
+    })
 }
 
 /// Says what is wrong with an outcome, and picks the exit code.

@@ -7,6 +7,7 @@ use latchlab_engine::ByteSize;
 use latchlab_workloads::{NodeRate, Outcome, RegionSize, asks_for_placement};
 
 use crate::figures::{count, line, percent};
+use crate::machine::mark;
 
 /// More nodes than this go on in another table, to keep within a terminal's width.
 const NODES_ACROSS: usize = 6;
@@ -28,6 +29,7 @@ fn huge_share(regions: &[RegionSize]) -> Option<String> {
 pub fn summary(f: &mut Formatter, outcome: &Outcome) -> Result {
     let bytes = ByteSize(outcome.regions.iter().map(|region| region.bytes).sum());
     let mut text = match Vec::from_iter(nodes_with_memory(outcome))[..] {
+        [] if outcome.machine.is_some() => bytes.to_string(),
         [] => format!("{bytes}, nodes unknown"),
         [node] => format!("{bytes} on node {node}"),
         ref nodes => format!("{bytes} on {} nodes", nodes.len()),
@@ -44,9 +46,10 @@ pub fn summary(f: &mut Formatter, outcome: &Outcome) -> Result {
     line(f, "shared memory", text)?;
     let may_move = outcome.client_cpus.is_none() && outcome.numa_nodes != Some(1);
     let note = if may_move { " (unpinned; there at the end)" } else { "" };
+    let mark = mark(outcome.machine.is_some());
     for NodeRate { node, clients, tps, .. } in &outcome.nodes {
         let clients = count(*clients, "client");
-        line(f, &format!("node {node}"), format_args!("{tps:.1} tps from {clients}{note}"))?;
+        line(f, &format!("node {node}"), format_args!("{tps:.1} tps from {clients}{note}{mark}"))?;
     }
     Ok(())
 }

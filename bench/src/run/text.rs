@@ -3,11 +3,12 @@
 use std::fmt::{Display, Formatter, Result};
 
 use latchlab_engine::ByteSize;
-use latchlab_workloads::{CommandUse, GroupOutcome, Outcome, StatementUse};
+use latchlab_workloads::{CommandUse, GroupOutcome, MachineUse, Outcome, StatementUse};
 
-use super::placement;
-use crate::figures::{layout, line, percent, ratio, time, verdict};
+use super::{hot_lines, placement};
+use crate::figures::{count, layout, line, percent, ratio, time, verdict};
 use crate::flags::EngineFlags;
+use crate::machine;
 
 pub struct Report<'a> {
     pub outcome: &'a Outcome,
@@ -18,21 +19,36 @@ impl Display for Report<'_> {
     fn fmt(&self, f: &mut Formatter) -> Result {
         self.conditions(f)?;
         let note = if self.outcome.complete { "" } else { " (incomplete: the run was cut short)" };
-        writeln!(f, "\ntps = {:.1}{note}\n", self.outcome.tps)?;
+        writeln!(f, "\ntps = {:.1}{}{note}\n", self.outcome.tps, self.mark())?;
         self.work(f)?;
         self.machine(f)?;
+        hot_lines::summary(f, self.outcome)?;
         placement::summary(f, self.outcome)?;
         self.groups(f)?;
         line(f, "check", verdict(self.outcome.check))?;
         self.commands(f)?;
         self.locks(f)?;
+        hot_lines::table(f, self.outcome)?;
         placement::table(f, self.outcome)
     }
 }
 
 impl Report<'_> {
+    fn mark(&self) -> &'static str {
+        machine::mark(self.outcome.machine.is_some())
+    }
+
+    /// A line with a rate or a time.
+    fn timed(&self, f: &mut Formatter, label: &str, text: impl Display) -> Result {
+        line(f, label, format_args!("{text}{}", self.mark()))
+    }
+
     fn conditions(&self, f: &mut Formatter) -> Result {
         let outcome = self.outcome;
+        if let Some(MachineUse { name, sockets, cores, cpus, .. }) = &outcome.machine {
+            let shape = [count(*sockets, "socket"), count(*cores, "core"), count(*cpus, "CPU")];
+            line(f, "machine", format_args!("{name}, modelled: {}", shape.join(", ")))?;
+        }
         let scripts = outcome.scripts.iter().map(|script| match outcome.scripts.len() {
             1 => script.name.clone(),
             _ => format!("{}@{}", script.name, script.weight),
@@ -61,13 +77,15 @@ impl Report<'_> {
         if let Some(count) = outcome.extension_slots_shared {
             line(f, "extension", format_args!("{count} relations share a lock slot with another"))?;
         }
-        line(f, "file system", &outcome.filesystem)?;
+        if outcome.machine.is_none() {
+            line(f, "file system", &outcome.filesystem)?;
+        }
         match outcome.idle {
             0 => line(f, "clients", outcome.clients)?,
             idle => line(f, "clients", format_args!("{}, and {idle} idle", outcome.clients))?,
         }
         if outcome.warmup_seconds > 0.0 {
-            line(f, "warm-up", format_args!("{} s", outcome.warmup_seconds))?;
+            self.timed(f, "warm-up", format_args!("{} s", outcome.warmup_seconds))?;
         }
         line(f, "random seed", outcome.seed)
     }
@@ -75,7 +93,7 @@ impl Report<'_> {
     fn work(&self, f: &mut Formatter) -> Result {
         let outcome = self.outcome;
         let Outcome { transactions, seconds, rows_inserted, .. } = *outcome;
-        line(f, "transactions", format_args!("{transactions} in {seconds:.3} s"))?;
+        self.timed(f, "transactions", format_args!("{transactions} in {seconds:.3} s"))?;
         if outcome.scripts.len() > 1 {
             for script in &outcome.scripts {
                 let share = percent(script.transactions as f64, transactions as f64, 1);
@@ -90,7 +108,7 @@ impl Report<'_> {
         }
         if rows_inserted > 0 {
             let rate = ratio(rows_inserted as f64, seconds, 0, " a second");
-            line(f, "rows inserted", format_args!("{rows_inserted}, {rate}"))?;
+            self.timed(f, "rows inserted", format_args!("{rows_inserted}, {rate}"))?;
         }
         if outcome.pauses > 0 {
             line(f, "pauses", format_args!("{}, to check and empty the tables", outcome.pauses))?;
@@ -99,11 +117,11 @@ impl Report<'_> {
         let Some(latency) = outcome.latency_ns else { return line(f, "latency", "n/a") };
         let [mean, min, max] = [latency.mean, latency.min, latency.max].map(time);
         let [p50, p99, p999] = [latency.p50, latency.p99, latency.p999].map(time);
-        line(f, "latency", format_args!("mean {mean}, min {min}, max {max}"))?;
-        line(f, "", format_args!("p50 {p50}, p99 {p99}, p99.9 {p999}"))?;
+        self.timed(f, "latency", format_args!("mean {mean}, min {min}, max {max}"))?;
+        self.timed(f, "", format_args!("p50 {p50}, p99 {p99}, p99.9 {p999}"))?;
         if let Some(lag) = outcome.lag_ns {
             let [mean, max] = [lag.mean, lag.max].map(time);
-            line(f, "lag", format_args!("mean {mean}, max {max}, included in the latency"))?;
+            self.timed(f, "lag", format_args!("mean {mean}, max {max}, included in the latency"))?;
         }
         if latency.samples < transactions {
             let samples = latency.samples;
@@ -111,7 +129,7 @@ impl Report<'_> {
         }
         if let Some((slowest, fastest)) = outcome.slowest_client.zip(outcome.fastest_client) {
             let (slowest, fastest) = (slowest.tps, fastest.tps);
-            line(
+            self.timed(
                 f,
                 "each client",
                 format_args!("slowest {slowest:.1} tps, fastest {fastest:.1} tps"),
@@ -125,7 +143,7 @@ impl Report<'_> {
         let used = cpu.user_seconds + cpu.system_seconds;
         let (busy, available) = (ratio(used, seconds, 2, ""), cpu.available);
         let kernel = percent(cpu.system_seconds, used, 0);
-        line(
+        self.timed(
             f,
             "CPUs",
             format_args!("{busy} of {available} busy, {kernel} of that in the kernel"),
@@ -165,14 +183,14 @@ impl Report<'_> {
             if group.failures > 0 {
                 work += &format!(", failures: {}", group.failures);
             }
-            line(f, "", work)?;
+            self.timed(f, "", work)?;
             if let Some(latency) = group.latency_ns {
                 let [mean, p99, max] = [latency.mean, latency.p99, latency.max].map(time);
-                line(f, "", format_args!("latency mean {mean}, p99 {p99}, max {max}"))?;
+                self.timed(f, "", format_args!("latency mean {mean}, p99 {p99}, max {max}"))?;
             }
             if let Some(lock) = group.locks.first().filter(|lock| lock.wait_ns > 0) {
                 let wait = time(lock.wait_ns);
-                line(f, "", format_args!("waited most for {}, {wait}", lock.name))?;
+                self.timed(f, "", format_args!("waited most for {}, {wait}", lock.name))?;
             }
         }
         Ok(())
@@ -182,8 +200,13 @@ impl Report<'_> {
         for script in self.outcome.scripts.iter().filter(|script| !script.commands.is_empty()) {
             writeln!(
                 f,
-                "\n{:>9} {:>12} {:>9} {:>5}  {}",
-                "mean", "runs", "rows each", "line", script.name
+                "\n{:>9} {:>12} {:>9} {:>5}  {}{}",
+                "mean",
+                "runs",
+                "rows each",
+                "line",
+                script.name,
+                self.mark()
             )?;
             for CommandUse { line, text, runs, rows, mean_ns, .. } in &script.commands {
                 let mean = mean_ns.map_or("n/a".into(), time);
@@ -200,11 +223,12 @@ impl Report<'_> {
             return line(f, "locks", "none taken");
         }
         writeln!(f)?;
-        let width = locks.iter().map(|lock| lock.name.len()).max().unwrap_or(0);
+        let title = format!("lock{}", self.mark());
+        let width = locks.iter().map(|lock| lock.name.len()).fold(title.len(), usize::max);
         let mut row = |[name, all, each, contended, wait, share]: [&str; 6]| {
             writeln!(f, "{name:<width$} {all:>12} {each:>9} {contended:>10} {wait:>9} {share:>8}")
         };
-        row(["lock", "acquired", "per txn", "contended", "waited", "of time"])?;
+        row([&title, "acquired", "per txn", "contended", "waited", "of time"])?;
         for lock in locks {
             row([
                 &lock.name,

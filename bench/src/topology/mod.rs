@@ -1,38 +1,67 @@
 //! `latchlab topology`: the machine's shape, and what its distances cost.
 
+mod file;
 mod text;
+
+use std::path::PathBuf;
 
 use clap::Args;
 use latchlab_numa::probe::{self, Probe};
 use latchlab_numa::topology::{Description, Source, Topology};
+use latchlab_workloads::Machine;
 use serde_json::{Value, json};
 
 use crate::console;
 use crate::exit::{Exit, Failure};
+use crate::machine::{self, MachineFlag};
+
+const MACHINE_HELP: &str =
+    "Print the file of a modelled machine instead; `list` names the built-ins";
 
 #[derive(Args)]
+#[command(mut_arg("machine", |flag| flag.help(MACHINE_HELP)))]
 pub struct Arguments {
     /// Also measure the latency between cores, and from each node to each node's memory
-    #[arg(long)]
+    #[arg(long, conflicts_with = "machine")]
     probe: bool,
+    /// Write what the probe found as a new file for --machine
+    #[arg(short, long, value_name = "FILE", requires = "probe", conflicts_with = "machine")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    machine: MachineFlag,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
 pub fn execute(arguments: &Arguments) -> Result<Exit, Failure> {
+    if arguments.machine.asks_for_list() {
+        return machine::list(arguments.json);
+    }
+    match arguments.machine.load()? {
+        Some(model) if arguments.json => console::json(machine::as_json(&model)),
+        Some(model) => console::result(model),
+        None => describe_host(arguments),
+    }?;
+    Ok(Exit::Success)
+}
+
+fn describe_host(arguments: &Arguments) -> Result<(), Failure> {
+    arguments.output.as_deref().map(file::check).transpose()?;
     let topology = Topology::discover().map_err(|error| Failure::bad_input(error.to_string()))?;
     let probe = arguments.probe.then(|| Probe::measure(&topology)).transpose();
     let probe = probe.map_err(|error| match error {
         probe::Error::Described => Failure::bad_input(error.to_string()),
         _ => Failure::failed(error.to_string()),
     })?;
+    if let Some((path, probe)) = arguments.output.as_ref().zip(probe.as_ref()) {
+        file::write(path, &Machine::from_probe(&topology, probe))?;
+    }
     if arguments.json {
         console::json(as_json(&topology, probe.as_ref()))
     } else {
         console::result(text::Machine { topology: &topology, probe: probe.as_ref() })
-    }?;
-    Ok(Exit::Success)
+    }
 }
 
 fn as_json(topology: &Topology, probe: Option<&Probe>) -> Value {

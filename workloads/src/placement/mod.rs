@@ -27,7 +27,7 @@ fn is_memory_policy(setting: &str) -> bool {
 }
 
 /// Whether a model, which has no home nodes and no TLB, gives this setting no effect.
-fn is_unmodelled(setting: &str) -> bool {
+pub fn is_unmodelled(setting: &str) -> bool {
     is_memory_policy(setting) || setting == "huge_pages"
 }
 

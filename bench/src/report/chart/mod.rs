@@ -1,10 +1,12 @@
 //! The charts of a part. A chart that would be empty is left out.
 
 mod axes;
+mod bars;
 mod canvas;
 mod reasons;
 mod verdicts;
 
+use canvas::Canvas;
 pub use canvas::escape;
 
 use super::document::Topic;
@@ -21,7 +23,9 @@ pub fn draw(topic: Topic, results: &Results, part: &Part) -> String {
     let grid = Grid { series: part.arms.iter().map(series).collect(), results, part, counts };
     let charts: &[fn(&Grid) -> Option<String>] = match topic {
         Topic::Verdicts => &[verdicts::throughput, verdicts::ratios],
-        Topic::Reasons => &[reasons::latency, reasons::waits, reasons::timeline, reasons::rounds],
+        Topic::Reasons => {
+            &[reasons::latency, bars::waits, bars::hot_lines, reasons::timeline, reasons::rounds]
+        }
     };
     charts.iter().filter_map(|chart| chart(&grid)).collect()
 }
@@ -37,6 +41,17 @@ struct Grid<'a> {
 }
 
 impl Grid<'_> {
+    /// A chart may be cut out of its page, so each says if it is modelled.
+    fn canvas(&self, title: &str, caption: &str) -> Canvas {
+        match self.results.model() {
+            Some(model) => Canvas::new(
+                &format!("{title} (modelled)"),
+                &format!("On a model of {}. {caption}", model.name),
+            ),
+            None => Canvas::new(title, caption),
+        }
+    }
+
     /// The arms from this one on.
     fn legend(&self, first: usize) -> impl Iterator<Item = (usize, String)> {
         (first..self.part.arms.len()).map(|arm| (arm, label(self.part, arm)))

@@ -1,15 +1,11 @@
-//! The charts that show where the time went, and how steadily.
+//! The charts that show how long transactions took, and how steady the rates were.
 
 use std::collections::BTreeSet;
 
 use super::Grid;
 use super::axes::{Bands, Frame, LEFT, RIGHT, Scale, short};
-use super::canvas::{Canvas, LINE, MARGIN};
 use crate::figures::{count, duration, number};
-use crate::results::{Run, Summary, wait_ns};
-
-/// The waits' chart shows as many locks as fit in about this many bars.
-const BARS: usize = 14;
+use crate::results::{Run, Summary};
 
 pub fn latency(grid: &Grid) -> Option<String> {
     let mut cells = Vec::new();
@@ -23,7 +19,7 @@ pub fn latency(grid: &Grid) -> Option<String> {
         }
     }
     cells.first()?;
-    let mut canvas = Canvas::new("Latency", "Solid shapes are p50, hollow ones p99, caps p99.9.");
+    let mut canvas = grid.canvas("Latency", "Solid shapes are p50, hollow ones p99, caps p99.9.");
     let scale = Scale::logarithmic(cells.iter().flat_map(|cell| cell.2));
     let frame = Frame::new(&mut canvas, scale, duration, "clients");
     let bands = Bands::new(&mut canvas, &frame, &grid.counts, grid.series.len());
@@ -40,46 +36,6 @@ pub fn latency(grid: &Grid) -> Option<String> {
     Some(canvas.finish(grid.legend(0)))
 }
 
-pub fn waits(grid: &Grid) -> Option<String> {
-    let (clients, arms) = grid.busiest()?;
-    let outcomes: Vec<_> = arms.iter().copied().flatten().filter_map(|run| run.outcome()).collect();
-    outcomes.first()?;
-    let names: BTreeSet<_> =
-        outcomes.iter().flat_map(|run| &run.locks).map(|it| &it.name).collect();
-    let longest = |name: &str| arms.iter().map(|runs| wait_ns(runs, name)).fold(0.0, f64::max);
-    let mut locks: Vec<_> = names.into_iter().map(|name| (name, longest(name))).collect();
-    locks.retain(|&(_, longest)| longest >= 1.0);
-    locks.sort_by(|a, b| b.1.total_cmp(&a.1));
-    locks.truncate((BARS / arms.len()).max(2));
-
-    let clients = count(clients, "client");
-    let caption = format!("The longest waits for each transaction, with {clients}.");
-    let mut canvas = Canvas::new("Waits by lock", &caption);
-    if locks.is_empty() {
-        canvas.bottom += LINE;
-        canvas.paragraph("name", "No lock cost a transaction as much as 1 ns of waiting.");
-        return Some(canvas.finish([]));
-    }
-    let scale = Scale::from_zero(locks.iter().map(|&(_, longest)| longest));
-    let is_ours = |runs: &[&Run]| runs.iter().any(|run| run.outcome().is_some());
-    for (name, _) in locks {
-        canvas.bottom += 6.0;
-        canvas.paragraph("name", name);
-        for (arm, runs) in arms.iter().enumerate().filter(|(_, runs)| is_ours(runs)) {
-            canvas.bottom += 14.0;
-            let (wait, left, y) = (wait_ns(runs, name), MARGIN + 16.0, canvas.bottom);
-            let length = (RIGHT - left - 44.0) * scale.share(wait);
-            canvas.as_arm(arm, |canvas| {
-                canvas.marker(arm, "solid", (MARGIN + 5.0, y - 4.0), &grid.part.arms[arm].name);
-                canvas.bar("solid", (left, y - 9.0), length, 10.0);
-            });
-            canvas.text((left + length + 5.0, y), "tick", "start", &duration(wait));
-        }
-    }
-    canvas.bottom += 6.0;
-    Some(canvas.finish(grid.legend(0)))
-}
-
 pub fn timeline(grid: &Grid) -> Option<String> {
     let (clients, arms) = grid.busiest()?;
     let courses: Vec<Vec<_>> = arms
@@ -89,7 +45,7 @@ pub fn timeline(grid: &Grid) -> Option<String> {
     courses.iter().flatten().find(|course| course.len() > 1)?;
     let points = || courses.iter().flatten().copied().flatten();
     let caption = format!("A line for each run with {}, in tps.", count(clients, "client"));
-    let mut canvas = Canvas::new("Throughput over time", &caption);
+    let mut canvas = grid.canvas("Throughput over time", &caption);
     let scale = Scale::from_zero(points().map(|point| point.1));
     let frame = Frame::new(&mut canvas, scale, short, "seconds into the run");
     let across = Scale::from_zero(points().map(|point| point.0));
@@ -117,9 +73,10 @@ pub fn rounds(grid: &Grid) -> Option<String> {
     let runs = || arms.iter().copied().flatten();
     let rounds = Vec::from_iter(runs().map(|run| run.round).collect::<BTreeSet<_>>());
     rounds.get(1)?;
+    let cause = if grid.results.model().is_some() { "A round's latency" } else { "Drift" };
     let caption =
-        format!("Each run with {}, in tps. Drift moves all arms.", count(clients, "client"));
-    let mut canvas = Canvas::new("Throughput by round", &caption);
+        format!("Each run with {}, in tps. {cause} moves all arms.", count(clients, "client"));
+    let mut canvas = grid.canvas("Throughput by round", &caption);
     let scale = Scale::from_zero(runs().map(|run| run.tps()));
     let frame = Frame::new(&mut canvas, scale, short, "round");
     let bands = Bands::new(&mut canvas, &frame, &rounds, 1);

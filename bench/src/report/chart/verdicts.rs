@@ -2,7 +2,6 @@
 
 use super::Grid;
 use super::axes::{Bands, Frame, LEFT, RIGHT, Scale, short};
-use super::canvas::Canvas;
 use crate::figures::{factor, number};
 use crate::report::tables::{client_counts, comparison, published_ratio};
 use crate::results::{NEGLIGIBLE, Summary};
@@ -13,7 +12,7 @@ const REACH: f64 = 2.0;
 pub fn throughput(grid: &Grid) -> Option<String> {
     grid.counts.first()?;
     let caption = "Transactions a second. Dots are runs; shapes are medians.";
-    let mut canvas = Canvas::new("Throughput", caption);
+    let mut canvas = grid.canvas("Throughput", caption);
     let scale = Scale::from_zero(grid.series.iter().flatten().flatten().map(|run| run.tps()));
     let frame = Frame::new(&mut canvas, scale, short, "clients");
     let bands = Bands::new(&mut canvas, &frame, &grid.counts, grid.series.len());
@@ -67,7 +66,7 @@ pub fn ratios(grid: &Grid) -> Option<String> {
         Some(_) => "Bars are 95% intervals; those without a cap go beyond the chart.",
     };
     caption += if published.is_empty() { "" } else { " Hollow shapes are published ratios." };
-    let mut canvas = Canvas::new("Ratio to the baseline", &caption);
+    let mut canvas = grid.canvas("Ratio to the baseline", &caption);
     let frame = Frame::new(&mut canvas, scale, short, "clients");
     let bands = Bands::new(&mut canvas, &frame, &counts, part.arms.len() - 1);
     let [above, level, below] = [1.0 + NEGLIGIBLE, 1.0, 1.0 - NEGLIGIBLE].map(|it| frame.y(it));
