@@ -23,6 +23,14 @@ impl Children {
         self.0 & !Self::OVERFLOWED
     }
 
+    /// Stores the count after the entries that it covers. As with PostgreSQL's write barrier, the
+    /// store itself is plain, so a model does not stall for it.
+    #[inline(always)]
+    pub fn publish(self, cpu: &impl Cpu, word: &Word<Self>) {
+        cpu.fence(Release);
+        word.set(cpu, self);
+    }
+
     /// Stays true until the transaction ends.
     #[inline(always)]
     pub fn overflowed(self) -> bool {
@@ -75,7 +83,7 @@ impl Proc {
             }
             None => children.0 | Children::OVERFLOWED,
         };
-        self.children.store(cpu, Children(children), Release);
+        Children(children).publish(cpu, &self.children);
     }
 
     /// Forgets the subtransactions from `first` on.

@@ -5,7 +5,7 @@
 //!
 //! Left out: the array of status flags, as our vacuum holds no snapshot.
 
-use latchlab_cpu::Ordering::{Acquire, Release};
+use latchlab_cpu::Ordering::Acquire;
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 
 use super::{Children, ClientId, Context, Layout, Proc, ProcArray, Protocol, Snapshot, TxnConfig};
@@ -38,7 +38,7 @@ impl Layout for Dense {
         let (position, children) = (proc.position.get(cpu) as usize, proc.children.get(cpu));
         self.xids[position].set(cpu, proc.xid.get(cpu));
         if self.children[position].get(cpu) != children {
-            self.children[position].store(cpu, children, Release);
+            children.publish(cpu, &self.children[position]);
         }
     }
 

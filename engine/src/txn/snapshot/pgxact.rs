@@ -5,7 +5,7 @@
 //!
 //! Left out: vacuum flags, as our vacuum holds no snapshot.
 
-use latchlab_cpu::Ordering::Release;
+
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word, fields};
 
 use super::full_scan::{Fields, Records};
@@ -49,7 +49,7 @@ impl Records for PgXact {
     fn mirror(&self, cpu: &impl Cpu, client: ClientId, proc: &Proc) {
         let record = &self.0[client.index()];
         record.xid.set(cpu, proc.xid.get(cpu));
-        record.children.store(cpu, proc.children.get(cpu), Release);
+        proc.children.get(cpu).publish(cpu, &record.children);
     }
 }
 
