@@ -17,10 +17,19 @@ pub enum VictimSearch {
     BeforeLock,
 }
 
+/// When a reader prunes a page that has ended versions, besides after an update has found no room.
+#[derive(Clone, Copy)]
+pub struct PruneWhen {
+    pub free_bytes_below: usize,
+    /// Of the row that it came for.
+    pub versions_above: usize,
+}
+
 pub struct Backend<'db, C> {
     pub buffers: BufferClient<'db, C>,
     pub txn: TxnClient<'db>,
     pub victim_search: VictimSearch,
+    pub prunes: PruneWhen,
 }
 
 impl<'db, C: Cpu> Backend<'db, C> {

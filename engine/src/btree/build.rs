@@ -88,7 +88,7 @@ impl<'a, C: Cpu> Builder<'a, C> {
     /// Writes a node, and enters it in its parent.
     fn write(&mut self, node: &mut OpenNode, block: Block) -> Result<()> {
         node.image.0[SHAPE_WORD] = node.shape.encode();
-        self.file.write(self.cpu, block, &mut node.image)?;
+        self.file.write(self.cpu, block, std::slice::from_mut(&mut node.image))?;
         if block == ROOT { Ok(()) } else { self.push_at(node.shape.level + 1, node.low, block) }
     }
 

@@ -17,6 +17,7 @@
 //! lock and latch the new pages, or latch a heap page to judge a rival for a unique key.
 
 mod build;
+mod direct;
 mod edit;
 mod insert;
 mod node;

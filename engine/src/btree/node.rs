@@ -60,11 +60,13 @@ pub const fn capacity(level: u16) -> usize {
 
 /// How many of a full node's entries stay in one that is not expected to grow: 90% for a leaf and
 /// 70% above, as in PostgreSQL.
+#[inline(always)]
 pub const fn share(entries: usize, level: u16) -> usize {
     entries * if level == 0 { 9 } else { 7 } / 10
 }
 
 /// How full a fresh node is made.
+#[inline(always)]
 pub const fn fill(level: u16) -> usize {
     share(capacity(level), level)
 }

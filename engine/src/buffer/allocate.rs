@@ -93,10 +93,20 @@ impl<C: Cpu> BufferClient<'_, C> {
         empty
     }
 
-    /// How many buffers a client may pin at once for extension, and leave others their share.
-    pub fn spare_pins(&self) -> u32 {
+    /// How many buffers a client may pin at once, and leave others their share.
+    fn share_of_pins(&self) -> u32 {
         let share = self.pool.config.buffers / self.pool.config.active_clients;
         share.saturating_sub(MIN_BUFFERS_PER_CLIENT / 2).max(1) as u32
+    }
+
+    /// The part of that which one write may take.
+    pub(super) fn pages_per_write(&self) -> u32 {
+        self.pool.config.write_combine.min(self.share_of_pins().div_ceil(2))
+    }
+
+    /// The rest, for an extension, which may have to write while it gathers its buffers.
+    pub fn spare_pins(&self) -> u32 {
+        self.share_of_pins() - (self.pages_per_write() - 1)
     }
 
     /// The slow half of an extension, which may write other pages out.

@@ -1,16 +1,17 @@
 //! One client's use of the pool: reading and pinning pages.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use latchlab_cpu::Cpu;
 
 use super::BufferPool;
 use super::descriptor::{BufferId, State, Usage};
+use super::direct::Direct;
 use super::guards::{Hints, Pin};
 use super::pin::PinKind;
 use super::ring::Ring;
 use crate::error::{Error, Result};
-use crate::storage::{Damage, FileSet, Page, PageId};
+use crate::storage::{Damage, FileSet, Page, PageId, PageImage};
 use crate::sync::{Context, Event};
 use crate::wal::{Log, WalClient};
 
@@ -38,12 +39,15 @@ pub struct BufferClient<'db, C> {
     pub cx: Context<'db, C>,
     pub files: &'db FileSet,
     pub wal: WalClient<'db>,
+    pub direct: Option<Direct<'db>>,
     pub(super) pool: &'db BufferPool,
     pub(super) pin_kind: PinKind,
     /// Where the clock's hand was at the last [`clean_ahead`](Self::clean_ahead).
     pub(super) last_hand: Cell<u64>,
     /// Its next step, under a clock that hands out several at once.
     pub(super) own_hand: Cell<u64>,
+    /// Copies of the pages that it is writing.
+    pub(super) outgoing: RefCell<Vec<PageImage>>,
 }
 
 impl<'db, C: Cpu> BufferClient<'db, C> {
@@ -54,8 +58,18 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
         log: Log<'db>,
     ) -> Self {
         let wal = WalClient::new(log, cx.id);
-        let (last_hand, own_hand) = Default::default();
-        Self { cx, files, wal, pool, pin_kind: pool.config.pin, last_hand, own_hand }
+        let (last_hand, own_hand, outgoing) = Default::default();
+        Self {
+            cx,
+            files,
+            wal,
+            direct: Direct::new(pool),
+            pool,
+            pin_kind: pool.config.pin,
+            last_hand,
+            own_hand,
+            outgoing,
+        }
     }
 
     /// Reads a page with a closure that copies out, and that may be run more than once.

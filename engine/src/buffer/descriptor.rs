@@ -10,7 +10,7 @@
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Release};
 use latchlab_cpu::{Cpu, Label, RegionName, Word, fields, packed_newtype};
 
-use crate::storage::PageId;
+use crate::storage::{Frame, Page, PageId};
 use crate::sync::{Context, LockName, LwLock, Signal, SpinDelay, Version, spin_until_set};
 
 /// A buffer's place in the pool, counted from 1 so that a zero word is none.
@@ -157,6 +157,26 @@ impl Descriptor {
     #[inline(always)]
     pub fn state(&self, cpu: &impl Cpu) -> State {
         State(self.state.load(cpu, Acquire) & !LOCKED)
+    }
+
+    /// What `copy_out` returns, if the buffer held `page` and stood still meanwhile.
+    #[inline(always)]
+    pub fn read_unpinned<C: Cpu, T>(
+        &self,
+        cpu: &C,
+        page: PageId,
+        frame: &Frame,
+        copy_out: impl FnOnce(Page<'_, C>) -> Option<T>,
+    ) -> Option<T> {
+        self.version.read(
+            cpu,
+            #[inline(always)]
+            || {
+                // A pin must raise a usage count of zero, or the clock would take a page in use.
+                let usable = self.page.get(cpu) == page && self.state(cpu).usage() > 0;
+                if usable { copy_out(Page::new(frame, cpu)) } else { None }
+            },
+        )?
     }
 
     #[inline]

@@ -7,8 +7,8 @@ use super::client::BufferClient;
 use super::descriptor::{BufferId, State, Usage};
 use super::guards::Pin;
 use crate::error::Result;
-use crate::storage::PageImage;
-use crate::sync::{Event, LockName};
+use crate::storage::{Block, PageImage};
+use crate::sync::{Event, LockName, Mode};
 
 impl<C: Cpu> BufferClient<'_, C> {
     /// Claims the buffer's I/O, if `is_needed` once any other has ended.
@@ -65,25 +65,59 @@ impl<C: Cpu> BufferClient<'_, C> {
         read.map(|()| pin)
     }
 
-    /// Writes a page if it is dirty. The caller holds a latch.
+    /// Writes a page if it is dirty, and with it as many of the next as `write_combine` allows. The
+    /// caller holds a latch.
     pub(super) fn write_back(&self, pin: &Pin<'_, C>) -> Result<()> {
-        let file = self.files.get(pin.id().file())?;
+        let (file, first) = (self.files.get(pin.id().file())?, pin.id().block());
         if !self.begin_io(pin, |state| state.has(State::DIRTY)) {
             return Ok(());
         }
-        self.cx.counters.count(Event::BufferWrite, 1);
         // A private copy keeps the checksum right while others set hint bits.
-        let mut image = PageImage::ZERO;
-        pin.page_mut().page().copy_out(0, &mut image.0);
+        let images = &mut *self.outgoing.borrow_mut();
+        let mut copy_out = |place: usize, pin: &Pin<'_, C>| {
+            images.resize(images.len().max(place + 1), PageImage::ZERO);
+            pin.page_mut().page().copy_out(0, &mut images[place].0);
+        };
+        copy_out(0, pin);
+        let next = |place: u32| {
+            let next = self
+                .pool
+                .mapping
+                .pin(self, file.page(Block(first.0.checked_add(place)?)), Usage::None)?
+                .0;
+            let latch = next.latch().try_acquire(&self.cx, Mode::Shared)?;
+            self.try_begin_idle_write(&next).then(|| copy_out(place as usize, &next))?;
+            drop(latch);
+            Some(next)
+        };
+        let others: Vec<_> = (1..self.pages_per_write()).map_while(next).collect();
+
+        let images = &mut images[..1 + others.len()];
+        self.cx.counters.count(Event::BufferWrite, images.len() as u64);
         let (cpu, log) = (&self.cx.cpu, self.wal.log);
-        let flushed = if file.is_logged() { log.flush(&self.cx, image.lsn()) } else { Ok(()) };
-        let written = flushed.and_then(|()| {
-            file.write(cpu, pin.id().block(), &mut image)
-                .inspect_err(|cause| log.poison(cpu, cause))
+        let needed = images.iter().map(PageImage::lsn).max().filter(|_| file.is_logged());
+        let written = needed.map_or(Ok(()), |lsn| log.flush(&self.cx, lsn)).and_then(|()| {
+            file.write(cpu, first, images).inspect_err(|cause| log.poison(cpu, cause))
         });
         let is_clean = |state: State| written.is_ok() && !state.has(State::JUST_DIRTIED);
-        self.end_io(pin, |state| if is_clean(state) { state.without(State::DIRTY) } else { state });
+        for pin in std::iter::once(pin).chain(&others) {
+            self.end_io(
+                pin,
+                |state| if is_clean(state) { state.without(State::DIRTY) } else { state },
+            );
+        }
         written
+    }
+
+    /// Claims the I/O of a dirty page that nobody else is using.
+    fn try_begin_idle_write(&self, pin: &Pin<'_, C>) -> bool {
+        let mut header = pin.descriptor.lock_header(&self.cx);
+        // Whoever does I/O holds a pin.
+        let is_due = header.state.has(State::DIRTY) && header.state.pins() == 1;
+        if is_due {
+            header.state = header.state.with(State::IO_IN_PROGRESS).without(State::JUST_DIRTIED);
+        }
+        is_due
     }
 
     /// Writes a buffer's page if its state `is_due`, and says whether it was.

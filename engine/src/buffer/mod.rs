@@ -27,6 +27,7 @@ mod allocate;
 mod change;
 mod client;
 mod descriptor;
+mod direct;
 mod eviction;
 mod guards;
 mod io;
@@ -42,6 +43,7 @@ use latchlab_cpu::{Arena, RegionName, SharedSlice};
 
 pub use change::PageEdit;
 pub use client::{BufferClient, Stop};
+pub use direct::Direct;
 pub use eviction::EvictionKind;
 pub use guards::{Exclusive, Hints, Pin};
 pub use mapping::MappingKind;
@@ -65,6 +67,8 @@ pub struct BufferConfig {
     pub mapping: MappingKind,
     pub pin: PinKind,
     pub eviction: EvictionKind,
+    /// The most pages in one write. At least 1.
+    pub write_combine: u32,
 }
 
 #[repr(align(64))]

@@ -33,6 +33,7 @@ pub struct Connection<'db, C: Cpu = Native> {
     isolation: Option<Isolation>,
     /// Repeatable read keeps its first snapshot.
     keeps_snapshot: bool,
+    takes_two_snapshots: bool,
     has_savepoints: bool,
     writer: Writer,
     hooks: Hooks<'db>,
@@ -40,7 +41,7 @@ pub struct Connection<'db, C: Cpu = Native> {
 
 impl<'db, C: Cpu> Connection<'db, C> {
     pub(super) fn new(db: &'db Database, backend: Backend<'db, C>) -> Self {
-        let Settings { track_planning, work, .. } = db.settings;
+        let Settings { track_planning, work, statement_snapshots, .. } = db.settings;
         Self {
             db,
             hooks: Hooks::new(&backend.cx().cpu, &db.shared.statements, track_planning, work.0),
@@ -48,6 +49,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
             snapshot: Snapshot::default(),
             isolation: None,
             keeps_snapshot: false,
+            takes_two_snapshots: statement_snapshots.0 == 2,
             has_savepoints: false,
             writer: Writer::new(db),
         }
@@ -65,7 +67,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
     }
 
     /// Opens a transaction of several statements.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, isolation: Isolation) -> Result<()> {
         if self.isolation.is_some() {
             return Err(Error::invalid("a transaction is already open"));
@@ -121,10 +123,20 @@ impl<'db, C: Cpu> Connection<'db, C> {
         undone.or_else(|error| self.rollback().and(Err(error)))
     }
 
-    #[inline]
+    /// Most transactions only read, and have nothing but their locks to give back.
+    #[inline(always)]
     fn end(&mut self, status: Status) -> Result<()> {
-        let (txn, cx) = (&self.backend.txn, self.backend.cx());
         self.isolation = None;
+        if self.keeps_snapshot | self.has_savepoints | self.backend.txn.has_id() {
+            return self.end_in_full(status);
+        }
+        self.backend.txn.locks.end_transaction(self.backend.cx());
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn end_in_full(&mut self, status: Status) -> Result<()> {
+        let (txn, cx) = (&self.backend.txn, self.backend.cx());
         if std::mem::take(&mut self.keeps_snapshot) {
             txn.release_snapshot(cx);
         }
@@ -201,7 +213,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
             self.keeps_snapshot = self.isolation == Some(Isolation::RepeatableRead);
         }
         plan(self);
-        if !self.keeps_snapshot {
+        if self.takes_two_snapshots && !self.keeps_snapshot {
             let (txn, cx) = (&self.backend.txn, self.backend.cx());
             txn.release_snapshot(cx);
             txn.take_snapshot(cx, &mut self.snapshot);

@@ -109,8 +109,8 @@ impl<C: Cpu> Statement<'_, C> {
             let (heap, row) = (self.heap(relation), |index: usize| rows.row(run[index].1 as usize));
             if origin == Origin::Load {
                 // With no ring, so that the data stays in the pool.
-                let method = InsertMethod { batch: BatchKind::Bulk, use_fsm: false, ring: None };
-                let target = self.writer.placing(relation, false).1;
+                let (usual, target) = self.writer.placing(relation, false);
+                let method = InsertMethod { batch: BatchKind::Bulk, use_fsm: false, ..usual };
                 heap.insert_many(Xid::FROZEN, (run.len(), row), method, target, |_, _| Ok(()))?;
                 continue;
             }

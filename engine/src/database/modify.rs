@@ -211,8 +211,8 @@ impl<C: Cpu> Statement<'_, C> {
             .iter()
             .zip(&self.writer.old_keys)
             .all(|(index, &old)| row.int(index.column) == old);
-        let (method, target) = self.writer.placing(relation, false);
-        let new = claim.update(xid, row.words(), same_keys, method, target)?;
+        let placing = self.writer.placing(relation, false);
+        let new = claim.update(xid, row.words(), same_keys, placing, self.snapshot)?;
         if !new.is_hot {
             self.writer.count_garbage(cpu, relation, new.garbage);
             add_entries(self.backend, self.snapshot, (table, relation), new.id, row.words())?;

@@ -32,13 +32,14 @@ impl Database {
             &cx,
             &shared.transactions,
             &self.txn_files,
-            LockClient::new(&shared.locks),
+            LockClient::new(&shared.locks, cx.id),
             self.log(),
         );
         cx.counters.take();
         Ok(Backend {
             buffers: BufferClient::new(cx, &shared.pool, &self.files, self.log()),
             txn,
+            prunes: self.settings.pruning.when_reading(),
             victim_search: self.settings.extension_batch.victim_search(),
         })
     }

@@ -31,6 +31,7 @@ const RING_BYTES_PER_CLIENT: u64 = 1 << 20;
 pub struct Config {
     pub placement: Placement,
     lwlock: LwLockKind,
+    wait_spins: u32,
     locks: LockConfig,
     buffers: BufferConfig,
     pub wal: WalConfig,
@@ -63,6 +64,7 @@ impl Config {
         Ok(Self {
             placement,
             lwlock: settings.lwlock,
+            wait_spins: settings.wait_spins.0 as u32,
             statements: settings.statement_stats,
             locks: LockConfig {
                 clients,
@@ -72,6 +74,7 @@ impl Config {
                     .saturating_mul(active + SPARE_CLIENTS)
                     .min(MAX_LOCKS),
                 fast_path_slots,
+                weak: settings.relation_locks,
                 extension: settings.extension_lock,
                 extension_slots: settings.extension_lock_slots.0 as usize,
             },
@@ -82,6 +85,7 @@ impl Config {
                 mapping: settings.buffer_mapping,
                 pin: settings.buffer_pin,
                 eviction: settings.buffer_eviction,
+                write_combine: settings.write_combine.0 as u32,
             },
             wal: WalConfig {
                 insert_locks: settings.wal_insert_locks.0 as usize,
@@ -163,7 +167,8 @@ pub struct SharedState {
 impl SharedState {
     pub fn new(arena: &mut Arena, config: &Config) -> Self {
         Self {
-            clients: Clients::new(arena, config.txn.clients, config.lwlock),
+            clients: Clients::new(arena, config.txn.clients, config.lwlock)
+                .spinning(config.wait_spins),
             connected: arena
                 .defaults(RegionName::ProcArray.label("connection slot"), config.txn.clients),
             locks: LockManager::new(arena, config.locks),

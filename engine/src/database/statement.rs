@@ -103,7 +103,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
 
     /// Reads a row that has `key` in an index. Returns false if there is none, and `row` is then
     /// unspecified.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, table: &Table, index: Index, key: i64, row: &mut Row) -> Result<bool> {
         self.catch_up();
         Ok(self.locate(table, index, key, LockMode::AccessShare, row)?.is_some())
@@ -119,6 +119,42 @@ impl<'a, C: Cpu> Statement<'a, C> {
         row: &mut Row,
     ) -> Result<Option<(usize, RowId)>> {
         table.expect_schema(row.schema())?;
+        if let (Some(direct), Some(relation)) = (&self.backend.buffers.direct, table.stored())
+            && let Some(root) =
+                self.open_tree(table, relation, index, mode)?.find_directly(direct, key)
+        {
+            if self.heap(relation).fetch_directly(direct, root, self.snapshot, row) {
+                return Ok(Some((0, root)));
+            }
+            return Ok(self.fetch_only_row(relation, root, row)?.map(|id| (0, id)));
+        }
+        self.locate_in_full(table, index, key, mode, row)
+    }
+
+    /// For a key that has one entry.
+    #[inline(never)]
+    fn fetch_only_row(
+        &self,
+        relation: &Relation,
+        root: RowId,
+        row: &mut Row,
+    ) -> Result<Option<RowId>> {
+        let heap = self.heap(relation);
+        match heap.fetch(root, self.snapshot, row)? {
+            None => heap.vouch_for_index(self.snapshot).map(|()| None),
+            found => Ok(found),
+        }
+    }
+
+    #[inline(never)]
+    fn locate_in_full(
+        &self,
+        table: &Table,
+        index: Index,
+        key: i64,
+        mode: LockMode,
+        row: &mut Row,
+    ) -> Result<Option<(usize, RowId)>> {
         if table.stored().is_none() {
             self.lock(table.id, mode)?;
         }

@@ -8,7 +8,7 @@ use crate::backend::Backend;
 use crate::buffer::Ring;
 use crate::catalog::{Relation, Table};
 use crate::error::Result;
-use crate::heap::{BatchKind, Heap, HeapFiles, InsertMethod, Target};
+use crate::heap::{BatchKind, Heap, HeapFiles, InsertMethod, PruningKind, Target};
 use crate::storage::{FileId, RowId, Xid};
 
 /// Dead versions are reported in batches, so that the count is no hot line of its own.
@@ -34,6 +34,7 @@ pub struct TakenLock {
 pub struct Writer {
     batch: BatchKind,
     use_fsm: bool,
+    pruning: PruningKind,
     /// One ring serves all of a client's copies, as it would one long `COPY`.
     ring: Ring,
     /// By file id.
@@ -63,6 +64,7 @@ impl Writer {
         Self {
             batch: db.settings.extension_batch,
             use_fsm: db.settings.use_fsm,
+            pruning: db.settings.pruning,
             ring: Ring::for_bulk_write(&db.shared.pool),
             heaps: Vec::new(),
             filled: Vec::new(),
@@ -83,6 +85,7 @@ impl Writer {
         let method = InsertMethod {
             batch: self.batch,
             use_fsm: self.use_fsm,
+            pruning: self.pruning,
             ring: is_copy.then_some(&self.ring),
         };
         (method, &mut entry(&mut self.heaps, relation.heap.rows).target)

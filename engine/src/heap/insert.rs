@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use latchlab_cpu::Cpu;
 
-use super::Heap;
 use super::batch::{BatchKind, Demand};
 use super::page::{self, HeapPage, MAX_SLOTS, rows_per_page, tuple_bytes};
 use super::tuple::Header;
+use super::{Heap, PruningKind};
 use crate::buffer::{Exclusive, Pin, Ring};
 use crate::error::Result;
 use crate::storage::{Block, RowId, Xid};
@@ -26,6 +26,8 @@ pub struct Target {
 pub struct InsertMethod<'a> {
     pub batch: BatchKind,
     pub use_fsm: bool,
+    /// For an update.
+    pub pruning: PruningKind,
     /// A `COPY` goes through a ring, and grows its batches as it goes.
     pub ring: Option<&'a Ring>,
 }
@@ -93,7 +95,7 @@ impl<'a, C: Cpu> Heap<'a, C> {
         target: &mut Target,
         pinned: Option<Pin<'a, C>>,
     ) -> Result<Exclusive<'a, C>> {
-        let InsertMethod { batch, use_fsm, ring } = demand.method;
+        let InsertMethod { batch, use_fsm, ring, .. } = demand.method;
         let (buffers, map) = (&self.backend.buffers, self.free_space());
         // The heap may have been emptied since the hints were made.
         let exists = |block: &Block| {

@@ -23,6 +23,7 @@ mod free_space;
 mod insert;
 mod page;
 mod prune;
+mod pruning;
 mod read;
 mod tuple;
 mod unique;
@@ -36,6 +37,7 @@ use serde::{Deserialize, Serialize};
 pub use batch::BatchKind;
 pub use insert::{InsertMethod, Target};
 pub use page::rows_per_page;
+pub use pruning::PruningKind;
 pub use unique::KeyUse;
 pub use write::Ended;
 

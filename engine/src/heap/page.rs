@@ -2,7 +2,7 @@
 //!
 //! | Word | Holds |
 //! |---|---|
-//! | 2 | Slots (bits 0-15), words taken by tuples (16-31), the first unused slot or zero (32-47), and a flag that an update found no room (48) |
+//! | 2 | Slots (bits 0-15), words taken by tuples (16-31), the first unused slot or zero (32-47), a flag that an update found no room (48), and as a hint the slot of an ended version or zero (49-63) |
 //! | 3 | The oldest transaction that has ended a version since the page was pruned, or zero |
 //! | 4 on | Slots, two to a word: first word or target (bits 0-10), length in words (11-21), state (22-23) |
 
@@ -10,7 +10,7 @@ use latchlab_cpu::Cpu;
 
 use super::tuple::{HEADER_WORDS, HEAP_ONLY, HOT_UPDATED, Header, Tuple};
 use crate::buffer::PageEdit;
-use crate::storage::{Damage, PAGE_BYTES, PAGE_WORDS, Page, Xid};
+use crate::storage::{Damage, PAGE_WORDS, Page, Xid};
 
 const SUMMARY_WORD: usize = 2;
 const PRUNE_WORD: usize = 3;
@@ -82,12 +82,14 @@ struct Summary {
     tuple_words: u16,
     first_unused: u16,
     overflowed: bool,
+    spare: u16,
 }
 
 impl Summary {
     #[inline(always)]
     fn encode(self) -> u64 {
-        u64::from(self.overflowed) << 48
+        u64::from(self.spare) << 49
+            | u64::from(self.overflowed) << 48
             | u64::from(self.first_unused) << 32
             | u64::from(self.tuple_words) << 16
             | u64::from(self.slots)
@@ -112,7 +114,8 @@ impl<'a, C: Cpu> HeapPage<'a, C> {
             slots: word as u16,
             tuple_words: (word >> 16) as u16,
             first_unused: (word >> 32) as u16,
-            overflowed: word >> 48 != 0,
+            overflowed: word >> 48 & 1 != 0,
+            spare: (word >> 49) as u16,
         }
     }
 
@@ -185,11 +188,36 @@ impl<'a, C: Cpu> HeapPage<'a, C> {
         Some(Xid(self.0.word(PRUNE_WORD))).filter(|&xid| xid != Xid::NONE)
     }
 
-    /// The same, if the page is full enough that a reader should try: by PostgreSQL's rule, nine tenths.
+    /// Whether an update has found no room since it was pruned.
     #[inline(always)]
-    pub fn wants_pruning(&self) -> Option<Xid> {
-        self.prune_xid()
-            .filter(|_| self.summary().overflowed || self.free_bytes() < PAGE_BYTES / 10)
+    pub fn has_overflowed(&self) -> bool {
+        self.summary().overflowed
+    }
+
+    /// The version that [`note_spare`] named, if its slot still has a tuple.
+    #[inline]
+    pub fn spare(&self) -> Result<Option<Tuple<'a, C>>, Damage> {
+        self.tuple(self.summary().spare)
+    }
+
+    /// The slot that redirects to this one.
+    pub fn redirect_to(&self, slot: u16) -> Option<u16> {
+        self.slots().find(|&root| self.slot(root) == Slot::Redirect(slot))
+    }
+
+    /// Whether it can have one more slot, given no more room for tuples.
+    pub fn has_room_for_slot(&self) -> bool {
+        let Summary { slots, tuple_words, first_unused, .. } = self.summary();
+        let slots = usize::from(slots) + 1;
+        first_unused != 0
+            || slots <= MAX_SLOTS
+                && FIRST_SLOT_WORD + slots.div_ceil(2) + usize::from(tuple_words) <= PAGE_WORDS
+    }
+
+    /// Starts to load a slot's tuple, where it would be if all had rows of `words`.
+    #[inline(always)]
+    pub fn prefetch(&self, slot: u16, words: usize) {
+        self.0.prefetch(PAGE_WORDS.wrapping_sub(usize::from(slot) * (HEADER_WORDS + words)));
     }
 }
 
@@ -210,6 +238,12 @@ pub struct Chain<'a, C> {
 }
 
 impl<'a, C: Cpu> Chain<'a, C> {
+    /// How many it has yielded.
+    #[inline(always)]
+    pub fn versions(&self) -> usize {
+        self.steps
+    }
+
     #[inline(always)]
     pub fn advance(&mut self) -> Result<Option<(Tuple<'a, C>, Header)>, Damage> {
         let Some(tuple) = self.page.tuple(self.slot)? else { return Ok(None) };
@@ -248,28 +282,80 @@ pub fn add_tuples<'r, C: Cpu>(
         if summary.free_bytes() < tuple_bytes(row.len()) {
             break;
         }
-        let number = match summary.first_unused {
-            0 => {
-                summary.slots += 1;
-                summary.slots
-            }
-            unused => {
-                let mut later = unused + 1..page.slots().end;
-                summary.first_unused =
-                    later.find(|&slot| page.slot(slot) == Slot::Unused).unwrap_or(0);
-                unused
-            }
-        };
+        let number = take_slot(&page, &mut summary);
         let words = (HEADER_WORDS + row.len()) as u16;
         summary.tuple_words += words;
         let start = PAGE_WORDS as u16 - summary.tuple_words;
-        edit.copy_in(start.into(), &header.encode());
-        edit.copy_in(usize::from(start) + HEADER_WORDS, row);
-        let ((word, shift), slot) = (slot_position(number), Slot::Tuple { start, words });
-        edit.set(word, page.0.word(word) & !(0xFFFF_FFFF << shift) | slot.encode() << shift);
+        write_tuple(edit, number, start, header, row);
         added(number);
     }
     edit.set(SUMMARY_WORD, summary.encode());
+}
+
+/// The first unused slot, or else a new one.
+#[inline(always)]
+fn take_slot<C: Cpu>(page: &HeapPage<'_, C>, summary: &mut Summary) -> u16 {
+    match summary.first_unused {
+        0 => {
+            summary.slots += 1;
+            summary.slots
+        }
+        unused => {
+            let mut later = unused + 1..page.slots().end;
+            summary.first_unused = later.find(|&slot| page.slot(slot) == Slot::Unused).unwrap_or(0);
+            unused
+        }
+    }
+}
+
+#[inline(always)]
+fn set_slot<C: Cpu>(edit: &mut PageEdit<'_, C>, number: u16, slot: Slot) {
+    let (word, shift) = slot_position(number);
+    edit.set(word, edit.page().word(word) & !(0xFFFF_FFFF << shift) | slot.encode() << shift);
+}
+
+#[inline(always)]
+fn write_tuple<C: Cpu>(
+    edit: &mut PageEdit<'_, C>,
+    number: u16,
+    start: u16,
+    header: Header,
+    row: &[u64],
+) {
+    edit.copy_in(start.into(), &header.encode());
+    edit.copy_in(usize::from(start) + HEADER_WORDS, row);
+    set_slot(edit, number, Slot::Tuple { start, words: (HEADER_WORDS + row.len()) as u16 });
+}
+
+/// A version that nobody can see, and that is the first of its chain.
+#[derive(Clone, Copy)]
+pub struct Spare {
+    pub slot: u16,
+    pub start: u16,
+    /// The chain's first slot, and what that becomes without it.
+    pub root: (u16, Slot),
+}
+
+/// Writes a tuple over a spare one of the same length, and returns its slot. If the spare one is in
+/// its chain's first slot, the page must [have room](HeapPage::has_room_for_slot) for another.
+pub fn replace_tuple<C: Cpu>(
+    edit: &mut PageEdit<'_, C>,
+    spare: Spare,
+    header: Header,
+    row: &[u64],
+) -> u16 {
+    let (page, (root, without)) = (HeapPage(edit.page()), spare.root);
+    let mut summary = page.summary();
+    let number = if root == spare.slot { take_slot(&page, &mut summary) } else { spare.slot };
+    set_slot(edit, root, without);
+    write_tuple(edit, number, spare.start, header, row);
+    edit.set(SUMMARY_WORD, summary.encode());
+    number
+}
+
+/// Names an ended version, whose room a later update may take.
+pub fn note_spare<C: Cpu>(edit: &mut PageEdit<'_, C>, spare: u16) {
+    edit.set(SUMMARY_WORD, Summary { spare, ..HeapPage(edit.page()).summary() }.encode());
 }
 
 /// Notes that `xid` has ended a version, and whether the next one found no room here.
@@ -316,7 +402,8 @@ impl Slots {
             .map_or(0, |last| last + 1);
         let unused = self.slots[..count].iter().position(|&slot| slot == Slot::Unused);
         let first_unused = unused.map_or(0, |index| index as u16 + 1);
-        let summary = Summary { slots: count as u16, tuple_words, first_unused, overflowed: false };
+        let summary =
+            Summary { slots: count as u16, tuple_words, first_unused, overflowed: false, spare: 0 };
         edit.copy_in(SUMMARY_WORD, &[summary.encode(), prune_xid.unwrap_or(Xid::NONE).0]);
         for (word, pair) in
             (FIRST_SLOT_WORD..).zip(self.slots[..count.next_multiple_of(2)].chunks(2))

@@ -10,7 +10,7 @@ use super::tuple::{HEAP_ONLY, Tuple, XMIN_ABORTED};
 use super::visibility::Party;
 use crate::buffer::{Exclusive, Hints, Stop};
 use crate::error::Result;
-use crate::storage::{Block, Xid};
+use crate::storage::{Block, Page, Xid};
 use crate::txn::Snapshot;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,24 +31,43 @@ impl Fate {
 }
 
 impl<C: Cpu> Heap<'_, C> {
-    /// Prunes a page that a reader found nearly full, unless that would gain nothing or mean a wait.
+    /// Prunes a page that a reader found to want it, unless that would gain nothing or mean a wait.
     #[inline(never)]
     pub(super) fn prune_in_passing(
         &self,
         block: Block,
-        oldest: Xid,
+        (oldest, versions): (Xid, usize),
         snapshot: &Snapshot,
     ) -> Result<()> {
-        let (buffers, cx) = (&self.backend.buffers, self.backend.cx());
-        let early = || self.early_horizon().filter(|&horizon| oldest < horizon);
-        if let Some(horizon) = self.backend.txn.horizon_above(cx, snapshot, oldest).or_else(early)
-            && !buffers.wal.log.is_crowded(&cx.cpu)
+        let buffers = &self.backend.buffers;
+        if let Some(horizon) = self.horizon_above(oldest, snapshot)
+            && !buffers.wal.log.is_crowded(&self.backend.cx().cpu)
             && let Ok(latch) = buffers.pin(self.page_id(block))?.try_exclusive()
-            && HeapPage(latch.page()).wants_pruning().is_some_and(|oldest| oldest < horizon)
+            && self
+                .wants_pruning(latch.page(), versions)
+                .is_some_and(|(oldest, _)| oldest < horizon)
         {
             self.prune(&latch, horizon)?;
         }
         Ok(())
+    }
+
+    /// What to give [`prune_in_passing`](Self::prune_in_passing), if a reader that has passed so many
+    /// versions of one row should call it.
+    #[inline(always)]
+    pub(super) fn wants_pruning(&self, page: Page<'_, C>, versions: usize) -> Option<(Xid, usize)> {
+        let (page, when) = (HeapPage(page), &self.backend.prunes);
+        let wants = || {
+            page.has_overflowed()
+                || versions > when.versions_above
+                || page.free_bytes() < when.free_bytes_below
+        };
+        page.prune_xid().filter(|_| wants()).map(|oldest| (oldest, versions))
+    }
+
+    pub(super) fn horizon_above(&self, xid: Xid, snapshot: &Snapshot) -> Option<Xid> {
+        let early = || self.early_horizon().filter(|&horizon| xid < horizon);
+        self.backend.txn.horizon_above(self.backend.cx(), snapshot, xid).or_else(early)
     }
 
     pub(super) fn prune(&self, latch: &Exclusive<'_, C>, horizon: Xid) -> Result<()> {

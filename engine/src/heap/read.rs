@@ -4,12 +4,14 @@ use std::ops::ControlFlow;
 
 use latchlab_cpu::Cpu;
 
-use super::page::{HeapPage, Slot};
+use super::page::HeapPage;
 use super::tuple::HEAP_ONLY;
 use super::{Heap, VANISHED};
+use crate::buffer::Direct;
 use crate::error::Result;
 use crate::row::Row;
 use crate::storage::{Block, Damage, RowId};
+use crate::sync::Event;
 use crate::txn::Snapshot;
 
 impl<C: Cpu> Heap<'_, C> {
@@ -21,22 +23,59 @@ impl<C: Cpu> Heap<'_, C> {
             self.page_id(root.block()),
             #[inline(always)]
             |page, hints| {
-                let (mut chain, prunable) =
-                    (HeapPage(page).chain(root.slot()), HeapPage(page).wants_pruning());
+                HeapPage(page).prefetch(root.slot(), row.likely_words());
+                let mut chain = HeapPage(page).chain(root.slot());
                 while let Some((tuple, header)) = chain.advance()? {
                     if self.is_visible(&tuple, header, snapshot, hints)? {
                         tuple.copy_to(row);
-                        return Ok((Some(tuple.slot), prunable));
+                        return Ok((Some(tuple.slot), self.wants_pruning(page, chain.versions())));
                     }
                 }
-                Ok((None, prunable))
+                Ok((None, self.wants_pruning(page, chain.versions())))
             },
         )?;
         self.vouch_for_page(root.block(), snapshot)?;
-        if let Some(xid) = prunable {
-            self.prune_in_passing(root.block(), xid, snapshot)?;
+        if let Some(want) = prunable {
+            self.prune_in_passing(root.block(), want, snapshot)?;
         }
         Ok(found.map(|slot| RowId::new(root.block(), slot)))
+    }
+
+    /// The same for the commonest row: one that was never changed, on a page with nothing to prune.
+    /// False proves nothing: ask [`fetch`](Self::fetch) then.
+    #[inline(always)]
+    pub fn fetch_directly(
+        &self,
+        direct: &Direct<'_>,
+        id: RowId,
+        snapshot: &Snapshot,
+        row: &mut Row,
+    ) -> bool {
+        let cx = self.backend.cx();
+        let copied = direct.read(
+            &cx.cpu,
+            self.page_id(id.block()),
+            #[inline(always)]
+            |page| {
+                let page = HeapPage(page);
+                page.prefetch(id.slot(), row.likely_words());
+                let tuple = page.tuple(id.slot()).ok()??;
+                let header = tuple.header();
+                if page.prune_xid().is_some()
+                    || header.has(HEAP_ONLY)
+                    || !header.is_settled_for(snapshot)
+                {
+                    return None;
+                }
+                tuple.copy_to(row);
+                Some(())
+            },
+        );
+        let is_found = copied.is_some() && !snapshot.can_grow_old();
+        if is_found {
+            cx.counters.count(Event::BufferHit, 1);
+        }
+        is_found
     }
 
     /// Copies out a version that the snapshot, or the caller's row lock, keeps in place.
@@ -56,7 +95,7 @@ impl<C: Cpu> Heap<'_, C> {
             if !page.tuple(id.slot())?.ok_or(VANISHED)?.header().has(HEAP_ONLY) {
                 return Ok(id);
             }
-            let root = page.slots().find(|&root| page.slot(root) == Slot::Redirect(id.slot()));
+            let root = page.redirect_to(id.slot());
             Ok(RowId::new(id.block(), root.ok_or(Damage("a version has no chain"))?))
         })
     }
@@ -83,11 +122,11 @@ impl<C: Cpu> Heap<'_, C> {
                         found.push((slot, at..words.len()));
                     }
                 }
-                Ok(HeapPage(page).wants_pruning())
+                Ok(self.wants_pruning(page, 0))
             })?;
             self.vouch_for_page(block, snapshot)?;
-            if let Some(xid) = prunable {
-                self.prune_in_passing(block, xid, snapshot)?;
+            if let Some(want) = prunable {
+                self.prune_in_passing(block, want, snapshot)?;
             }
             for (slot, span) in found.drain(..) {
                 row.make_room(span.len()).copy_from_slice(&words[span]);

@@ -36,6 +36,14 @@ impl Party {
     }
 }
 
+impl Header {
+    /// Whether it is plain that the snapshot sees it.
+    #[inline(always)]
+    pub fn is_settled_for(self, snapshot: &Snapshot) -> bool {
+        self.has(XMIN_COMMITTED) && self.xmin < snapshot.xmin() && self.xmax == Xid::NONE
+    }
+}
+
 /// Where a transaction stands now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -54,7 +62,7 @@ impl<C: Cpu> Heap<'_, C> {
         snapshot: &Snapshot,
         hints: Option<Hints<'_, C>>,
     ) -> Result<bool, Stop> {
-        if header.has(XMIN_COMMITTED) && header.xmin < snapshot.xmin() && header.xmax == Xid::NONE {
+        if header.is_settled_for(snapshot) {
             return Ok(true);
         }
         self.is_visible_in_full(tuple, header, snapshot, hints)

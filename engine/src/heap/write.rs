@@ -153,13 +153,21 @@ impl<C: Cpu> Claim<'_, '_, C> {
         xid: Xid,
         row: &[u64],
         same_keys: bool,
-        method: InsertMethod<'_>,
-        target: &mut Target,
+        (method, target): (InsertMethod<'_>, &mut Target),
+        snapshot: &Snapshot,
     ) -> Result<NewVersion> {
+        let room = method.pruning.make_room(self.heap, &self.latch, row.len(), snapshot)?;
         let (new_flags, old_flags) = if same_keys { (HEAP_ONLY, HOT_UPDATED) } else { (0, 0) };
         let had_garbage = HeapPage(self.latch.page()).prune_xid().is_some();
         let beside = self.edit(|edit| {
-            let slot = page::add_tuple(edit, Header::inserted_by(xid).with(new_flags), row);
+            let new = Header::inserted_by(xid).with(new_flags);
+            let slot = match room.spare {
+                Some(spare) => Some(page::replace_tuple(edit, spare, new, row)),
+                None => page::add_tuple(edit, new, row),
+            };
+            if room.offers_spare {
+                page::note_spare(edit, self.id.slot());
+            }
             page::note_ended(edit, xid, slot.is_none());
             let id = slot.map(|slot| RowId::new(self.id.block(), slot));
             let header = self.header.claimed_by(xid, id.unwrap_or(RowId::NONE));

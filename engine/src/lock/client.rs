@@ -6,13 +6,17 @@ use std::time::Duration;
 use latchlab_cpu::Cpu;
 
 use super::tag::{LockMode, LockTag, Modes};
+use super::weak::MarkSlot;
 use super::{LockManager, deadlock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::FileId;
-use crate::sync::{Awoken, Context, LockName};
+use crate::sync::{Awoken, ClientId, Context, LockName};
 
 /// How long a client waits before it looks for a deadlock, as in PostgreSQL.
 const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How often a strong locker looks at the marks that it is waiting for.
+const MARK_POLL: Duration = Duration::from_millis(1);
 
 /// The relation locks of the current transaction, so that taking one again touches nothing shared.
 #[derive(Default)]
@@ -23,46 +27,86 @@ struct HeldRelations {
     relations: Vec<FileId>,
 }
 
+impl HeldRelations {
+    #[inline(always)]
+    fn of(&self, relation: FileId) -> Modes {
+        self.modes.get(relation.0 as usize).copied().unwrap_or(Modes::NONE)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, relation: FileId, mode: LockMode) {
+        let index = relation.0 as usize;
+        if index >= self.modes.len() {
+            self.modes.resize(index + 1, Modes::NONE);
+        }
+        if self.modes[index] == Modes::NONE {
+            self.relations.push(relation);
+        }
+        self.modes[index] = self.modes[index].with(mode);
+    }
+}
+
 pub struct LockClient<'db> {
     pub(super) manager: &'db LockManager,
     /// The relation whose extension lock is held.
     pub(super) extending: Cell<Option<FileId>>,
+    marks: Option<&'db MarkSlot>,
+    /// Those that are not marks.
     held: RefCell<HeldRelations>,
+    /// Whether there may be any of those.
+    has_unmarked: Cell<bool>,
     transactions: Cell<u32>,
 }
 
 impl<'db> LockClient<'db> {
-    pub fn new(manager: &'db LockManager) -> Self {
+    pub fn new(manager: &'db LockManager, client: ClientId) -> Self {
         Self {
             manager,
             extending: Cell::new(None),
+            marks: manager.weak.slots().get(client.index()),
             held: RefCell::default(),
+            has_unmarked: Cell::new(false),
             transactions: Cell::new(0),
         }
     }
 
     /// Takes the lock on the transaction's virtual id.
-    #[inline]
+    #[inline(always)]
     pub fn begin_transaction<C: Cpu>(&self, cx: &Context<'_, C>) {
+        if self.marks.is_none() {
+            self.lock_virtual_id(cx);
+        }
+    }
+
+    #[inline(never)]
+    fn lock_virtual_id<C: Cpu>(&self, cx: &Context<'_, C>) {
         self.transactions.set(self.transactions.get().checked_add(1).unwrap_or(1));
         self.manager.fast_path.lock(cx, cx.id).set_transaction(self.transactions.get());
     }
 
     /// Locks a relation until the transaction ends.
-    #[inline]
+    #[inline(always)]
     pub fn lock_relation<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
         relation: FileId,
         mode: LockMode,
     ) -> Result<()> {
-        let held = &mut *self.held.borrow_mut();
-        let index = relation.0 as usize;
-        if index >= held.modes.len() {
-            held.modes.resize(index + 1, Modes::NONE);
+        let is_barred = || self.manager.fast_path.is_barred(&cx.cpu, relation);
+        match self.marks {
+            Some(marks) if mode.is_weak() && marks.mark(cx, relation, is_barred) => Ok(()),
+            _ => self.lock_relation_unmarked(cx, relation, mode),
         }
-        let before = held.modes[index];
-        if before.contains(mode) {
+    }
+
+    #[inline(never)]
+    fn lock_relation_unmarked<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        relation: FileId,
+        mode: LockMode,
+    ) -> Result<()> {
+        if self.held.borrow().of(relation).contains(mode) {
             return Ok(());
         }
         let fast_path = &self.manager.fast_path;
@@ -74,10 +118,8 @@ impl<'db> LockClient<'db> {
         } else {
             self.lock_relation_in_table(cx, relation, mode)?;
         }
-        held.modes[index] = before.with(mode);
-        if before == Modes::NONE {
-            held.relations.push(relation);
-        }
+        self.held.borrow_mut().add(relation, mode);
+        self.has_unmarked.set(true);
         Ok(())
     }
 
@@ -93,16 +135,69 @@ impl<'db> LockClient<'db> {
         if mode.is_weak() {
             return self.acquire(cx, tag, mode);
         }
-        let locked =
-            fast_path.begin_strong(cx, table, relation).and_then(|()| self.acquire(cx, tag, mode));
+        let locked = fast_path
+            .begin_strong(cx, table, relation)
+            .and_then(|()| self.outwait_marks(cx, relation))
+            .and_then(|()| self.acquire(cx, tag, mode));
         locked.inspect_err(|_| fast_path.end_strong(cx, relation))
     }
 
+    /// Returns once nobody holds a barred relation by a mark.
+    fn outwait_marks<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId) -> Result<()> {
+        if self.marks.is_none() {
+            return Ok(());
+        }
+        self.move_marks_to_table(cx)?;
+        cx.cpu.heavy_fence();
+        for slot in self.manager.weak.slots().iter().filter(|slot| slot.has(&cx.cpu, relation)) {
+            cx.timed_wait(LockName::Relation, || {
+                while slot.has(&cx.cpu, relation) {
+                    if !cx.sleep_interruptibly(MARK_POLL) {
+                        return Err(interrupted());
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// A mark does not say its mode, so it becomes the strongest of the weak ones. Nothing can
+    /// conflict with that, as whoever wants to is still waiting for the mark.
+    fn move_marks_to_table<C: Cpu>(&self, cx: &Context<'_, C>) -> Result<()> {
+        const MODE: LockMode = LockMode::RowExclusive;
+        let Some(marks) = self.marks else { return Ok(()) };
+        let held = &mut *self.held.borrow_mut();
+        for relation in marks.relations(&cx.cpu) {
+            if !held.of(relation).contains(MODE) {
+                let key = LockTag::Relation(relation).key();
+                let partition = self.manager.table.partition(cx, key.hash());
+                partition.grant(partition.enter(key, cx.id)?, MODE);
+                held.add(relation, MODE);
+                self.has_unmarked.set(true);
+            }
+        }
+        marks.clear(&cx.cpu);
+        Ok(())
+    }
+
     /// Releases the virtual id and every relation.
-    #[inline]
+    #[inline(always)]
     pub fn end_transaction<C: Cpu>(&self, cx: &Context<'_, C>) {
+        if let Some(marks) = self.marks {
+            marks.clear(&cx.cpu);
+            if !self.has_unmarked.get() {
+                return;
+            }
+        }
+        self.release_unmarked(cx);
+    }
+
+    #[inline(never)]
+    fn release_unmarked<C: Cpu>(&self, cx: &Context<'_, C>) {
         let fast_path = &self.manager.fast_path;
         fast_path.lock(cx, cx.id).set_transaction(0);
+        self.has_unmarked.set(false);
 
         let HeldRelations { modes, relations } = &mut *self.held.borrow_mut();
         if fast_path.is_enabled() && !relations.is_empty() {
@@ -196,13 +291,20 @@ impl<'db> LockClient<'db> {
         // One check is enough: a cycle that forms later is found by the client that closes it.
         let mut awoken = cx.await_grant_interruptibly(Some(DEADLOCK_TIMEOUT));
         if awoken == Awoken::TimedOut {
+            if let Err(error) = self.move_marks_to_table(cx) {
+                return if table.partition(cx, key.hash()).give_up(key) {
+                    Err(error)
+                } else {
+                    Ok(())
+                };
+            }
             if deadlock::break_cycle(table, cx, key) {
                 return Err(Error::new(ErrorKind::Deadlock, "deadlock detected"));
             }
             awoken = cx.await_grant_interruptibly(None);
         }
         if awoken == Awoken::Interrupted && table.partition(cx, key.hash()).give_up(key) {
-            return Err(Error::new(ErrorKind::Interrupted, "interrupted while waiting for a lock"));
+            return Err(interrupted());
         }
         Ok(())
     }
@@ -217,6 +319,10 @@ impl<'db> LockClient<'db> {
         let key = tag.key();
         self.manager.table.partition(cx, key.hash()).request_count(key)
     }
+}
+
+fn interrupted() -> Error {
+    Error::new(ErrorKind::Interrupted, "interrupted while waiting for a lock")
 }
 
 /// A lock in the shared table that does not last until the transaction ends.

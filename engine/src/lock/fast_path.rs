@@ -3,6 +3,7 @@
 //! As from 18, slots come in groups of 16, and a relation may use only one group.
 
 use crossbeam_utils::CachePadded;
+use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word};
 
 use super::table::LockTable;
@@ -67,6 +68,12 @@ impl FastPath {
         Slots { fast_path: self, cpu: &cx.cpu, owner, guard }
     }
 
+    /// Whether a strong lock on `relation` may be held or wanted.
+    #[inline(always)]
+    pub fn is_barred(&self, cpu: &impl Cpu, relation: FileId) -> bool {
+        self.strong.unlocked()[strong_index(relation)].load(cpu, Acquire) != 0
+    }
+
     /// Bars new fast-path locks on `relation`, and moves those that exist to the shared table.
     /// [`end_strong`](Self::end_strong) must follow, even on failure.
     pub fn begin_strong<C: Cpu>(
@@ -94,8 +101,9 @@ impl FastPath {
     }
 
     pub fn end_strong<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId) {
-        self.strong.lock(cx, LockName::StrongLockCounts)[strong_index(relation)]
-            .modify(&cx.cpu, |count| count - 1);
+        let count = &self.strong.lock(cx, LockName::StrongLockCounts)[strong_index(relation)];
+        // A release, since whoever reads zero goes on without the table's lock.
+        count.store(&cx.cpu, count.get(&cx.cpu) - 1, Release);
     }
 }
 
@@ -158,7 +166,7 @@ impl<C: Cpu> Slots<'_, C> {
     #[inline(always)]
     pub fn grant(&self, relation: FileId, mode: LockMode) -> bool {
         // Read without its spinlock: a strong locker takes our lock after raising it.
-        if self.fast_path.strong.unlocked()[strong_index(relation)].get(self.cpu) != 0 {
+        if self.fast_path.is_barred(self.cpu, relation) {
             return false;
         }
         let group = self.group(relation);

@@ -8,6 +8,7 @@
 //! - A weak relation lock may live in its client's fast-path slots alone. A strong locker first
 //!   raises the relation's strong count, then moves all such slots into the shared table. A weak
 //!   locker reads that count inside its own fast-path lock, so one of the two sees the other.
+//!   Under `relation_locks=marks` it may live in a mark instead, which a strong locker waits out.
 //! - Relation locks last until [`LockClient::end_transaction`]; the others are released one by one.
 //!
 //! # Lock order
@@ -23,12 +24,14 @@ mod table;
 mod tag;
 #[cfg(all(test, not(loom)))]
 mod tests;
+mod weak;
 
 use latchlab_cpu::Arena;
 
 pub use client::LockClient;
 pub use extension::{ExtensionGuard, ExtensionLock, ExtensionLockKind};
 pub use tag::{LockMode, LockTag};
+pub use weak::WeakLockKind;
 
 /// The sizes of a [`LockManager`].
 #[derive(Clone, Copy)]
@@ -38,6 +41,7 @@ pub struct LockConfig {
     pub locks: usize,
     /// For each client: zero, or a power of two from 16.
     pub fast_path_slots: usize,
+    pub weak: WeakLockKind,
     pub extension: ExtensionLockKind,
     /// For a variant that has a fixed number of extension locks. At least 1.
     pub extension_slots: usize,
@@ -46,6 +50,7 @@ pub struct LockConfig {
 pub struct LockManager {
     table: table::LockTable,
     fast_path: fast_path::FastPath,
+    weak: weak::WeakLocks,
     extension: extension::ExtensionLocks,
 }
 
@@ -54,6 +59,7 @@ impl LockManager {
         Self {
             table: table::LockTable::new(arena, config.clients, config.locks),
             fast_path: fast_path::FastPath::new(arena, config.clients, config.fast_path_slots),
+            weak: weak::WeakLocks::new(config.weak, arena, config.clients),
             extension: extension::ExtensionLocks::new(config.extension, arena, config),
         }
     }

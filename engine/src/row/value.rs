@@ -11,6 +11,8 @@ pub struct Row {
     words: Vec<u64>,
     /// Reads copy no more than this.
     wanted_words: usize,
+    /// The whole length of the last row that was read.
+    stored_words: usize,
     schema: Arc<Schema>,
 }
 
@@ -19,7 +21,12 @@ impl Row {
     pub(crate) fn new(schema: Arc<Schema>, with_text: bool) -> Self {
         let fixed_words = schema.row_words(0);
         let wanted_words = if with_text { MAX_ROW_WORDS } else { fixed_words };
-        let mut row = Self { words: vec![0; fixed_words], wanted_words, schema: schema.clone() };
+        let mut row = Self {
+            words: vec![0; fixed_words],
+            wanted_words,
+            stored_words: 0,
+            schema: schema.clone(),
+        };
         for at in schema.text_ends.clone().step_by(2) {
             row.store(at, 16, schema.fixed_bytes as u64);
         }
@@ -43,9 +50,16 @@ impl Row {
         words.min(self.wanted_words)
     }
 
+    /// A guess at the length of the next stored row.
+    #[inline(always)]
+    pub(crate) fn likely_words(&self) -> usize {
+        self.stored_words
+    }
+
     /// Where to copy the wanted part of a stored row of `words`.
     #[inline(always)]
     pub(crate) fn make_room(&mut self, words: usize) -> &mut [u64] {
+        self.stored_words = words;
         let words = self.wanted(words);
         if words != self.words.len() {
             self.words.resize(words, 0);

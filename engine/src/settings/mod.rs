@@ -14,8 +14,8 @@ use value::{Auto, Count, Minutes, PowerOfTwo, ShortTime, Value};
 
 use crate::buffer::{EvictionKind, MappingKind, PinKind};
 use crate::error::{Error, Result, unknown_name};
-use crate::heap::BatchKind;
-use crate::lock::ExtensionLockKind;
+use crate::heap::{BatchKind, PruningKind};
+use crate::lock::{ExtensionLockKind, WeakLockKind};
 use crate::statements::StatsKind;
 use crate::sync::LwLockKind;
 use crate::txn::{ClogKind, MapKind, SnapshotKind};
@@ -48,6 +48,8 @@ macro_rules! settings {
 settings! {
     /// How lightweight locks are taken and released
     lwlock: LwLockKind = LwLockKind::Atomic,
+    /// The most turns for which a client spins before it sleeps on a lock
+    wait_spins: Count<0, 1_000_000> = Count(0),
     /// How a page's buffer is found
     buffer_mapping: MappingKind = MappingKind::Partitioned,
     /// Partitions of the buffer mapping
@@ -56,8 +58,12 @@ settings! {
     buffer_pin: PinKind = PinKind::Cas,
     /// How a buffer is chosen for reuse
     buffer_eviction: EvictionKind = EvictionKind::AtomicClock,
+    /// The most consecutive dirty pages that one system call writes
+    write_combine: Count<1, 64> = Count(1),
     /// How a snapshot is taken
     snapshot: SnapshotKind = SnapshotKind::Reuse,
+    /// Snapshots for each statement: 2 as in PostgreSQL, which plans under one of its own, or 1
+    statement_snapshots: Count<1, 2> = Count(2),
     /// Whether one committer clears the proc array for a waiting group
     procarray_group_clear: bool = true,
     /// The age in minutes at which a snapshot stops holding back pruning, and may fail
@@ -74,6 +80,10 @@ settings! {
     extension_lock_slots: Count<1, { 1 << 20 }> = Count(1024),
     /// How many pages an extension adds
     extension_batch: BatchKind = BatchKind::Bulk,
+    /// When the room of dead rows is taken back
+    pruning: PruningKind = PruningKind::InPassing,
+    /// Where weak relation locks are recorded first
+    relation_locks: WeakLockKind = WeakLockKind::FastPathOnly,
     /// Relation locks that each client can hold outside the shared table: 0, or from 16
     fastpath_slots: PowerOfTwo<0, 16384> = PowerOfTwo(64),
     /// How many clients can copy records into the log at once

@@ -60,7 +60,14 @@ fn tuned() -> Settings {
     Settings {
         buffer_mapping: MappingKind::LockFree,
         buffer_pin: PinKind::Optimistic,
-        snapshot: SnapshotKind::UnlockedReuse,
+        wait_spins: Count(1000),
+        write_combine: Count(32),
+        snapshot: SnapshotKind::QuietReuse,
+        statement_snapshots: Count(1),
+        extension_batch: BatchKind::Private,
+        pruning: PruningKind::Recycle,
+        relation_locks: WeakLockKind::Marks,
+        wal_reserve: ReserveKind::Atomic,
         ..Settings::default()
     }
 }

@@ -102,11 +102,18 @@ impl DataFile {
         }
     }
 
-    pub fn write(&self, cpu: &impl Cpu, block: Block, image: &mut PageImage) -> Result<()> {
-        image.seal(self.page(block));
-        cpu.write_at(&self.file, bytemuck::cast_slice(&image.0), offset(block))
-            .map_err(|cause| self.failed("write", block, cause))?;
-        self.base.iter().for_each(|base| base.supersede(cpu, block));
+    /// Writes consecutive pages in one call.
+    pub fn write(&self, cpu: &impl Cpu, first: Block, images: &mut [PageImage]) -> Result<()> {
+        let blocks = (first.0..).map(Block).take(images.len());
+        images
+            .iter_mut()
+            .zip(blocks.clone())
+            .for_each(|(image, block)| image.seal(self.page(block)));
+        cpu.write_at(&self.file, bytemuck::cast_slice(images), offset(first))
+            .map_err(|cause| self.failed("write", first, cause))?;
+        if let Some(base) = &self.base {
+            blocks.for_each(|block| base.supersede(cpu, block));
+        }
         self.note_change(cpu);
         Ok(())
     }

@@ -105,8 +105,8 @@ impl<'a, C: Cpu> Page<'a, C> {
     #[inline(always)]
     pub fn copy_out(self, start: usize, out: &mut [u64]) {
         let words = self.touch(start..start + out.len(), Access::Read);
-        for (copy, word) in out.iter_mut().zip(words) {
-            *copy = word.load(Relaxed);
+        for (index, word) in words.iter().enumerate() {
+            out[index] = word.load(Relaxed);
         }
     }
 
@@ -114,10 +114,10 @@ impl<'a, C: Cpu> Page<'a, C> {
     /// `key`, looking only at the first `limit`. They must be in order.
     #[inline(always)]
     pub fn count_below(self, start: usize, limit: usize, key: i64) -> usize {
-        let window = self.touch(start..start + Self::SEARCH_WINDOW, Access::Read).first_chunk();
-        window.map_or(0, |window| {
-            (search::below_mask(window, key).trailing_ones() as usize).min(limit)
-        })
+        match self.touch(start..start + Self::SEARCH_WINDOW, Access::Read).first_chunk() {
+            Some(window) => (search::below_mask(window, key).trailing_ones() as usize).min(limit),
+            None => 0,
+        }
     }
 
     pub const SEARCH_WINDOW: usize = search::WINDOW;
@@ -207,6 +207,8 @@ impl<'a, C: Cpu> PageMut<'a, C> {
 }
 
 /// A private copy of a page, as it is on disk.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct PageImage(pub [u64; PAGE_WORDS]);
 
 const _: () = assert!(cfg!(target_endian = "little"), "files hold little-endian words");

@@ -59,7 +59,7 @@ fn a_file_grows_with_empty_pages_and_returns_what_was_written() {
     for (count, blocks) in [(2, 2), (20, 22)] {
         file.grow(&Native, count).unwrap();
         assert_eq!(file.blocks(&Native), blocks);
-        file.write(&Native, Block(blocks - 2), &mut image(blocks.into())).unwrap();
+        file.write(&Native, Block(blocks - 2), &mut [image(blocks.into())]).unwrap();
     }
     for (block, fill) in [(0, 2), (1, 0), (20, 22), (21, 0)] {
         let mut page = image(9);

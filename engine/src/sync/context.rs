@@ -65,12 +65,15 @@ pub struct Sleeper {
 const WAITING: u32 = 1;
 /// Changes the futex's value, so that a nudge just before the sleep is not lost.
 const NUDGED: u32 = 2;
+/// However seldom spinning pays, a client spins for one part in this many of the most.
+const LEAST_SPIN_SHARE: u32 = 8;
 
 /// What all clients share at this layer.
 pub struct Clients {
     sleepers: SharedSlice<CachePadded<Sleeper>>,
     interrupted: Shared<Word<bool>>,
     lwlock: LwLockKind,
+    most_spins: u32,
 }
 
 impl Clients {
@@ -90,7 +93,13 @@ impl Clients {
             ),
             interrupted: arena.one(RegionName::ProcArray.label("interrupt flag"), Word::default),
             lwlock,
+            most_spins: 0,
         }
+    }
+
+    /// Has clients spin for up to this many turns before they sleep.
+    pub fn spinning(self, most_spins: u32) -> Self {
+        Self { most_spins, ..self }
     }
 
     /// Starts or stops ending every interruptible sleep at once.
@@ -121,6 +130,9 @@ pub struct Context<'db, C> {
     pub(crate) counters: Counters,
     pub(super) lwlock: LwLockKind,
     pub(super) spin: Cell<SpinTuning>,
+    /// How long its next wait spins before it sleeps.
+    spins: Cell<u32>,
+    has_light_fence: bool,
     clients: &'db Clients,
 }
 
@@ -128,7 +140,41 @@ impl<'db, C: Cpu> Context<'db, C> {
     /// The context of the client in slot `id`, which nobody else may be using.
     pub fn new(clients: &'db Clients, id: ClientId, cpu: C) -> Self {
         let spin = Cell::new(SpinTuning::new(id));
-        Self { cpu, id, counters: Counters::default(), lwlock: clients.lwlock, spin, clients }
+        Self {
+            has_light_fence: cpu.has_light_fence(),
+            cpu,
+            id,
+            counters: Counters::default(),
+            lwlock: clients.lwlock,
+            spin,
+            spins: clients.most_spins.into(),
+            clients,
+        }
+    }
+
+    /// Pairs with another client's [`Cpu::heavy_fence`], and is free where the machine allows.
+    #[inline(always)]
+    pub(crate) fn light_fence(&self) {
+        if self.has_light_fence { self.cpu.light_fence() } else { self.cpu.fence(SeqCst) }
+    }
+
+    /// Spins for a while until something `holds`, if the setting allows. Each wait that this does not
+    /// end halves the next, since its holder probably has no CPU.
+    #[inline]
+    pub(crate) fn spin_briefly(&self, mut holds: impl FnMut() -> bool) {
+        let (most, spins) = (self.clients.most_spins, self.spins.get());
+        let paid = (0..spins).any(|_| {
+            self.cpu.pause();
+            holds()
+        });
+        self.spins.set(if paid { most } else { (spins / 2).max(most.div_ceil(LEAST_SPIN_SHARE)) });
+    }
+
+    fn sleep_on(&self, futex: &Word<u32>) {
+        self.spin_briefly(|| futex.get(&self.cpu) == 0);
+        while let waiting @ 1.. = futex.load(&self.cpu, Acquire) {
+            self.cpu.wait(futex, waiting, None);
+        }
     }
 
     pub(super) fn sleeper(&self, client: ClientId) -> &'db Sleeper {
@@ -147,7 +193,7 @@ impl<'db, C: Cpu> Context<'db, C> {
 
     /// Sleeps until [`wake`](Self::wake), which may have come already.
     pub(crate) fn sleep(&self) {
-        sleep_on(&self.cpu, &self.sleeper(self.id).state);
+        self.sleep_on(&self.sleeper(self.id).state);
     }
 
     /// Call before queueing for a heavyweight lock.
@@ -157,7 +203,7 @@ impl<'db, C: Cpu> Context<'db, C> {
 
     /// Sleeps until [`announce_grant`](Self::announce_grant), which may have come already.
     pub(crate) fn await_grant(&self) {
-        sleep_on(&self.cpu, &self.sleeper(self.id).grant);
+        self.sleep_on(&self.sleeper(self.id).grant);
     }
 
     /// Wakes a client that the caller has granted a heavyweight lock to.
@@ -169,6 +215,7 @@ impl<'db, C: Cpu> Context<'db, C> {
     /// client is then still queued.
     pub(crate) fn await_grant_interruptibly(&self, timeout: Option<Duration>) -> Awoken {
         let state = &self.sleeper(self.id).grant;
+        self.spin_briefly(|| state.get(&self.cpu) == 0);
         let deadline = timeout.map(|timeout| self.cpu.now().saturating_add(timeout));
         // Pairs with `set_interrupted`: it sees us waiting, or we see its flag.
         self.cpu.fence(SeqCst);
@@ -209,12 +256,6 @@ impl<'db, C: Cpu> Context<'db, C> {
         let result = wait();
         self.counters.waited(name, self.cpu.now().saturating_sub(start));
         result
-    }
-}
-
-fn sleep_on(cpu: &impl Cpu, futex: &Word<u32>) {
-    while let waiting @ 1.. = futex.load(cpu, Acquire) {
-        cpu.wait(futex, waiting, None);
     }
 }
 

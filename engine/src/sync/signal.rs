@@ -3,6 +3,8 @@
 use latchlab_cpu::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use latchlab_cpu::{Cpu, Word};
 
+use super::Context;
+
 /// Lets clients sleep until a condition holds. Whoever makes it hold calls [`notify`](Self::notify).
 ///
 /// The word's low bit says that someone may be asleep; the rest counts the notifications that found
@@ -13,6 +15,12 @@ pub struct Signal(Word<u32>);
 const HAS_SLEEPERS: u32 = 1;
 
 impl Signal {
+    /// As [`wait_until`](Self::wait_until), for a wait that is often over before a sleep would begin.
+    pub fn wait_briefly_until<C: Cpu>(&self, cx: &Context<'_, C>, mut holds: impl FnMut() -> bool) {
+        cx.spin_briefly(&mut holds);
+        self.wait_until(&cx.cpu, holds);
+    }
+
     pub fn wait_until(&self, cpu: &impl Cpu, mut holds: impl FnMut() -> bool) {
         while !holds() {
             let epoch = self.0.fetch_or(cpu, HAS_SLEEPERS, Acquire) | HAS_SLEEPERS;

@@ -80,7 +80,7 @@ impl<'db> TxnClient<'db> {
         Logs { parents: self.parents(cx), sequence: &self.files.sequence }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn begin<C: Cpu>(&self, cx: &Context<'_, C>) {
         self.locks.begin_transaction(cx);
     }
@@ -107,6 +107,12 @@ impl<'db> TxnClient<'db> {
     #[inline(always)]
     pub fn release_snapshot<C: Cpu>(&self, cx: &Context<'_, C>) {
         self.own_xmin.store(&cx.cpu, 0, Release);
+    }
+
+    /// Whether the transaction has written, or asked for its id.
+    #[inline(always)]
+    pub fn has_id(&self) -> bool {
+        self.xid.get() != Xid::NONE
     }
 
     /// Whether `xid` is the current transaction's, or that of a part of it that has not rolled back.

@@ -14,6 +14,7 @@ use crate::sync::{Context, Event, LockName, LwLock, Mode, Signal};
 
 /// The most that one system call writes.
 const WRITE_WORDS: usize = 4 * PAGE_WORDS;
+const SMALL_WRITE_WORDS: usize = 256;
 /// How far ahead of the log its file is filled with zeros, on the first lap.
 const COMMITTER_LEAD: u64 = 256 << 10;
 const LOG_WRITER_LEAD: u64 = 1 << 20;
@@ -114,7 +115,9 @@ impl Log<'_> {
             let releases = output.releases.load(cpu, Acquire);
             let Some(file_bytes) = output.lock.try_acquire(cx, Mode::Exclusive) else {
                 let is_released = || output.releases.load(cpu, Acquire) != releases;
-                cx.timed_wait(LockName::WalWrite, || output.released.wait_until(cpu, is_released));
+                cx.timed_wait(LockName::WalWrite, || {
+                    output.released.wait_briefly_until(cx, is_released)
+                });
                 cx.counters.acquired(LockName::WalWrite);
                 continue;
             };
@@ -147,10 +150,19 @@ impl Log<'_> {
     ) -> Result<()> {
         let (cpu, wal) = (&cx.cpu, self.wal);
         let (mut at, ring_bytes) = (self.written(cpu).0, wal.config.ring_bytes);
-        let mut staged = [0; WRITE_WORDS];
+        // Most writes are one small commit, which must not pay for clearing the large buffer.
+        let (mut small, mut large);
+        let staged: &mut [u64] =
+            if complete.0.saturating_sub(at) <= SMALL_WRITE_WORDS as u64 * WORD_BYTES {
+                small = [0; SMALL_WRITE_WORDS];
+                &mut small
+            } else {
+                large = [0; WRITE_WORDS];
+                &mut large
+            };
         while at < complete.0 {
             let offset = at % ring_bytes;
-            let bytes = (complete.0 - at).min(ring_bytes - offset).min(size_of_val(&staged) as u64);
+            let bytes = (complete.0 - at).min(ring_bytes - offset).min(size_of_val(staged) as u64);
             let words = &mut staged[..(bytes / WORD_BYTES) as usize];
             for (frame, first, piece) in wal.pieces(at, words.len()) {
                 Page::new(frame, cpu).copy_out(first, &mut words[piece]);

@@ -162,7 +162,7 @@ impl Log<'_> {
                 at >= wanted
             };
             if !has_passed() {
-                let wait = || insertion.progress.wait_until(&cx.cpu, has_passed);
+                let wait = || insertion.progress.wait_briefly_until(cx, has_passed);
                 cx.timed_wait(LockName::WalInsert, wait);
                 cx.counters.acquired(LockName::WalInsert);
             }

@@ -66,6 +66,25 @@ pub trait Cpu: Clone {
         word::atomic::fence(order);
     }
 
+    /// Whether this machine has [`light_fence`](Cpu::light_fence). All clients get one answer.
+    #[doc(hidden)]
+    fn has_light_fence(&self) -> bool {
+        false
+    }
+
+    /// Pairs with another client's [`heavy_fence`](Cpu::heavy_fence) as two full fences would.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn light_fence(&self) {
+        std::sync::atomic::compiler_fence(Ordering::SeqCst);
+    }
+
+    /// A full fence, here and wherever a client relies on light ones.
+    #[doc(hidden)]
+    fn heavy_fence(&self) {
+        self.fence(Ordering::SeqCst);
+    }
+
     /// The ordering that a [`Word`] really uses. Model checks weaken it, to prove that they can fail.
     #[doc(hidden)]
     #[inline(always)]

@@ -3,10 +3,11 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{io, ptr};
 
-use crate::{Access, Cpu, Word};
+use crate::{Access, Cpu, Ordering, Word};
 
 /// The [`Cpu`] of a client that is an ordinary thread.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,6 +16,22 @@ pub struct Native;
 impl Cpu for Native {
     #[inline(always)]
     fn access(&self, _: usize, _: usize, _: Access) {}
+
+    fn has_light_fence(&self) -> bool {
+        static IS_REGISTERED: OnceLock<bool> = OnceLock::new();
+        *IS_REGISTERED.get_or_init(|| {
+            membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+                && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+        })
+    }
+
+    fn heavy_fence(&self) {
+        self.fence(Ordering::SeqCst);
+        // Having worked once, it can fail only for want of kernel memory.
+        while self.has_light_fence() && !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+            std::thread::yield_now();
+        }
+    }
 
     #[inline(always)]
     fn pause(&self) {
@@ -58,6 +75,11 @@ impl Cpu for Native {
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
 /// Every failure (a changed value, a signal, the timeout) is an early return, which callers allow.

@@ -159,6 +159,15 @@ impl Cpu for Modelled {
         }
     }
 
+    fn has_light_fence(&self) -> bool {
+        true
+    }
+
+    /// Charged as a wake. The interrupts of the other CPUs are not modelled.
+    fn heavy_fence(&self) {
+        self.call(|costs| costs.call_ns + costs.wake_ns);
+    }
+
     fn pause(&self) {
         self.tick(|costs| costs.pause_ns);
     }

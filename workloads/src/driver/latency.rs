@@ -11,7 +11,9 @@ use hdrhistogram::Histogram;
 use crate::outcome::Latency;
 
 const SPACING: Duration = Duration::from_micros(10);
-const LONGEST_STRIDE: u64 = 64;
+/// Transactions this short would still feel a sample, which is some 300 instructions in all.
+const FLEETING: Duration = Duration::from_nanos(700);
+const LONGEST_STRIDE: u64 = 128;
 /// The first transactions are all timed, so that a short run has exact figures.
 const UNSAMPLED: u64 = 256;
 /// About 20 hours. With two digits, that makes a histogram 40 kB.
@@ -51,6 +53,16 @@ impl Latencies {
         self.countdown == 0
     }
 
+    /// How many transactions come before the next that is to be timed.
+    pub fn untimed(&self) -> u64 {
+        self.countdown.saturating_sub(1)
+    }
+
+    /// In place of [`is_due`](Self::is_due), for so many of those.
+    pub fn pass_over(&mut self, transactions: u64) {
+        self.countdown -= transactions;
+    }
+
     pub fn record(&mut self, start: Duration, end: Duration) {
         let nanos = end.saturating_sub(start).as_nanos() as u64;
         self.histogram.saturating_record_n(nanos, self.stride);
@@ -60,7 +72,8 @@ impl Latencies {
         if self.samples >= UNSAMPLED {
             let taken = end.saturating_sub(self.last_sample).as_nanos() as u64;
             let fitting = self.stride * SPACING.as_nanos() as u64 / taken.max(1);
-            self.stride = fitting.clamp(1, LONGEST_STRIDE);
+            let is_fleeting = taken < self.stride * FLEETING.as_nanos() as u64;
+            self.stride = if is_fleeting { LONGEST_STRIDE } else { fitting.max(1) };
         }
         self.countdown = self.stride;
         self.last_sample = end;
@@ -140,7 +153,7 @@ mod tests {
     #[test]
     fn only_short_transactions_are_sampled() {
         assert_eq!(summarise([20_000; 10_000]).unwrap().samples, 10_000);
-        assert!((400..500).contains(&summarise([200; 10_000]).unwrap().samples));
+        assert!((300..400).contains(&summarise([200; 10_000]).unwrap().samples));
     }
 
     #[test]

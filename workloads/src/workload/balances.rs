@@ -55,13 +55,13 @@ impl<'db> Balances<'db> {
     }
 
     /// The key of a uniformly random row.
-    #[inline]
+    #[inline(always)]
     pub fn draw(&self, random: &mut Random) -> i64 {
         random.between(1, self.last_key)
     }
 
     /// `SELECT balance FROM table WHERE key = :key`
-    #[inline]
+    #[inline(always)]
     pub fn select<C: Cpu>(
         &mut self,
         connection: &mut Connection<'db, C>,
@@ -80,9 +80,14 @@ impl<'db> Balances<'db> {
         key: i64,
         ledger: &mut Ledger,
     ) -> Result<Option<i64>> {
-        let rows = ledger.execute(connection, &query, |statement| {
-            statement.get(table, self.primary_key, key, &mut self.selected).map(u64::from)
-        })?;
+        let rows = ledger.execute(
+            connection,
+            &query,
+            #[inline(always)]
+            |statement| {
+                statement.get(table, self.primary_key, key, &mut self.selected).map(u64::from)
+            },
+        )?;
         ledger.expect(rows == 1 && self.selected.int(self.key) == Some(key), self.book, key);
         Ok(self.selected.int(self.balance))
     }

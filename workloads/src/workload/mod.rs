@@ -63,7 +63,7 @@ impl Ledger {
         Ok(rows)
     }
 
-    #[inline]
+    #[inline(always)]
     fn expect(&mut self, is_right: bool, book: &Book, key: i64) {
         if !is_right {
             self.wrong_rows += 1;
@@ -237,6 +237,21 @@ impl<'db> Mix<'db> {
 
     pub fn scripts(&self) -> usize {
         self.runners.len()
+    }
+
+    /// Runs up to `most` transactions if the mix is a lone `select-only`, which is so short that
+    /// choosing and counting each would show. Returns how many reached their end.
+    #[inline]
+    pub fn repeat<C: Cpu>(
+        &mut self,
+        connection: &mut Connection<'db, C>,
+        most: u64,
+        is_stopped: impl Fn() -> bool,
+    ) -> (u64, latchlab_engine::Result<()>) {
+        let [(_, Runner::SelectOnly(run))] = &mut self.runners[..] else { return (0, Ok(())) };
+        let (left, ended) =
+            run.repeat(connection, &mut self.streams.values, &mut self.ledger, most, is_stopped);
+        (most - left, ended)
     }
 
     /// Runs one transaction.

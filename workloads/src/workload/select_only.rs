@@ -15,7 +15,7 @@ impl<'db> SelectOnly<'db> {
         Balances::new(database, &ACCOUNTS, layout).map(Self)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn transact<C: Cpu>(
         &mut self,
         connection: &mut Connection<'db, C>,
@@ -24,5 +24,26 @@ impl<'db> SelectOnly<'db> {
     ) -> Result<()> {
         let aid = self.0.draw(random);
         self.0.select(connection, aid, ledger).map(drop)
+    }
+
+    /// Runs up to `most` transactions, one after another, and returns how many are left.
+    #[inline(never)]
+    pub fn repeat<C: Cpu>(
+        &mut self,
+        connection: &mut Connection<'db, C>,
+        random: &mut Random,
+        ledger: &mut Ledger,
+        most: u64,
+        is_stopped: impl Fn() -> bool,
+    ) -> (u64, Result<()>) {
+        for left in (1..most + 1).rev() {
+            if is_stopped() {
+                return (left, Ok(()));
+            }
+            if let Err(error) = self.transact(connection, random, ledger) {
+                return (left, Err(error));
+            }
+        }
+        (0, Ok(()))
     }
 }

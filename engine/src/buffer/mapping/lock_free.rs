@@ -33,7 +33,7 @@ impl Variant for LockFree {
 
 /// Multiplying by the golden ratio keeps successive files far apart in the low bits.
 #[inline(always)]
-fn position(page: PageId) -> usize {
+pub fn position(page: PageId) -> usize {
     page.file().0.wrapping_mul(0x9E37_79B9).wrapping_add(page.block().0) as usize
 }
 
@@ -77,6 +77,10 @@ impl LockFree {
 }
 
 impl Table for LockFree {
+    fn buckets(&self) -> Option<&[Word<BufferId>]> {
+        Some(&self.buckets)
+    }
+
     #[inline(always)]
     fn locate<C: Cpu>(&self, client: &BufferClient<'_, C>, page: PageId) -> Option<BufferId> {
         self.walk(client, page, LONGEST_WALK)

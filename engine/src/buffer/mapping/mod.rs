@@ -3,7 +3,9 @@
 mod lock_free;
 mod partitioned;
 
-use latchlab_cpu::Cpu;
+use latchlab_cpu::{Cpu, Word};
+
+pub use lock_free::position;
 
 use super::BufferConfig;
 use super::client::BufferClient;
@@ -22,6 +24,11 @@ mechanism! { $
 }
 
 trait Table {
+    /// An array that anybody may read, with each page's likeliest buffer at its [`position`].
+    fn buckets(&self) -> Option<&[Word<BufferId>]> {
+        None
+    }
+
     /// The buffer that held the page a moment ago. The caller must check that it still does.
     fn locate<C: Cpu>(&self, client: &BufferClient<'_, C>, page: PageId) -> Option<BufferId>;
 
@@ -61,6 +68,10 @@ trait Table {
 }
 
 impl Mapping {
+    pub fn buckets(&self) -> Option<&[Word<BufferId>]> {
+        with_table!(self, table => table.buckets())
+    }
+
     #[inline(always)]
     pub fn locate<C: Cpu>(&self, client: &BufferClient<'_, C>, page: PageId) -> Option<BufferId> {
         with_table!(self, table => table.locate(client, page))

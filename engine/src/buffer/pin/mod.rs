@@ -27,6 +27,11 @@ trait Protocol: Copy {
         false
     }
 
+    /// Whether [`read_unpinned`](Protocol::read_unpinned) can succeed.
+    fn reads_unpinned(self) -> bool {
+        false
+    }
+
     /// Pins, unpins or dirties a buffer, and returns its new state.
     fn update<C: Cpu>(
         self,
@@ -48,6 +53,10 @@ trait Protocol: Copy {
 }
 
 impl PinKind {
+    pub(super) fn reads_unpinned(self) -> bool {
+        with_protocol!(self, protocol => protocol.reads_unpinned())
+    }
+
     pub(super) fn keeps_latches_apart(self) -> bool {
         with_protocol!(self, protocol => protocol.keeps_latches_apart())
     }

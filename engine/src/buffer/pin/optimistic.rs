@@ -22,6 +22,10 @@ impl Variant for Optimistic {
 }
 
 impl Protocol for Optimistic {
+    fn reads_unpinned(self) -> bool {
+        true
+    }
+
     #[inline(always)]
     fn update<C: Cpu>(
         self,
@@ -40,17 +44,7 @@ impl Protocol for Optimistic {
         copy_out: impl FnOnce(Page<'_, C>) -> Option<T>,
     ) -> Option<T> {
         let (cpu, pool) = (&client.cx.cpu, client.pool);
-        let buffer = pool.mapping.locate(client, page)?;
-        let (descriptor, frame) =
-            (pool.descriptors.get(buffer.index())?, pool.frames.get(buffer.index())?);
-        descriptor.version.read(
-            cpu,
-            #[inline(always)]
-            || {
-                // A pin must raise a usage count of zero, or the clock would take a page in use.
-                let usable = descriptor.page.get(cpu) == page && descriptor.state(cpu).usage() > 0;
-                if usable { copy_out(Page::new(frame, cpu)) } else { None }
-            },
-        )?
+        let buffer = pool.mapping.locate(client, page)?.index();
+        pool.descriptors.get(buffer)?.read_unpinned(cpu, page, pool.frames.get(buffer)?, copy_out)
     }
 }

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod one;
+mod private;
 mod waiters;
 
 use std::ops::Range;
@@ -20,6 +21,7 @@ mechanism! { $
         one::One,
         waiters::Waiters,
         bulk::Bulk,
+        private::Private,
     }
 }
 

@@ -5,7 +5,6 @@
 //!
 //! Left out: vacuum flags, as our vacuum holds no snapshot.
 
-
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word, fields};
 
 use super::full_scan::{Fields, Records};

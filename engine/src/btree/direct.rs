@@ -1,0 +1,118 @@
+//! The commonest search, in as few instructions as it can take: one entry has the key, nobody is in
+//! the way, and keys are spaced evenly enough for a guess to be right.
+
+use latchlab_cpu::Cpu;
+
+use super::node::{Entry, KEYS, Node, capacity, fill};
+use super::{BTree, ROOT};
+use crate::buffer::Direct;
+use crate::storage::{Block, Page, RowId};
+use crate::sync::Event;
+
+/// The way down from an inner node.
+struct Step {
+    child: Block,
+    level: u16,
+    /// Where the key would lie in the child, if that were a fresh leaf.
+    guess: usize,
+}
+
+impl<C: Cpu> BTree<'_, C> {
+    /// The row of the only entry with `key`. `None` proves nothing: ask [`find`](Self::find) then.
+    #[inline(always)]
+    pub fn find_directly(&self, direct: &Direct<'_>, key: i64) -> Option<RowId> {
+        let cx = self.backend.cx();
+        let mut step = direct.read(
+            &cx.cpu,
+            self.page_id(ROOT),
+            #[inline(always)]
+            |page| step_down(page, key),
+        )?;
+        let levels = step.level;
+        for _ in 1..levels {
+            step = direct.read(
+                &cx.cpu,
+                self.page_id(step.child),
+                #[inline(always)]
+                |page| step_down(page, key),
+            )?;
+        }
+        let row = direct.read(
+            &cx.cpu,
+            self.page_id(step.child),
+            #[inline(always)]
+            |page| {
+                // So that they arrive with the header, and not after it.
+                page.prefetch(KEYS + step.guess);
+                page.prefetch(KEYS + capacity(0) + step.guess);
+                only_row(page, key)
+            },
+        )?;
+        cx.counters.count(Event::BufferHit, u64::from(levels) + 1);
+        Some(row)
+    }
+}
+
+/// How many of `steps` equal steps from `low` to `high` lie below `key`. Only a guess, so it may wrap.
+#[inline(always)]
+fn interpolate(key: i64, (low, high): (i64, i64), steps: usize) -> usize {
+    let (part, whole) = (key.wrapping_sub(low) as u64, high.wrapping_sub(low) as u64);
+    (part.wrapping_mul(steps as u64) / whole.max(1)) as usize
+}
+
+/// A key above the node's own, and how many entries come before it. `None` if `key` has moved right.
+#[inline(always)]
+fn upper_end<C: Cpu>(node: &Node<'_, C>, key: i64) -> Option<(i64, usize)> {
+    let count = node.shape.count;
+    match node.right() {
+        Some(right) if key >= right.low.key => None,
+        Some(right) => Some((right.low.key, count)),
+        None => Some((node.key(count.checked_sub(1)?), count - 1)),
+    }
+}
+
+#[inline(always)]
+fn step_down<C: Cpu>(page: Page<'_, C>, key: i64) -> Option<Step> {
+    let node = Node::open(page).ok()?;
+    let (level, count) = (node.shape.level, node.shape.count);
+    if level == 0 {
+        return None;
+    }
+    // From the second key, as the first may be the least that there is.
+    let (high, before) = upper_end(&node, key)?;
+    let mut index =
+        interpolate(key, (node.key(1), high), before.wrapping_sub(1)).min(capacity(1)) + 1;
+    if !(index + 1 < count && node.key(index) < key && key < node.key(index + 1)) {
+        index = search(page, key, |node, target| node.covering(target).ok())?;
+    }
+    let guess = interpolate(key, (node.key(index), node.key(index + 1)), fill(0))
+        % capacity(0).next_power_of_two();
+    Some(Step { child: node.child(index), level, guess })
+}
+
+#[inline(always)]
+fn only_row<C: Cpu>(page: Page<'_, C>, key: i64) -> Option<RowId> {
+    let node = Node::open(page).ok()?;
+    if node.shape.level != 0 {
+        return None;
+    }
+    let ((high, before), count) = (upper_end(&node, key)?, node.shape.count);
+    let mut index = interpolate(key, (node.key(0), high), before);
+    if !(index < count && node.key(index) == key && (index == 0 || node.key(index - 1) != key)) {
+        index = search(page, key, |node, target| Some(node.position(target)))?;
+        if index == count || node.key(index) != key {
+            return None;
+        }
+    }
+    if index + 1 < count && node.key(index + 1) == key { None } else { Some(node.row(index)) }
+}
+
+/// For when the guess was wrong.
+#[inline(never)]
+fn search<C: Cpu>(
+    page: Page<'_, C>,
+    key: i64,
+    find: impl FnOnce(&Node<'_, C>, Entry) -> Option<usize>,
+) -> Option<usize> {
+    find(&Node::open(page).ok()?, Entry::before(key))
+}

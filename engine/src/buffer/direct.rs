@@ -1,0 +1,40 @@
+//! The shortest way to a page, where the mapping needs no lock and a reader needs no pin.
+//!
+//! It tries one buffer, once, and counts nothing. Whoever uses it has a general way to fall back on.
+
+use latchlab_cpu::Ordering::Acquire;
+use latchlab_cpu::{Cpu, Word};
+
+use super::BufferPool;
+use super::descriptor::{BufferId, Descriptor};
+use super::mapping::position;
+use crate::storage::{Frame, Page, PageId};
+
+/// The arrays that such a read goes through.
+#[derive(Clone, Copy)]
+pub struct Direct<'db> {
+    /// A power of two of them.
+    buckets: &'db [Word<BufferId>],
+    descriptors: &'db [Descriptor],
+    frames: &'db [Frame],
+}
+
+impl<'db> Direct<'db> {
+    pub(super) fn new(pool: &'db BufferPool) -> Option<Self> {
+        let buckets = pool.mapping.buckets().filter(|_| pool.config.pin.reads_unpinned())?;
+        Some(Self { buckets, descriptors: &pool.descriptors, frames: &pool.frames })
+    }
+
+    /// What `copy_out` returns, if the page stood still. It may be shown nonsense.
+    #[inline(always)]
+    pub fn read<C: Cpu, T>(
+        &self,
+        cpu: &C,
+        page: PageId,
+        copy_out: impl FnOnce(Page<'_, C>) -> Option<T>,
+    ) -> Option<T> {
+        let bucket = self.buckets.get(position(page) & self.buckets.len().wrapping_sub(1))?;
+        let buffer = bucket.load(cpu, Acquire).index();
+        self.descriptors.get(buffer)?.read_unpinned(cpu, page, self.frames.get(buffer)?, copy_out)
+    }
+}

@@ -1,0 +1,44 @@
+//! `extension_batch=private`: ours. Each client adds an extent for itself, and tells nobody.
+//!
+//! Extents grow with the file, so that a small table wastes little. Their pages enter the free space
+//! map only when they are full, or when vacuum finds those that a client has left behind.
+
+use std::ops::Range;
+
+use latchlab_cpu::Cpu;
+
+use super::{Demand, Exclusive, Heap, Policy, Result, VictimSearch};
+use crate::mechanism::Variant;
+
+const MOST_PAGES: u32 = 128;
+/// An extent adds at most one part in this many to its file, beyond what the statement needs.
+const GROWTH: u32 = 64;
+
+#[derive(Clone, Copy)]
+pub struct Private;
+
+impl Variant for Private {
+    const NAME: &'static str = "private";
+    const SUMMARY: &'static str = "up to 128 pages in one call, all for the client that adds them";
+}
+
+impl Policy for Private {
+    fn victim_search(self) -> VictimSearch {
+        VictimSearch::BeforeLock
+    }
+
+    fn extend<'a, C: Cpu>(
+        self,
+        heap: &Heap<'a, C>,
+        demand: &mut Demand<'_>,
+        reserved: &mut Range<u32>,
+    ) -> Result<Exclusive<'a, C>> {
+        let (backend, file) = (heap.backend, heap.files.rows);
+        let wanted = demand.pages.max(backend.blocks(file)? / GROWTH);
+        let count = wanted.min(MOST_PAGES).min(backend.buffers.spare_pins());
+        let first = backend.extend(file, count, demand.method.ring)?;
+        let start = first.id().block().0;
+        *reserved = start + 1..start + count;
+        Ok(first.exclusive())
+    }
+}

@@ -1,0 +1,21 @@
+//! `pruning=in-passing`: PostgreSQL 8.3 and later.
+//!
+//! Whoever reads a page that is nine tenths full prunes all of it. An update prunes nothing itself.
+
+use super::{Policy, PruneWhen};
+use crate::mechanism::Variant;
+use crate::storage::PAGE_BYTES;
+
+#[derive(Clone, Copy)]
+pub struct InPassing;
+
+impl Variant for InPassing {
+    const NAME: &'static str = "in-passing";
+    const SUMMARY: &'static str = "a reader prunes a page that is nine tenths full (PostgreSQL)";
+}
+
+impl Policy for InPassing {
+    fn when_reading(self) -> PruneWhen {
+        PruneWhen { free_bytes_below: PAGE_BYTES / 10, versions_above: usize::MAX }
+    }
+}
