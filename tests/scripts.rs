@@ -34,6 +34,17 @@ fn read_committed_sees_them_differ() {
 }
 
 #[test]
+fn a_transaction_that_only_locks_a_row_counts_as_a_commit() {
+    for (statement, commits) in [
+        ("SELECT 1 FROM pgbench_tellers WHERE tid = 1 FOR UPDATE", 7),
+        ("SELECT 1 FROM pgbench_tellers WHERE tid = 0 FOR UPDATE", 0),
+        ("SELECT 1 FROM pgbench_tellers WHERE tid = 1", 0),
+    ] {
+        assert_eq!(Desk::with_script(statement).run("-t 7")["wal"]["commits"], commits);
+    }
+}
+
+#[test]
 fn what_is_not_supported_is_refused_with_its_file_line_and_construct() {
     let refusals = [
         ("SELECT 1 FROM pgbench_tellers JOIN pgbench_branches USING (bid);", "join"),

@@ -20,14 +20,14 @@ pub(super) struct Compiled<'db> {
     pub needs_one_row: bool,
     /// These two are what `prepared` says, which is too slow to ask each time.
     pub is_keyed: bool,
-    pub writes: bool,
+    pub writes_or_locks: bool,
 }
 
 impl<'db> Compiled<'db> {
     /// One whose rows nobody captures.
     pub fn new(prepared: Prepared<'db>) -> Self {
-        let (is_keyed, writes) = (prepared.is_keyed(), prepared.writes());
-        Self { prepared, targets: Vec::new(), needs_one_row: false, is_keyed, writes }
+        let (is_keyed, writes_or_locks) = (prepared.is_keyed(), prepared.writes_or_locks());
+        Self { prepared, targets: Vec::new(), needs_one_row: false, is_keyed, writes_or_locks }
     }
 }
 

@@ -10,7 +10,7 @@ use super::variables::Variable;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Ran {
     pub rolled_back: bool,
-    /// Of transactions that wrote.
+    /// Of transactions that changed or locked a row.
     pub commits: u32,
     /// Those that were committed.
     pub rows_inserted: u64,
@@ -18,7 +18,7 @@ pub(crate) struct Ran {
 
 pub(super) struct Executor {
     session: Session,
-    /// The open transaction has.
+    /// The open transaction has changed or locked a row.
     has_written: bool,
     pub ran: Ran,
     pub statements: u64,
@@ -53,7 +53,7 @@ impl Executor {
             Ok(())
         })?;
         self.statements += u64::from(done.recorded);
-        self.has_written |= compiled.writes && done.rows > 0;
+        self.has_written |= compiled.writes_or_locks && done.rows > 0;
         if done.ended == Some(Ended::RolledBack) {
             (self.ran.rolled_back, self.has_written) = (true, false);
         } else if self.has_written && !connection.in_transaction() {

@@ -103,6 +103,11 @@ impl<'db> Prepared<'db> {
         self.written_table().is_some()
     }
 
+    /// Whether it changes or locks rows. Either gives its transaction a commit to log.
+    pub fn writes_or_locks(&self) -> bool {
+        matches!(&self.0, Kind::Data(_, data) if data.needs_write_access())
+    }
+
     /// The table whose rows it changes.
     pub fn written_table(&self) -> Option<&str> {
         match self.plan()? {
