@@ -5,7 +5,9 @@ use std::fs;
 use serde_json::Value;
 
 use crate::compare::saved;
-use crate::support::{Desk, Ended, interrupt, items, latchlab, number, passed, warns};
+use crate::support::{
+    BINARY, Desk, Ended, interrupt, items, latchlab, limited, number, passed, warns,
+};
 
 const XEON: &str = "xeon-4s-64t";
 /// Clients on all sockets, which write the same lines.
@@ -111,6 +113,41 @@ fn ctrl_c_ends_a_modelled_run() {
 }
 
 #[test]
+fn ctrl_c_gives_up_clients_that_would_take_minutes_to_stop() {
+    // Each statement of the group is over a million time slices.
+    let desk = Desk::with_script("\\sleep 1 ms");
+    let slow = file_of("desktop-8t").replace("= 3000000", "= 10000").replace("= 1.49", "= 16");
+    desk.write("slow.toml", slow);
+    let flags = "--machine slow.toml -f script.sql --group 999:select-one --set work=1s";
+    interrupt(&mut desk.latchlab(&format!("run {flags}"))).assert_error(130, &["no result"]);
+}
+
+#[test]
+fn too_little_room_for_the_stacks_is_an_error() {
+    let flags = "run --machine desktop-8t -b select-one -t 1 -c 2000";
+    Ended::of(&mut limited(BINARY, "-v 1500000", flags)).assert_error(1, &["stack", "ulimit -v"]);
+}
+
+#[test]
+fn a_setup_has_the_date_of_the_model() {
+    let desk = Desk::with_script("INSERT INTO t DEFAULT VALUES");
+    let setup = "CREATE TABLE t (at timestamp DEFAULT now()); INSERT INTO t DEFAULT VALUES";
+    desk.write("setup.sql", setup);
+    desk.run("--machine desktop-8t --setup setup.sql -t 1 --data-dir data");
+    let times = desk.query("SELECT at FROM t");
+    assert!(times.starts_with("2020-01-01 00:00:00\n2020-01-01 00:00:00.0"), "{times}");
+}
+
+#[test]
+fn hot_words_outside_the_regions_are_named() {
+    let desk = Desk::with_script("INSERT INTO t (n) SELECT g FROM generate_series(1, 100) g");
+    desk.write("setup.sql", "CREATE UNLOGGED TABLE t (id serial, n int)");
+    let result = desk.run("--machine xeon-4s-64t --setup setup.sql -c 8 -t 10");
+    let names: Vec<_> = items(&result["hot_lines"]).iter().map(|line| &line["name"]).collect();
+    assert!(names.iter().any(|&name| name == "serial: id (table t)"), "{names:#?}");
+}
+
+#[test]
 fn each_listed_machine_prints_a_file_that_is_the_same_machine() {
     let list = json("run --machine list");
     for command in ["compare", "experiment", "topology"] {
@@ -134,8 +171,7 @@ fn a_bad_machine_is_refused_with_its_cause() {
     let desk = Desk::new();
     desk.write("bad.toml", "\n\nname = ");
     for command in ["run", "compare", "topology", "experiment connection-scaling"] {
-        ended(&desk, &format!("{command} --machine bad.toml"))
-            .assert_error(2, &["bad.toml, line 3"]);
+        ended(&desk, &format!("{command} --machine bad.toml")).assert_error(2, &["bad.toml:3: "]);
         ended(&desk, &format!("{command} --machine none.toml")).assert_error(2, &["none.toml"]);
     }
     for command in ["run", "compare", "topology"] {

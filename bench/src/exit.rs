@@ -35,6 +35,7 @@ impl From<latchlab_workloads::Error> for Failure {
             latchlab_workloads::Error::Refused(_) | latchlab_workloads::Error::TooLarge(_) => {
                 Exit::BadInput
             }
+            latchlab_workloads::Error::Abandoned(_) => Exit::Interrupted,
             _ => Exit::Failed,
         };
         Self { exit, message: error.to_string() }

@@ -7,9 +7,12 @@ use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr::NonNull;
 use std::rc::Rc;
-use std::thread;
+use std::{io, thread};
 
+use corosensei::stack::DefaultStack;
 use corosensei::{CoroutineResult, Yielder};
+
+const STACK_BYTES: usize = 1 << 20;
 
 /// Suspends one coroutine, from inside it.
 #[derive(Default)]
@@ -38,19 +41,20 @@ pub(crate) struct Coroutine<'a> {
 }
 
 impl<'a> Coroutine<'a> {
-    pub(crate) fn new(suspender: Rc<Suspender>, body: impl FnOnce() + 'a) -> Self {
+    pub(crate) fn new(suspender: Rc<Suspender>, body: impl FnOnce() + 'a) -> io::Result<Self> {
+        let stack = DefaultStack::new(STACK_BYTES)?;
         let body: Box<dyn FnOnce() + 'a> = Box::new(body);
         // SAFETY: only the lifetime changes. The body runs or is dropped only through `self`, which
         // cannot outlive `'a`. A leaked body never runs again; each `spawn` rules out the one
         // way for its borrows to stay in use, a scoped thread left running.
         let body: Box<dyn FnOnce()> = unsafe { std::mem::transmute(body) };
-        let inner = corosensei::Coroutine::new(move |yielder, ()| {
+        let inner = corosensei::Coroutine::with_stack(stack, move |yielder, ()| {
             suspender.yielder.set(Some(yielder.into()));
             let result = panic::catch_unwind(AssertUnwindSafe(body));
             suspender.yielder.set(None);
             result
         });
-        Self { inner: ManuallyDrop::new(inner), borrows: PhantomData }
+        Ok(Self { inner: ManuallyDrop::new(inner), borrows: PhantomData })
     }
 
     /// Runs until the coroutine suspends (`None`), returns or panics.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use latchlab_engine::Database;
+use latchlab_numa::model::Model;
 use latchlab_sql::{Batch, source};
 use md5::{Digest, Md5};
 
@@ -41,8 +42,15 @@ impl SetupSql {
         database.property(FINISHED) == Some(&self.fingerprint)
     }
 
-    pub(crate) fn run(&self, database: &mut Database, cancel: &AtomicBool) -> Result<()> {
-        self.batch.run(database, &mut |_| Ok(()), cancel)?;
+    /// For a modelled machine, `now()` is where its clock will start, so that the rows repeat.
+    pub(crate) fn run(
+        &self,
+        database: &mut Database,
+        is_modelled: bool,
+        cancel: &AtomicBool,
+    ) -> Result<()> {
+        let dated = is_modelled.then(|| Batch::clone(&self.batch).at(Model::EPOCH));
+        dated.as_ref().unwrap_or(&self.batch).run(database, &mut |_| Ok(()), cancel)?;
         Ok(database.admin().set_property(FINISHED, &self.fingerprint)?)
     }
 }

@@ -28,6 +28,8 @@ const CLIENT_MEMORY: u64 = 128 << 10;
 const BASE_FILES: u64 = 24;
 /// A thread's stack and its signal stack, each with a guard.
 const MAPPINGS_PER_THREAD: u64 = 4;
+/// A modelled one has no signal stack.
+const MAPPINGS_PER_COROUTINE: u64 = 2;
 const BASE_MAPPINGS: u64 = 1024;
 
 /// What the machine has left.
@@ -254,7 +256,8 @@ fn require_handles(plan: &Plan, store: &Store, workload: &Workload, room: Room) 
     }
     // A thread that starts but cannot map its signal stack aborts the process.
     let clients = plan.active_clients();
-    let mappings = BASE_MAPPINGS + clients as u64 * MAPPINGS_PER_THREAD;
+    let each = if plan.machine.is_some() { MAPPINGS_PER_COROUTINE } else { MAPPINGS_PER_THREAD };
+    let mappings = BASE_MAPPINGS + clients as u64 * each;
     if mappings > room.mappings {
         return Err(Error::Failed(format!(
             "the threads of {clients} clients need {mappings} memory mappings, and the limit is {}; \
@@ -376,5 +379,7 @@ mod tests {
         let plan = Plan { clients: 16_384, ..Plan::default() };
         assert!(error(&plan, MB, LARGE).contains("vm.max_map_count"));
         assert!(fit(&plan, MB, Room { mappings: 1 << 20, ..LARGE }).is_ok());
+        let machine = crate::Machine::builtins().into_iter().next();
+        assert!(fit(&Plan { machine, ..plan }, MB, LARGE).is_ok());
     }
 }

@@ -3,10 +3,13 @@
 use std::io;
 use std::ops::Range;
 
-use latchlab_cpu::{Arena, HugePages, LineName, MemoryPolicy, Placement, RegionName, memory_nodes};
+use latchlab_cpu::{
+    Arena, HugePages, LineName, MemoryPolicy, Placement, RegionName, Word, memory_nodes,
+};
 
 use super::state::{Config, SharedState};
 use super::{Capacity, Database};
+use crate::catalog::Table;
 use crate::error::{Error, ErrorKind, Result};
 use crate::settings::Settings;
 use crate::units::ByteSize;
@@ -97,10 +100,13 @@ impl Database {
         ))
     }
 
-    /// What ascending addresses of one cache line hold, if they lie in a region.
+    /// What ascending addresses of one cache line hold.
     #[doc(hidden)]
     pub fn name_line(&self, addresses: &[usize]) -> Option<LineName> {
-        let mut line = self.shared.atlas.name(addresses)?;
+        let Some(mut line) = self.shared.atlas.name(addresses) else {
+            let address = *addresses.first()?;
+            return self.tables_and_partitions().find_map(|table| self.name_word(table, address));
+        };
         if let Some(page) = line.buffer.map(|buffer| self.shared.pool.page_in(buffer)) {
             let mut files = self.tables_and_partitions();
             if let Some(file) = files.find_map(|table| table.describe_file(page.file())) {
@@ -108,6 +114,33 @@ impl Database {
             }
         }
         Some(line)
+    }
+
+    /// Names a word of a table or of its files. Those lie outside the regions.
+    fn name_word(&self, table: &Table, address: usize) -> Option<LineName> {
+        let name = |structure: &str, field: &str, owner: &str| LineName {
+            name: format!("{structure}: {field} ({owner})"),
+            fields: vec![format!("{structure}.{field}")],
+            is_falsely_shared: false,
+            buffer: None,
+        };
+        let is_there = |word: &Word<u64>| word.address() == address;
+        let owner = format!("table {}", table.name());
+        let mut columns = table.columns();
+        if let Some((column, _)) =
+            columns.find(|it| table.schema.serial(it.1).is_some_and(is_there))
+        {
+            return Some(name("serial", column, &owner));
+        }
+        let relation = table.stored()?;
+        let counts = [("garbage", &relation.garbage), ("rows_at_vacuum", &relation.rows_at_vacuum)];
+        if let Some((field, _)) = counts.into_iter().find(|count| is_there(count.1)) {
+            return Some(name("relation", field, &owner));
+        }
+        relation.files().find_map(|file| {
+            let field = self.files.get(file).ok()?.field_at(address)?;
+            Some(name("file", field, &table.describe_file(file)?))
+        })
     }
 
     /// Its regions of shared memory.

@@ -21,6 +21,10 @@ impl Base {
         Self { file, current: (0..blocks.div_ceil(64)).map(bits).collect() }
     }
 
+    pub fn has_word_at(&self, address: usize) -> bool {
+        self.current.iter().any(|word| word.address() == address)
+    }
+
     fn bit(&self, block: Block) -> Option<(&Word<u64>, u64)> {
         Some((self.current.get(block.0 as usize / 64)?, 1 << (block.0 % 64)))
     }

@@ -54,6 +54,16 @@ impl DataFile {
         self.base.is_some()
     }
 
+    /// The name of its shared word at `address`, if it has one there.
+    pub fn field_at(&self, address: usize) -> Option<&'static str> {
+        let fields = [
+            ("blocks", self.blocks.address() == address),
+            ("unsynced", self.unsynced.address() == address),
+            ("restored blocks", self.base.as_ref().is_some_and(|base| base.has_word_at(address))),
+        ];
+        fields.into_iter().find_map(|(name, is_there)| is_there.then_some(name))
+    }
+
     #[inline(always)]
     pub fn page(&self, block: Block) -> PageId {
         PageId::new(self.id, block)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
-use std::{mem, panic, thread};
+use std::{io, mem, panic, thread};
 
 use super::world::{State, World};
 use super::{Model, Modelled};
@@ -55,13 +55,19 @@ impl<'a> Session<'a> {
     }
 
     /// Wakes a thread of the model, to run `body`. That must not use the `Cpu` inside a
-    /// [`thread::scope`] of its own.
-    pub fn spawn(&mut self, thread: &Modelled, role: Role, body: impl FnOnce() + 'a) {
+    /// [`thread::scope`] of its own. Fails if the host has no room for its stack.
+    pub fn spawn(
+        &mut self,
+        thread: &Modelled,
+        role: Role,
+        body: impl FnOnce() + 'a,
+    ) -> io::Result<()> {
         let (id, suspender) = thread.parts();
         self.bodies.resize_with(self.bodies.len().max(id + 1), || None);
-        self.bodies[id] = Some((role, Coroutine::new(suspender, body)));
+        self.bodies[id] = Some((role, Coroutine::new(suspender, body)?));
         self.unfinished[role as usize] += 1;
         self.model.world.borrow_mut().make_ready(id);
+        Ok(())
     }
 
     /// Cuts sleeps short from now on. A modelled run is brief, and one thread that sleeps out a long

@@ -50,11 +50,13 @@ impl<Gap: Default + Sync> Bench<Pair<Gap>> {
         for (number, &on) in cpus.iter().enumerate() {
             let (cpu, body, start, end) =
                 (self.model.thread(format!("t{number}"), &[on]), &body, &start, &end);
-            session.spawn(&cpu.clone(), Role::Client, move || {
-                start.set(start.get().min(cpu.now()));
-                body(number, &cpu);
-                end.set(end.get().max(cpu.now()));
-            });
+            session
+                .spawn(&cpu.clone(), Role::Client, move || {
+                    start.set(start.get().min(cpu.now()));
+                    body(number, &cpu);
+                    end.set(end.get().max(cpu.now()));
+                })
+                .unwrap();
         }
         while session.unfinished(Role::Client) > 0 {
             session.advance(Duration::MAX)?;
@@ -233,10 +235,12 @@ fn a_helper_that_only_naps_does_not_hide_that_clients_are_stuck() {
     let bench = plain();
     let [client, helper] = ["client", "helper"].map(|name| bench.model.thread(name.into(), &[]));
     let mut session = Session::new(&bench.model);
-    session.spawn(&client, Role::Client, || client.wait(&bench.data.left, 0, None));
-    session.spawn(&helper, Role::Helper, || {
-        (0..1000).for_each(|_| helper.wait(&bench.data.right, 0, Some(Duration::from_secs(1))));
-    });
+    session.spawn(&client, Role::Client, || client.wait(&bench.data.left, 0, None)).unwrap();
+    session
+        .spawn(&helper, Role::Helper, || {
+            (0..1000).for_each(|_| helper.wait(&bench.data.right, 0, Some(Duration::from_secs(1))));
+        })
+        .unwrap();
     while session.advance(Duration::MAX).is_ok() {}
     assert_eq!(session.unfinished(Role::Helper), 1);
 }

@@ -77,7 +77,8 @@ impl<'a> Simulation<'a> {
             let suspender = Rc::new(Suspender::default());
             let cpu = Seeded::new(id, scheduler.clone(), suspender.clone(), delays);
             scheduler.book(id, cpu.random_below(64));
-            coroutines.push(Some(Coroutine::new(suspender, move || client(cpu))));
+            let coroutine = Coroutine::new(suspender, move || client(cpu));
+            coroutines.push(Some(coroutine.expect("a test has room for its clients' stacks")));
         }
 
         while let Some(id) = scheduler.next() {

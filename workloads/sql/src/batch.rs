@@ -23,6 +23,8 @@ pub struct Batch {
     /// The line of a `BEGIN` that nothing ends.
     open_since: Option<u32>,
     seed: u64,
+    /// What `now()` gives, since 1970, if not the real time.
+    time: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,7 +49,7 @@ impl Batch {
 
     /// Parses a text, which messages call `name`.
     pub fn parse(name: String, text: &str) -> Result<Self> {
-        let mut batch = Self { name, steps: Vec::new(), open_since: None, seed: 0 };
+        let mut batch = Self { name, steps: Vec::new(), open_since: None, seed: 0, time: None };
         let mut first = None;
         for token in Lexer::new(text).filter(|token| !token.is_blank()) {
             check_token(token, &text[token.start..]).map_err(|error| batch.place(1, error))?;
@@ -67,6 +69,12 @@ impl Batch {
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Has `now()` give this time, since 1970, throughout.
+    #[must_use]
+    pub fn at(self, time: Duration) -> Self {
+        Self { time: Some(time), ..self }
     }
 
     /// Says so if the file leaves a transaction open, which is then rolled back.
@@ -121,7 +129,10 @@ impl Batch {
     ) -> Result<()> {
         self.rehearse(db, cancel)?;
         let clock = latchlab_engine::Native.now().as_micros() as i64;
-        let mut session = Session::new(self.seed, jiff::Timestamp::now().as_microsecond() - clock);
+        let mut session = match self.time {
+            Some(time) => Session::at(self.seed, time.as_micros() as i64),
+            None => Session::new(self.seed, jiff::Timestamp::now().as_microsecond() - clock),
+        };
         let ran = self.steps.iter().try_for_each(|step| match step {
             Step::Ddl(line, ddl) => self.attempt(*line, cancel, || ddl.run(db)),
             Step::Queries(queries) => interruptibly(db, cancel, || {

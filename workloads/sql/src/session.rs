@@ -34,6 +34,8 @@ pub enum Ended {
 pub struct Session {
     random: RefCell<fastrand::Rng>,
     clock_zero_us: i64,
+    /// The time is always `clock_zero_us`.
+    is_clock_stopped: bool,
     /// When the transaction began. A lone statement reads the clock only if it needs the time.
     start_us: Cell<Option<i64>>,
     isolation: Isolation,
@@ -58,6 +60,7 @@ impl Session {
         Self {
             random: RefCell::new(fastrand::Rng::with_seed(seed)),
             clock_zero_us,
+            is_clock_stopped: false,
             start_us: Cell::new(None),
             isolation: Isolation::default(),
             is_read_only: false,
@@ -65,6 +68,11 @@ impl Session {
             rows_inserted: 0,
             savepoints: Vec::new(),
         }
+    }
+
+    /// One in which the time is always `time_us`, since 1970.
+    pub(crate) fn at(seed: u64, time_us: i64) -> Self {
+        Self { is_clock_stopped: true, ..Self::new(seed, time_us) }
     }
 
     /// Forgets the transaction, which has ended.
@@ -196,7 +204,8 @@ impl Session {
 
     /// When the transaction began, which is now unless it is known.
     fn start(&self, cpu: &impl Cpu) -> i64 {
-        let now = || self.clock_zero_us.saturating_add(cpu.now().as_micros() as i64);
+        let clock = || if self.is_clock_stopped { Duration::ZERO } else { cpu.now() };
+        let now = || self.clock_zero_us.saturating_add(clock().as_micros() as i64);
         let start = self.start_us.get().unwrap_or_else(now);
         self.start_us.set(Some(start));
         start

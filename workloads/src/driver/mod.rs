@@ -52,7 +52,7 @@ pub fn run(plan: &Plan, cancel: &AtomicBool, observer: &mut dyn FnMut(Event)) ->
     let mut setup = Setup { database: footing.open()?, footing };
     let audit = setup.load(cancel, observer).and_then(|audit| setup.ready(audit, cancel));
     let outcome = audit.and_then(|audit| setup.measure(audit, cancel, observer));
-    if let Err(Error::Stuck(_)) = outcome {
+    if let Err(Error::Stuck(_) | Error::Abandoned(_)) = outcome {
         // Closing would wait for the same locks. Kept data is recovered when it is next opened.
         return outcome;
     }

@@ -5,9 +5,9 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::time::Duration;
-use std::{mem, thread};
+use std::{io, mem, thread};
 
-use latchlab_engine::{Connection, Counters, Cpu, Database, Worker};
+use latchlab_engine::{Connection, Counters, Cpu, Database, Native, Worker};
 use latchlab_numa::model::{Machine, Model, Modelled, Role, Session, Stuck, Traffic};
 
 use super::board::Board;
@@ -19,6 +19,8 @@ use crate::outcome::{ClientRate, HotLine, MachineUse, Outcome};
 use crate::store::Location;
 
 const HOT_LINES: usize = 10;
+/// The real time that clients get to end their transactions after Ctrl-C. Thousands can need minutes.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct ModelledCrew<'db> {
     setup: &'db Setup<'db>,
@@ -38,6 +40,8 @@ struct Meeting<'a> {
     database: &'a Database,
     board: &'a Board<'a>,
     onlooker: Modelled,
+    /// Abandoning the threads would be a crash of that data.
+    keeps_data: bool,
     /// How far the measured clients have taken the window.
     end: Cell<Duration>,
     waits_ended: Cell<bool>,
@@ -70,7 +74,7 @@ impl<'db> ModelledCrew<'db> {
         let (name, fields, false_sharing) = match self.setup.database.name_line(&traffic.addresses)
         {
             Some(line) => (line.name, line.fields, line.is_falsely_shared),
-            None => ("a file's length or state, or a table's counter".into(), Vec::new(), false),
+            None => ("a word outside the regions".into(), Vec::new(), false),
         };
         let Traffic { transfers, cross_socket, wait_ns, .. } = traffic;
         let cross_socket_share = cross_socket as f64 / transfers as f64;
@@ -95,6 +99,7 @@ impl<'db> Crew<'db> for ModelledCrew<'db> {
             database,
             board,
             onlooker,
+            keeps_data: matches!(self.setup.footing.plan.location, Location::Kept(_)),
             end: leg.start.into(),
             waits_ended: false.into(),
             workers: RefCell::default(),
@@ -104,14 +109,18 @@ impl<'db> Crew<'db> for ModelledCrew<'db> {
         let (mut session, shared) = (Session::new(&self.model), &meeting);
         for (client, node) in self.clients.iter_mut().zip(&mut self.nodes) {
             let cpu = client.cpu().clone();
-            session.spawn(&cpu, Role::Client, move || *node = shared.serve_client(client, leg));
+            session
+                .spawn(&cpu, Role::Client, move || *node = shared.serve_client(client, leg))
+                .map_err(no_stack)?;
         }
         for (worker, cpu) in &self.workers {
             let connection = database.connect_on(cpu.clone());
-            session.spawn(cpu, Role::Helper, move || match serve(*worker, connection, || true) {
-                Ok(counters) => *shared.workers.borrow_mut() += &counters,
-                Err(error) => shared.fail(error),
-            });
+            session
+                .spawn(cpu, Role::Helper, move || match serve(*worker, connection, || true) {
+                    Ok(counters) => *shared.workers.borrow_mut() += &counters,
+                    Err(error) => shared.fail(error),
+                })
+                .map_err(no_stack)?;
         }
         let watched = meeting.watch(&mut session, leg, watch);
         drop(session);
@@ -155,6 +164,12 @@ impl<'db> Crew<'db> for ModelledCrew<'db> {
     }
 }
 
+fn no_stack(cause: io::Error) -> Error {
+    Error::Failed(format!(
+        "cannot map a stack for each modelled thread: {cause}; raise `ulimit -v`, or use fewer clients"
+    ))
+}
+
 impl Drop for ModelledCrew<'_> {
     fn drop(&mut self) {
         if self.is_wedged || thread::panicking() {
@@ -179,10 +194,17 @@ impl Meeting<'_> {
         client.cpu().node()
     }
 
-    /// Returns when every thread has ended.
+    /// Returns when every thread has ended, or with an error when they are given up.
     fn watch(&self, session: &mut Session, leg: Leg, watch: Watch) -> Result<()> {
         let stuck = |stuck: Stuck| Error::Stuck(stuck.to_string());
+        let mut cancelled_at = None;
         while session.unfinished(Role::Client) > 0 {
+            if self.board.is_cancelled() && !self.keeps_data {
+                let now = Native.now();
+                if now - *cancelled_at.get_or_insert(now) >= PATIENCE {
+                    return Err(Error::Abandoned(session.unfinished(Role::Client)));
+                }
+            }
             let deadline = if self.board.is_halted() { Duration::MAX } else { leg.deadline };
             let now = session.advance(deadline).map_err(stuck)?;
             if now >= leg.deadline || self.board.is_cancelled() {

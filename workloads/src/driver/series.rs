@@ -36,6 +36,8 @@ struct Loaded {
 struct Recipe {
     layout: Layout,
     setup: Option<SetupSql>,
+    /// The setup then sees the model's date.
+    is_modelled: bool,
     first_xid: Option<String>,
     location: Location,
 }
@@ -81,6 +83,7 @@ impl Series {
         let recipe = Recipe {
             layout: Layout::new(plan),
             setup: plan.setup.clone(),
+            is_modelled: plan.machine.is_some(),
             first_xid: plan.settings.get("first_xid"),
             location: plan.location.clone(),
         };

@@ -49,7 +49,7 @@ impl Setup<'_> {
             return Ok(audit);
         };
         if !sql.has_run_on(&self.database) {
-            match sql.run(&mut self.database, cancel) {
+            match sql.run(&mut self.database, self.footing.plan.machine.is_some(), cancel) {
                 Err(_) if cancel.load(Ordering::Relaxed) => audit.skipped = true,
                 ran => ran?,
             }

@@ -63,7 +63,7 @@ fn number(value: &Value) -> Option<f64> {
 impl Source<'_> {
     fn fault(&self, at: Range<usize>, cause: impl Display) -> MachineError {
         let line = 1 + self.text.bytes().take(at.start).filter(|&byte| byte == b'\n').count();
-        MachineError(format!("{}, line {line}: {cause}", self.origin))
+        MachineError(format!("{}:{line}: {cause}", self.origin))
     }
 
     fn refuse_unknown(&self, table: &DeTable, known: &[&str]) -> Result<(), MachineError> {
@@ -171,20 +171,20 @@ mod tests {
     #[test]
     fn a_fault_has_its_line_and_its_cause() {
         for (right, wrong, message) in [
-            ("sockets = 2", "sockets = 0", "line 2: sockets must be a whole number from 1 to 64"),
-            ("sockets = 2", "sockets = 1.5", "line 2: sockets must be a whole number"),
-            ("sockets = 2", "sokets = 2", "line 2: unknown key \"sokets\""),
-            ("sockets = 2", "sockets = { guessed = 2 }", "line 2: unknown key \"guessed\""),
-            ("sockets = 2", "sockets = { fitted = 2, assumed = 2 }", "line 2: sockets needs"),
-            ("= 40", "= nan", "line 7: same_l3_ns must be a number"),
-            ("= 40", "= '40'", "line 7: same_l3_ns must be a number"),
-            ("= 40", "=", "line 7: "),
-            ("same_l3_ns = 40", "", "line 6: [lines] lacks same_l3_ns"),
+            ("sockets = 2", "sockets = 0", ":2: sockets must be a whole number from 1 to 64"),
+            ("sockets = 2", "sockets = 1.5", ":2: sockets must be a whole number"),
+            ("sockets = 2", "sokets = 2", ":2: unknown key \"sokets\""),
+            ("sockets = 2", "sockets = { guessed = 2 }", ":2: unknown key \"guessed\""),
+            ("sockets = 2", "sockets = { fitted = 2, assumed = 2 }", ":2: sockets needs"),
+            ("= 40", "= nan", ":7: same_l3_ns must be a number"),
+            ("= 40", "= '40'", ":7: same_l3_ns must be a number"),
+            ("= 40", "=", ":7: "),
+            ("same_l3_ns = 40", "", ":6: [lines] lacks same_l3_ns"),
             ("= 1\ncores_per_l3_group = 3", "= 64\ncores_per_l3_group = 64", "16384 CPUs"),
-            ("[layout]", "format = 2\n[layout]", "line 1: this latchlab reads format 1, not 2"),
+            ("[layout]", "format = 2\n[layout]", ":1: this latchlab reads format 1, not 2"),
         ] {
             let error = Machine::parse(&LEAST.replace(right, wrong), "box").unwrap_err().0;
-            assert!(error.starts_with("box, ") && error.contains(message), "{error}");
+            assert!(error.starts_with("box:") && error.contains(message), "{error}");
         }
     }
 }
