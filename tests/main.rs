@@ -4,7 +4,6 @@ mod bad_input;
 mod compare;
 mod crash;
 mod differential;
-mod evidence;
 mod experiment;
 mod extension;
 mod folder;

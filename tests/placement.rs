@@ -44,6 +44,14 @@ fn a_node_or_cpu_that_does_not_exist_is_refused_with_the_remedy() {
 }
 
 #[test]
+fn huge_pages_or_a_description_that_are_not_there_are_refused() {
+    let flags = "run -t 1 --set huge_pages=explicit --set shared_buffers=8000GB";
+    Ended::of(&mut latchlab(flags)).assert_error(2, &["nr_hugepages"]);
+    Ended::of(latchlab("run -t 1").env("HWLOC_XMLFILE", "/missing.xml"))
+        .assert_error(2, &["HWLOC_XMLFILE"]);
+}
+
+#[test]
 fn every_affinity_stays_within_taskset() {
     let cpus = allowed_cpus();
     let (first, last) = (cpus[0], cpus[cpus.len() - 1]);
@@ -64,12 +72,14 @@ fn every_affinity_stays_within_taskset() {
 fn a_described_topology_applies_nothing_and_gives_no_verdict() {
     let described =
         |command: &str| Ended::of(latchlab(command).env("HWLOC_SYNTHETIC", TWO_SOCKETS));
-    let ended = described("run --json -c 2 -t 10 --set affinity=scatter");
+    let ended = described("run --json -c 2 -t 10 --set affinity=scatter --set memory=bind:1");
     if ended.stderr.contains("built without hwloc") {
         // It cannot read the description, and must not use the machine instead.
         return ended.assert_error(2, &["HWLOC_SYNTHETIC"]);
     }
-    assert!(warns(&ended.succeeded().json(), "not-applied"));
+    let result = ended.succeeded().json();
+    assert!(warns(&result, "not-applied") && result["client_cpus"].is_null());
+    assert_eq!(result["settings"]["memory"], "bind:1");
 
     // work makes a difference so large that there would be a verdict.
     let compare = "compare --json -t 20 --runs 4 --vary affinity=compact,scatter --vary work=0,1ms";
@@ -78,7 +88,14 @@ fn a_described_topology_applies_nothing_and_gives_no_verdict() {
     let placed: Vec<_> =
         cells.iter().filter(|cell| cell["arm"].to_string().contains("scatter")).collect();
     assert!(warns(&results, "not-applied") && placed.len() == 2, "{results:#}");
-    assert!(placed.iter().all(|cell| cell["verdict"] == "cannot-tell"), "{cells:#?}");
+    for cell in placed {
+        let has_no_interval = cell["low"].is_null() && cell["rounds_needed"].is_null();
+        assert!(cell["verdict"] == "cannot-tell" && has_no_interval, "{cell:#}");
+    }
+    assert_eq!(warns(&results, "single-node"), results["runs"][0]["numa_nodes"] == 1);
+    let report =
+        described("compare -t 10 --runs 2 --vary affinity=none,scatter").succeeded().stdout;
+    assert!(report.contains("There is no verdict"), "{report}");
 }
 
 #[test]
