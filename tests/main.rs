@@ -6,6 +6,7 @@ mod crash;
 mod differential;
 mod experiment;
 mod extension;
+mod fixtures;
 mod folder;
 mod groups;
 mod guest;

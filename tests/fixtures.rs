@@ -1,0 +1,75 @@
+//! Data, results and a machine that an earlier version wrote. `fixtures/README.md` says how.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Desk, Ended, passed};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
+
+/// A desk with a copy of one folder of the fixtures.
+fn desk_with(folder: &str) -> Desk {
+    let desk = Desk::new();
+    fs::create_dir(desk.path().join(folder)).unwrap();
+    for file in fs::read_dir(Path::new(FIXTURES).join(folder)).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), desk.path().join(folder).join(file.file_name())).unwrap();
+    }
+    desk
+}
+
+fn ended(desk: &Desk, arguments: &str) -> Ended {
+    Ended::of(&mut desk.latchlab(arguments)).succeeded()
+}
+
+#[test]
+fn crashed_data_is_recovered_and_can_be_changed() {
+    let desk = desk_with("data");
+    assert_eq!(
+        desk.query("SELECT * FROM notes WHERE id IN (7, 8, 9, 21) ORDER BY id"),
+        "7|2|changed\n9|4|note 9\n21|0|added\n"
+    );
+    assert_eq!(desk.query("SELECT * FROM events_1"), "5|2020-02-03 04:05:06\n");
+    assert_eq!(desk.query("INSERT INTO notes (body) VALUES ('') RETURNING id, stars"), "22|0\n");
+
+    let check = ended(&desk, "check --data-dir data --json").json();
+    assert_eq!(check["check"], "passed");
+    assert_eq!(["notes", "events", "scratch"].map(|it| &check["tables"][it]["rows"]), [21, 1, 0]);
+}
+
+#[test]
+fn crashed_data_is_recovered_under_every_preset() {
+    let presets = ended(&Desk::new(), "settings --json").json()["presets"].take();
+    for preset in presets.as_object().unwrap().keys() {
+        let desk = desk_with("data");
+        desk.write("script.sql", "UPDATE notes SET stars = stars + 1 WHERE id = 7");
+        desk.run(&format!("-c 2 -t 10 --data-dir data --preset {preset}"));
+        assert_eq!(desk.query("SELECT * FROM notes WHERE id = 7"), "7|22|changed\n", "{preset}");
+    }
+}
+
+#[test]
+fn saved_results_are_reported_in_every_format() {
+    for (source, ratio, figure) in
+        [("measured", "1.010", ",32386.83"), ("modelled", "1.45", ",1124189.78")]
+    {
+        let desk = desk_with(source);
+        let report = |format| ended(&desk, &format!("report {source} --format {format}")).stdout;
+        for report in ["text", "markdown", "html"].map(report) {
+            assert!(report.contains(&format!("({ratio} times")), "{report}");
+            assert_eq!(report.contains("small-2s-8t"), source == "modelled", "{report}");
+        }
+        let rows = report("csv");
+        assert_eq!(rows.matches(&format!(",{source},")).count(), 4, "{rows}");
+        assert!(rows.contains(figure), "{rows}");
+    }
+}
+
+#[test]
+fn a_machine_file_runs() {
+    let desk = Desk::new();
+    desk.write("machine.toml", include_str!("fixtures/machine.toml"));
+    let result = passed(&mut desk.latchlab("run --json -c 8 -t 10 --machine machine.toml"));
+    let machine = &result["machine"];
+    assert_eq!(machine["name"], "small-2s-8t");
+    assert_eq!(["sockets", "cores", "cpus"].map(|count| &machine[count]), [2, 4, 8]);
+}
