@@ -8,7 +8,7 @@ use latchlab_cpu::{Cpu, Word};
 use super::BufferPool;
 use super::descriptor::{BufferId, Descriptor};
 use super::mapping::position;
-use crate::storage::{Frame, Page, PageId};
+use crate::storage::{Frame, Page, PageId, prefetch};
 
 /// The arrays that such a read goes through.
 #[derive(Clone, Copy)]
@@ -25,6 +25,26 @@ impl<'db> Direct<'db> {
         Some(Self { buckets, descriptors: &pool.descriptors, frames: &pool.frames })
     }
 
+    #[inline(always)]
+    fn buffer(&self, cpu: &impl Cpu, page: PageId) -> Option<usize> {
+        let bucket = self.buckets.get(position(page) & self.buckets.len().wrapping_sub(1))?;
+        Some(bucket.load(cpu, Acquire).index())
+    }
+
+    /// Starts to load what a read of these words of a page will need.
+    #[inline(always)]
+    pub fn prefetch<const N: usize>(&self, cpu: &impl Cpu, page: PageId, words: [usize; N]) {
+        if let Some(buffer) = self.buffer(cpu, page)
+            && let Some((descriptor, frame)) =
+                self.descriptors.get(buffer).zip(self.frames.get(buffer))
+        {
+            prefetch(descriptor);
+            for word in words {
+                Page::new(frame, cpu).prefetch(word);
+            }
+        }
+    }
+
     /// What `copy_out` returns, if the page stood still. It may be shown nonsense.
     #[inline(always)]
     pub fn read<C: Cpu, T>(
@@ -33,8 +53,7 @@ impl<'db> Direct<'db> {
         page: PageId,
         copy_out: impl FnOnce(Page<'_, C>) -> Option<T>,
     ) -> Option<T> {
-        let bucket = self.buckets.get(position(page) & self.buckets.len().wrapping_sub(1))?;
-        let buffer = bucket.load(cpu, Acquire).index();
+        let buffer = self.buffer(cpu, page)?;
         self.descriptors.get(buffer)?.read_unpinned(cpu, page, self.frames.get(buffer)?, copy_out)
     }
 }

@@ -119,14 +119,17 @@ impl<'a, C: Cpu> Statement<'a, C> {
         row: &mut Row,
     ) -> Result<Option<(usize, RowId)>> {
         table.expect_schema(row.schema())?;
-        if let (Some(direct), Some(relation)) = (&self.backend.buffers.direct, table.stored())
-            && let Some(root) =
+        if let (Some(direct), Some(relation)) = (&self.backend.buffers.direct, table.stored()) {
+            let heap = self.heap(relation);
+            let guess = heap.anticipate(direct, key, row);
+            if let Some(root) =
                 self.open_tree(table, relation, index, mode)?.find_directly(direct, key)
-        {
-            if self.heap(relation).fetch_directly(direct, root, self.snapshot, row) {
-                return Ok(Some((0, root)));
+            {
+                if heap.fetch_directly(direct, (key, root), guess, self.snapshot, row) {
+                    return Ok(Some((0, root)));
+                }
+                return Ok(self.fetch_only_row(relation, root, row)?.map(|id| (0, id)));
             }
-            return Ok(self.fetch_only_row(relation, root, row)?.map(|id| (0, id)));
         }
         self.locate_in_full(table, index, key, mode, row)
     }

@@ -19,6 +19,7 @@
 
 mod age;
 mod batch;
+mod direct;
 mod free_space;
 mod insert;
 mod page;

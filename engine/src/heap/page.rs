@@ -69,6 +69,16 @@ impl Slot {
     }
 }
 
+/// The words that a read of a slot starts from, if all the page's rows have `words`.
+#[inline(always)]
+pub fn likely_reads(slot: u16, words: usize) -> [usize; 3] {
+    [
+        SUMMARY_WORD,
+        slot_position(slot).0,
+        PAGE_WORDS.wrapping_sub(usize::from(slot) * (HEADER_WORDS + words)),
+    ]
+}
+
 /// The word that holds a slot, and the shift within it.
 #[inline(always)]
 fn slot_position(slot: u16) -> (usize, usize) {
@@ -212,12 +222,6 @@ impl<'a, C: Cpu> HeapPage<'a, C> {
         first_unused != 0
             || slots <= MAX_SLOTS
                 && FIRST_SLOT_WORD + slots.div_ceil(2) + usize::from(tuple_words) <= PAGE_WORDS
-    }
-
-    /// Starts to load a slot's tuple, where it would be if all had rows of `words`.
-    #[inline(always)]
-    pub fn prefetch(&self, slot: u16, words: usize) {
-        self.0.prefetch(PAGE_WORDS.wrapping_sub(usize::from(slot) * (HEADER_WORDS + words)));
     }
 }
 

@@ -7,11 +7,11 @@ use latchlab_cpu::Cpu;
 use super::page::HeapPage;
 use super::tuple::HEAP_ONLY;
 use super::{Heap, VANISHED};
-use crate::buffer::Direct;
+
 use crate::error::Result;
 use crate::row::Row;
 use crate::storage::{Block, Damage, RowId};
-use crate::sync::Event;
+
 use crate::txn::Snapshot;
 
 impl<C: Cpu> Heap<'_, C> {
@@ -23,7 +23,6 @@ impl<C: Cpu> Heap<'_, C> {
             self.page_id(root.block()),
             #[inline(always)]
             |page, hints| {
-                HeapPage(page).prefetch(root.slot(), row.likely_words());
                 let mut chain = HeapPage(page).chain(root.slot());
                 while let Some((tuple, header)) = chain.advance()? {
                     if self.is_visible(&tuple, header, snapshot, hints)? {
@@ -39,43 +38,6 @@ impl<C: Cpu> Heap<'_, C> {
             self.prune_in_passing(root.block(), want, snapshot)?;
         }
         Ok(found.map(|slot| RowId::new(root.block(), slot)))
-    }
-
-    /// The same for the commonest row: one that was never changed, on a page with nothing to prune.
-    /// False proves nothing: ask [`fetch`](Self::fetch) then.
-    #[inline(always)]
-    pub fn fetch_directly(
-        &self,
-        direct: &Direct<'_>,
-        id: RowId,
-        snapshot: &Snapshot,
-        row: &mut Row,
-    ) -> bool {
-        let cx = self.backend.cx();
-        let copied = direct.read(
-            &cx.cpu,
-            self.page_id(id.block()),
-            #[inline(always)]
-            |page| {
-                let page = HeapPage(page);
-                page.prefetch(id.slot(), row.likely_words());
-                let tuple = page.tuple(id.slot()).ok()??;
-                let header = tuple.header();
-                if page.prune_xid().is_some()
-                    || header.has(HEAP_ONLY)
-                    || !header.is_settled_for(snapshot)
-                {
-                    return None;
-                }
-                tuple.copy_to(row);
-                Some(())
-            },
-        );
-        let is_found = copied.is_some() && !snapshot.can_grow_old();
-        if is_found {
-            cx.counters.count(Event::BufferHit, 1);
-        }
-        is_found
     }
 
     /// Copies out a version that the snapshot, or the caller's row lock, keeps in place.

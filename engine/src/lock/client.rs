@@ -92,9 +92,9 @@ impl<'db> LockClient<'db> {
         relation: FileId,
         mode: LockMode,
     ) -> Result<()> {
-        let is_barred = || self.manager.fast_path.is_barred(&cx.cpu, relation);
+        let fast_path = &self.manager.fast_path;
         match self.marks {
-            Some(marks) if mode.is_weak() && marks.mark(cx, relation, is_barred) => Ok(()),
+            Some(marks) if mode.is_weak() && marks.mark(cx, relation, fast_path) => Ok(()),
             _ => self.lock_relation_unmarked(cx, relation, mode),
         }
     }

@@ -5,14 +5,23 @@ use std::sync::Arc;
 use super::schema::{Column, ColumnType, MAX_ROW_WORDS, Schema, text_end};
 use crate::error::{Error, ErrorKind, Result};
 
+/// Where the last row that was read by its key suggests that others lie. It only guides prefetching.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Locality {
+    /// The key that the heap would begin with, if it were full and in the order of dense keys.
+    pub first_key: i64,
+    /// Zero until a row has been read.
+    pub rows_per_page: u32,
+    pub words: u32,
+}
+
 /// A row of one table, to read into or write from. Reusing one avoids allocation.
 #[derive(Clone, Debug)]
 pub struct Row {
     words: Vec<u64>,
     /// Reads copy no more than this.
     wanted_words: usize,
-    /// The whole length of the last row that was read.
-    stored_words: usize,
+    pub(crate) locality: Locality,
     schema: Arc<Schema>,
 }
 
@@ -24,7 +33,7 @@ impl Row {
         let mut row = Self {
             words: vec![0; fixed_words],
             wanted_words,
-            stored_words: 0,
+            locality: Locality::default(),
             schema: schema.clone(),
         };
         for at in schema.text_ends.clone().step_by(2) {
@@ -50,16 +59,9 @@ impl Row {
         words.min(self.wanted_words)
     }
 
-    /// A guess at the length of the next stored row.
-    #[inline(always)]
-    pub(crate) fn likely_words(&self) -> usize {
-        self.stored_words
-    }
-
     /// Where to copy the wanted part of a stored row of `words`.
     #[inline(always)]
     pub(crate) fn make_room(&mut self, words: usize) -> &mut [u64] {
-        self.stored_words = words;
         let words = self.wanted(words);
         if words != self.words.len() {
             self.words.resize(words, 0);

@@ -50,6 +50,8 @@ settings! {
     lwlock: LwLockKind = LwLockKind::Atomic,
     /// The most turns for which a client spins before it sleeps on a lock
     wait_spins: Count<0, 1_000_000> = Count(0),
+    /// After how many writing transactions a client offers its CPU to others; 0 is never
+    yield_every: Count<0, 1_000_000> = Count(0),
     /// How a page's buffer is found
     buffer_mapping: MappingKind = MappingKind::Partitioned,
     /// Partitions of the buffer mapping
@@ -74,6 +76,8 @@ settings! {
     clog: ClogKind = ClogKind::Banked,
     /// Cached pages of the commit log; auto is 1 for each 512 buffers, from 16 to 1024
     clog_buffers: Auto<Count<4, 131_072>> = Auto(None),
+    /// How many ended transactions each client remembers, to spare the commit log
+    status_cache: PowerOfTwo<1, 65536> = PowerOfTwo(1),
     /// The lock taken to add pages to a relation
     extension_lock: ExtensionLockKind = ExtensionLockKind::Heavyweight,
     /// The locks that relations hash onto, under extension_lock=hashed

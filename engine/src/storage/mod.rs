@@ -19,10 +19,12 @@ mod search;
 mod sectors;
 #[cfg(all(test, not(loom)))]
 mod tests;
+mod words;
 
 pub use directory::{Directory, lock_patiently};
 pub use file::DataFile;
 pub use file_set::FileSet;
 pub use ids::{Block, FileId, Lsn, PageId, RowId, Xid};
 pub use page::{Damage, Frame, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS, Page, PageImage, PageMut};
+pub use search::prefetch;
 pub use sectors::SectorFile;

@@ -18,7 +18,7 @@ use latchlab_cpu::Ordering::Relaxed;
 use latchlab_cpu::{Access, Cpu};
 
 use super::ids::{Lsn, PageId};
-use super::search;
+use super::{search, words};
 
 /// The size of a page.
 pub const PAGE_BYTES: usize = 8192;
@@ -104,10 +104,7 @@ impl<'a, C: Cpu> Page<'a, C> {
     /// Fills `out` with the words from `start`.
     #[inline(always)]
     pub fn copy_out(self, start: usize, out: &mut [u64]) {
-        let words = self.touch(start..start + out.len(), Access::Read);
-        for (index, word) in words.iter().enumerate() {
-            out[index] = word.load(Relaxed);
-        }
+        words::load(self.touch(start..start + out.len(), Access::Read), out);
     }
 
     /// How many of the [`SEARCH_WINDOW`](Self::SEARCH_WINDOW) signed words from `start` are below
@@ -168,11 +165,7 @@ impl<'a, C: Cpu> PageMut<'a, C> {
 
     #[inline(always)]
     pub fn copy_in(&self, start: usize, values: &[u64]) {
-        for (word, &value) in
-            self.0.touch(start..start + values.len(), Access::Write).iter().zip(values)
-        {
-            word.store(value, Relaxed);
-        }
+        words::store(values, self.0.touch(start..start + values.len(), Access::Write));
     }
 
     /// Copies `count` words within the page. The two ranges may overlap.
@@ -185,9 +178,7 @@ impl<'a, C: Cpu> PageMut<'a, C> {
     }
 
     pub fn zero(&self, start: usize, count: usize) {
-        for word in self.0.touch(start..start + count, Access::Write) {
-            word.store(0, Relaxed);
-        }
+        words::zero(self.0.touch(start..start + count, Access::Write));
     }
 
     pub fn clear(&self) {

@@ -90,13 +90,13 @@ fn vector_mask(window: &[AtomicU64; WINDOW], key: i64) -> Option<u32> {
 }
 
 #[inline(always)]
-pub fn prefetch(word: &AtomicU64) {
+pub fn prefetch<T>(start: &T) {
     // SAFETY: a prefetch neither faults nor changes anything that a program can see.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        asm!("prefetcht0 [{}]", in(reg) word.as_ptr(), options(nostack, readonly, preserves_flags));
+        asm!("prefetcht0 [{}]", in(reg) start, options(nostack, readonly, preserves_flags));
         #[cfg(target_arch = "aarch64")]
-        asm!("prfm pldl1keep, [{}]", in(reg) word.as_ptr(), options(nostack, readonly, preserves_flags));
+        asm!("prfm pldl1keep, [{}]", in(reg) start, options(nostack, readonly, preserves_flags));
     }
 }
 

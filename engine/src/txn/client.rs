@@ -30,6 +30,8 @@ pub struct TxnClient<'db> {
     pub(super) xid: Cell<Xid>,
     pub(super) nest: RefCell<Nest>,
     pub(super) memory: Memory,
+    /// Zero is never.
+    commits_to_yield: Cell<u32>,
 }
 
 impl<'db> TxnClient<'db> {
@@ -51,7 +53,8 @@ impl<'db> TxnClient<'db> {
             ages: shared.ages.as_ref(),
             xid: Cell::new(Xid::NONE),
             nest: RefCell::default(),
-            memory: Memory::default(),
+            memory: Memory::new(shared.status_cache),
+            commits_to_yield: Cell::new(shared.yield_every),
         }
     }
 
@@ -167,10 +170,24 @@ impl<'db> TxnClient<'db> {
         wal: &WalClient<'_>,
         status: Status,
     ) -> Result<()> {
-        let recorded =
-            if self.xid.get() == Xid::NONE { Ok(()) } else { self.end_writer(cx, wal, status) };
+        if self.has_id() {
+            return self.end_writer(cx, wal, status);
+        }
         self.locks.end_transaction(cx);
-        recorded
+        Ok(())
+    }
+
+    /// A client that gives up its CPU now and then, when it holds nothing, is seldom robbed of it when
+    /// it holds a row that all the others want.
+    fn give_way_if_due(&self, cpu: &impl Cpu) {
+        match self.commits_to_yield.get() {
+            0 => {}
+            1 => {
+                self.commits_to_yield.set(self.shared.yield_every);
+                cpu.give_way();
+            }
+            left => self.commits_to_yield.set(left - 1),
+        }
     }
 
     #[inline(never)]
@@ -190,6 +207,8 @@ impl<'db> TxnClient<'db> {
         self.close_savepoints(cx, nest, 0);
         self.locks.release(cx, LockTag::Transaction(xid), LockMode::Exclusive);
         nest.xids.clear();
+        self.locks.end_transaction(cx);
+        self.give_way_if_due(&cx.cpu);
         recorded.and(announced)
     }
 
@@ -207,7 +226,9 @@ impl<'db> TxnClient<'db> {
             };
             unflushed
                 .and_then(|lsn| {
-                    self.clog(cx).record(Outcome { xids, status: Status::Committed, lsn })
+                    self.clog(cx).record(Outcome { xids, status: Status::Committed, lsn })?;
+                    self.memory.note_own_commit(xids[0], lsn);
+                    Ok(())
                 })
                 // Others will take it as aborted, and the log may say otherwise.
                 .inspect_err(|error| self.log.poison(cpu, error))

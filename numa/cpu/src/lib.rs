@@ -127,6 +127,10 @@ pub trait Cpu: Clone {
     #[doc(hidden)]
     fn sleep(&self, time: Duration);
 
+    /// Lets another thread have the CPU, if one is waiting for it.
+    #[doc(hidden)]
+    fn give_way(&self) {}
+
     /// Keeps the CPU busy for this long, touching nothing shared. Natively, the first call in a
     /// process takes about 10 ms more, to calibrate.
     #[doc(hidden)]

@@ -64,6 +64,10 @@ impl Cpu for Native {
         node
     }
 
+    fn give_way(&self) {
+        std::thread::yield_now();
+    }
+
     fn sleep(&self, time: Duration) {
         std::thread::sleep(time);
     }

@@ -47,15 +47,15 @@ impl Modelled {
 
     /// Lets the others catch up with this thread.
     #[inline]
-    fn give_way(&self) {
+    fn let_others_catch_up(&self) {
         if self.world().must_give_way(self.0.id) {
             self.0.suspender.suspend();
         }
     }
 
-    /// As [`give_way`](Self::give_way), and loses the CPU if its slice is over.
+    /// As [`let_others_catch_up`](Self::let_others_catch_up), and loses the CPU if its slice is over.
     fn check_in(&self) {
-        self.give_way();
+        self.let_others_catch_up();
         if self.world().ends_slice(self.0.id) {
             self.0.suspender.suspend();
         }
@@ -97,7 +97,7 @@ impl Modelled {
     fn miss(&self, address: usize, bytes: usize, access: Access) {
         self.check_in();
         self.world().fetch(self.0.id, address..address + bytes, access);
-        self.give_way();
+        self.let_others_catch_up();
         let mut world = self.world();
         world.now += world.time_to_use(access);
     }
@@ -200,6 +200,13 @@ impl Cpu for Modelled {
         assert!(self.call(|costs| costs.call_ns), "a modelled thread slept outside a session");
         let time = time.min(self.world().longest_sleep);
         self.block(State::Asleep, Some(time));
+    }
+
+    fn give_way(&self) {
+        if self.call(|costs| costs.call_ns) {
+            self.world().kernel.cut_slice(self.0.id);
+            self.check_in();
+        }
     }
 
     fn work(&self, time: Duration) {

@@ -140,6 +140,11 @@ impl Kernel {
         Some(self.dispatch(next, cpu, now))
     }
 
+    /// Makes a thread's slice due to end at once.
+    pub fn cut_slice(&mut self, thread: ClientId) {
+        self.tasks[thread].slice_end = 1;
+    }
+
     /// Ends a thread's slice. If nobody is waiting for its CPU, it just gets another.
     pub fn end_slice(&mut self, thread: ClientId, now: Nanos) -> Option<Start> {
         let cpu = self.tasks[thread].cpu;

@@ -11,6 +11,7 @@ use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 
 use super::Protocol;
+use crate::lock::fast_path::FastPath;
 use crate::mechanism::Variant;
 use crate::storage::FileId;
 use crate::sync::{Context, LockName};
@@ -51,13 +52,13 @@ pub struct MarkSlot {
 }
 
 impl MarkSlot {
-    /// Holds a relation by its mark, unless its place is taken or it `is_barred`.
+    /// Holds a relation by its mark, unless its place is taken or a strong lock is wanted.
     #[inline(always)]
     pub fn mark<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
         relation: FileId,
-        is_barred: impl FnOnce() -> bool,
+        fast_path: &FastPath,
     ) -> bool {
         let (cpu, place) = (&cx.cpu, relation.0 as usize % PLACES);
         let taken = self.taken.get(cpu);
@@ -67,7 +68,7 @@ impl MarkSlot {
         self.relations[place].store(cpu, relation, Release);
         self.taken.store(cpu, taken | 1 << place, Release);
         cx.light_fence();
-        if is_barred() {
+        if fast_path.is_barred(cpu, relation) {
             self.taken.store(cpu, taken, Release);
             return false;
         }

@@ -1,0 +1,89 @@
+//! Copying and clearing runs of a page's words.
+//!
+//! The compiler moves atomic words one at a time, so long runs go to a string instruction where
+//! there is one. As in [`search`](super::search), it cannot see into the assembly, which behaves as
+//! some sequence of relaxed accesses to whole words would.
+#![allow(unsafe_code, clippy::disallowed_types)]
+
+use std::sync::atomic::AtomicU64;
+
+use latchlab_cpu::Ordering::Relaxed;
+
+/// A string instruction takes about as long to start as this many words take without it.
+#[cfg(target_arch = "x86_64")]
+const LONG: usize = 64;
+
+/// # Safety
+///
+/// `from` must be valid to read and `to` to write for `count` words, and the two must not overlap.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn copy_long(from: *const u64, to: *mut u64, count: usize) {
+    // SAFETY: as the caller promises. The direction flag is clear, as Rust requires.
+    unsafe {
+        std::arch::asm!("rep movsq", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") count => _, options(nostack, preserves_flags));
+    }
+}
+
+/// Copies as many words as both have.
+#[inline(always)]
+pub fn load(from: &[AtomicU64], to: &mut [u64]) {
+    let count = from.len().min(to.len());
+    #[cfg(target_arch = "x86_64")]
+    if count >= LONG {
+        // SAFETY: both have `count` words, and `to` is borrowed exclusively.
+        return unsafe { copy_long(from.as_ptr().cast(), to.as_mut_ptr(), count) };
+    }
+    for index in 0..count {
+        to[index] = from[index].load(Relaxed);
+    }
+}
+
+/// Copies as many words as both have.
+#[inline(always)]
+pub fn store(from: &[u64], to: &[AtomicU64]) {
+    let count = from.len().min(to.len());
+    #[cfg(target_arch = "x86_64")]
+    if count >= LONG {
+        // SAFETY: both have `count` words. Atomics may be written through a shared reference, and
+        // plain words may not, so the two are apart.
+        return unsafe { copy_long(from.as_ptr(), to.as_ptr().cast_mut().cast(), count) };
+    }
+    for index in 0..count {
+        to[index].store(from[index], Relaxed);
+    }
+}
+
+#[inline(always)]
+pub fn zero(words: &[AtomicU64]) {
+    #[cfg(target_arch = "x86_64")]
+    if words.len() >= LONG {
+        // SAFETY: it writes exactly `words`, which are atomics.
+        return unsafe {
+            std::arch::asm!("rep stosq", in("rax") 0_u64, inout("rdi") words.as_ptr() => _, inout("rcx") words.len() => _, options(nostack, preserves_flags));
+        };
+    }
+    words.iter().for_each(|word| word.store(0, Relaxed));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_and_long_runs_touch_exactly_their_words() {
+        for count in [0, 1, 63, 64, 1000] {
+            let (values, words) = (
+                Vec::from_iter(1..=count as u64),
+                Vec::from_iter((0..count + 2).map(|_| AtomicU64::new(7))),
+            );
+            let mut copy = vec![9; count + 3];
+            store(&values, &words[1..]);
+            load(&words, &mut copy);
+            assert_eq!(copy, [&[7][..], &values, &[7, 9]].concat());
+            zero(&words[1..=count]);
+            load(&words, &mut copy);
+            assert_eq!(copy, [&[7][..], &vec![0; count], &[7, 9]].concat());
+        }
+    }
+}
