@@ -3,50 +3,48 @@
 
 use latchlab_cpu::Cpu;
 
-use super::node::{Entry, KEYS, Node, capacity, fill};
+use super::build::place_of_entry;
+use super::node::{Entry, KEYS, Node, SHAPE_WORD, capacity};
 use super::{BTree, ROOT};
 use crate::buffer::Direct;
 use crate::storage::{Block, Page, RowId};
 use crate::sync::Event;
 
-/// The way down from an inner node.
-struct Step {
-    child: Block,
-    level: u16,
-    /// Where the key would lie in the child, if that were a fresh leaf.
-    guess: usize,
-}
-
 impl<C: Cpu> BTree<'_, C> {
+    /// Starts to load the entry that would be at this place in the order of keys, had the tree just been built.
+    #[inline(always)]
+    pub fn prefetch(&self, direct: &Direct<'_>, place: u32) {
+        let (leaf, index) = place_of_entry(place);
+        direct.prefetch(
+            &self.backend.cx().cpu,
+            self.page_id(leaf),
+            [SHAPE_WORD, KEYS + index, KEYS + capacity(0) + index],
+        );
+    }
+
     /// The row of the only entry with `key`. `None` proves nothing: ask [`find`](Self::find) then.
     #[inline(always)]
     pub fn find_directly(&self, direct: &Direct<'_>, key: i64) -> Option<RowId> {
         let cx = self.backend.cx();
-        let mut step = direct.read(
+        let (mut child, levels) = direct.read(
             &cx.cpu,
             self.page_id(ROOT),
             #[inline(always)]
             |page| step_down(page, key),
         )?;
-        let levels = step.level;
         for _ in 1..levels {
-            step = direct.read(
+            (child, _) = direct.read(
                 &cx.cpu,
-                self.page_id(step.child),
+                self.page_id(child),
                 #[inline(always)]
                 |page| step_down(page, key),
             )?;
         }
         let row = direct.read(
             &cx.cpu,
-            self.page_id(step.child),
+            self.page_id(child),
             #[inline(always)]
-            |page| {
-                // So that they arrive with the header, and not after it.
-                page.prefetch(KEYS + step.guess);
-                page.prefetch(KEYS + capacity(0) + step.guess);
-                only_row(page, key)
-            },
+            |page| only_row(page, key),
         )?;
         cx.counters.count(Event::BufferHit, u64::from(levels) + 1);
         Some(row)
@@ -71,8 +69,9 @@ fn upper_end<C: Cpu>(node: &Node<'_, C>, key: i64) -> Option<(i64, usize)> {
     }
 }
 
+/// The child that covers `key`, and the node's own level.
 #[inline(always)]
-fn step_down<C: Cpu>(page: Page<'_, C>, key: i64) -> Option<Step> {
+fn step_down<C: Cpu>(page: Page<'_, C>, key: i64) -> Option<(Block, u16)> {
     let node = Node::open(page).ok()?;
     let (level, count) = (node.shape.level, node.shape.count);
     if level == 0 {
@@ -85,9 +84,7 @@ fn step_down<C: Cpu>(page: Page<'_, C>, key: i64) -> Option<Step> {
     if !(index + 1 < count && node.key(index) < key && key < node.key(index + 1)) {
         index = search(page, key, |node, target| node.covering(target).ok())?;
     }
-    let guess = interpolate(key, (node.key(index), node.key(index + 1)), fill(0))
-        % capacity(0).next_power_of_two();
-    Some(Step { child: node.child(index), level, guess })
+    Some((node.child(index), level))
 }
 
 #[inline(always)]

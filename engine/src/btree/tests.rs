@@ -343,3 +343,42 @@ fn verify_names_the_damaged_block() {
         );
     }
 }
+
+#[test]
+fn a_direct_search_finds_the_keys_with_one_entry_however_they_are_spaced() {
+    let spacings: [fn(i64) -> i64; 3] = [|n| n, |n| n * n * n, |n| i64::MIN + (n << 52)];
+    for spaced in spacings {
+        Fixture::new("tuned").on(Native, 100, |writer| {
+            let (tree, direct) = (writer.tree, writer.tree.backend.buffers.direct.unwrap());
+            let copies = |n: i64| [0, 1, 1, 1, 2][n as usize % 5];
+            for n in 0..2000 {
+                (0..copies(n))
+                    .for_each(|copy| tree.insert(entry(spaced(n), 2 * n as u32 + copy)).unwrap());
+            }
+            for n in 0..2000 {
+                let only = (copies(n) == 1).then(|| entry(0, 2 * n as u32).row);
+                assert_eq!(tree.find_directly(&direct, spaced(n)), only, "entry {n}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_built_tree_has_each_entry_where_prefetching_expects_it() {
+    const ENTRIES: u32 = 250_000;
+    let fixture = Fixture::new("pg18");
+    let mut builder = Builder::new(
+        fixture.db.connect().unwrap().backend.buffers.files.get(fixture.file).unwrap(),
+        &Native,
+    )
+    .unwrap();
+    (0..ENTRIES).for_each(|place| builder.push(entry(place.into(), place)).unwrap());
+    builder.finish().unwrap();
+    fixture.on(Native, 100, |writer| {
+        for place in (0..ENTRIES).step_by(229) {
+            let target = Entry::before(place.into());
+            let found = writer.tree.read_leaf(ROOT, target, |node| node.position(target)).unwrap();
+            assert_eq!(found, build::place_of_entry(place), "entry {place}");
+        }
+    });
+}

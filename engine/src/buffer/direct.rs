@@ -35,8 +35,8 @@ impl<'db> Direct<'db> {
     #[inline(always)]
     pub fn prefetch<const N: usize>(&self, cpu: &impl Cpu, page: PageId, words: [usize; N]) {
         if let Some(buffer) = self.buffer(cpu, page)
-            && let Some((descriptor, frame)) =
-                self.descriptors.get(buffer).zip(self.frames.get(buffer))
+            && let (Some(descriptor), Some(frame)) =
+                (self.descriptors.get(buffer), self.frames.get(buffer))
         {
             prefetch(descriptor);
             for word in words {

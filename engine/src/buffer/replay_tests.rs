@@ -59,6 +59,7 @@ fn pool(seed: u64) -> BufferPool {
         mapping: rotate(turn),
         pin: rotate(turn),
         eviction: rotate(turn),
+        write_combine: 1,
     };
     build(|arena| BufferPool::new(arena, config))
 }

@@ -52,6 +52,7 @@ fn for_each_fixture(laps: usize, mut test: impl FnMut(&Fixture)) {
             mapping,
             pin,
             eviction,
+            write_combine: 1 + seed as u32 % 4,
         };
         println!("{lwlock:?}, {mapping:?}, {pin:?}, {eviction:?}");
         let (clients, pool) =

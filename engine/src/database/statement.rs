@@ -120,15 +120,21 @@ impl<'a, C: Cpu> Statement<'a, C> {
     ) -> Result<Option<(usize, RowId)>> {
         table.expect_schema(row.schema())?;
         if let (Some(direct), Some(relation)) = (&self.backend.buffers.direct, table.stored()) {
-            let heap = self.heap(relation);
-            let guess = heap.anticipate(direct, key, row);
-            if let Some(root) =
-                self.open_tree(table, relation, index, mode)?.find_directly(direct, key)
-            {
-                if heap.fetch_directly(direct, (key, root), guess, self.snapshot, row) {
-                    return Ok(Some((0, root)));
+            let (heap, tree) = (self.heap(relation), self.open_tree(table, relation, index, mode)?);
+            // In a table that was loaded in key order, all the lookup's cache misses then overlap.
+            let guess = row.locality.guess(key);
+            if let Some((place, id)) = guess {
+                heap.prefetch(direct, id, row.locality.words);
+                tree.prefetch(direct, place);
+            }
+            if let Some(id) = tree.find_directly(direct, key) {
+                let Some(words) = heap.fetch_directly(direct, id, self.snapshot, row) else {
+                    return Ok(self.fetch_only_row(relation, id, row)?.map(|id| (0, id)));
+                };
+                if guess.is_none_or(|guess| guess.1 != id) && self.db.settings.prefetch {
+                    row.locality.learn(key, id, words);
                 }
-                return Ok(self.fetch_only_row(relation, root, row)?.map(|id| (0, id)));
+                return Ok(Some((0, id)));
             }
         }
         self.locate_in_full(table, index, key, mode, row)

@@ -13,15 +13,16 @@ use crate::sync::Event;
 use crate::txn::Snapshot;
 
 impl Locality {
+    /// The place of the row with `key` in the heap's order, and its id.
     #[inline(always)]
-    fn guess(&self, key: i64) -> Option<RowId> {
+    pub fn guess(&self, key: i64) -> Option<(u32, RowId)> {
         let place = key.wrapping_sub(self.first_key) as u32;
         let block = Block(place.checked_div(self.rows_per_page)?);
-        Some(RowId::new(block, (place % self.rows_per_page) as u16 + 1))
+        Some((place, RowId::new(block, (place % self.rows_per_page) as u16 + 1)))
     }
 
     #[inline(never)]
-    fn learn(&mut self, key: i64, id: RowId, words: usize) {
+    pub fn learn(&mut self, key: i64, id: RowId, words: usize) {
         (self.rows_per_page, self.words) = (rows_per_page(words) as u32, words as u32);
         let place =
             i64::from(id.block().0) * i64::from(self.rows_per_page) + i64::from(id.slot()) - 1;
@@ -30,26 +31,25 @@ impl Locality {
 }
 
 impl<C: Cpu> Heap<'_, C> {
-    /// Starts to load the row with `key`, from where it would be in a table that was loaded in key
-    /// order. Its misses then overlap those of the index, which has the last word. Returns the guess.
+    /// Starts to load a row of `words`, from where it would be if all had that length.
     #[inline(always)]
-    pub fn anticipate(&self, direct: &Direct<'_>, key: i64, row: &Row) -> Option<RowId> {
-        let guess = row.locality.guess(key)?;
-        let words = likely_reads(guess.slot(), row.locality.words as usize);
-        direct.prefetch(&self.backend.cx().cpu, self.page_id(guess.block()), words);
-        Some(guess)
+    pub fn prefetch(&self, direct: &Direct<'_>, id: RowId, words: u32) {
+        direct.prefetch(
+            &self.backend.cx().cpu,
+            self.page_id(id.block()),
+            likely_reads(id.slot(), words as usize),
+        );
     }
 
-    /// Copies out the row at `id`, which has `key`. False proves nothing: ask [`fetch`](Self::fetch) then.
+    /// Copies out the row at `id`, and returns its stored length. `None` proves nothing: ask [`fetch`](Self::fetch) then.
     #[inline(always)]
     pub fn fetch_directly(
         &self,
         direct: &Direct<'_>,
-        (key, id): (i64, RowId),
-        guess: Option<RowId>,
+        id: RowId,
         snapshot: &Snapshot,
         row: &mut Row,
-    ) -> bool {
+    ) -> Option<usize> {
         let cx = self.backend.cx();
         let copied = direct.read(
             &cx.cpu,
@@ -69,15 +69,10 @@ impl<C: Cpu> Heap<'_, C> {
                 Some(tuple.row_span().1)
             },
         );
-        match copied {
-            Some(words) if !snapshot.can_grow_old() => {
-                cx.counters.count(Event::BufferHit, 1);
-                if guess != Some(id) {
-                    row.locality.learn(key, id, words);
-                }
-                true
-            }
-            _ => false,
+        if copied.is_none() || snapshot.can_grow_old() {
+            return None;
         }
+        cx.counters.count(Event::BufferHit, 1);
+        copied
     }
 }

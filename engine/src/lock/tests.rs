@@ -7,8 +7,10 @@ use latchlab_cpu::Cpu;
 use latchlab_numa::seeded::Seeded;
 
 use super::LockMode::*;
+use super::WeakLockKind;
 use super::*;
 use crate::error::{ErrorKind, Result};
+use crate::mechanism::Choice;
 use crate::storage::{FileId, Xid};
 use crate::sync::testing::{build, lock_counters, lwlocks_and_seeds, run_clients};
 use crate::sync::{Clients, Context, Counters, LwLockKind};
@@ -40,12 +42,26 @@ fn fixtures(seeds: u64) -> impl Iterator<Item = Fixture> {
         .flat_map(|(kind, seed)| [0, 16].map(|slots| Fixture::new(kind, seed, slots)))
 }
 
+/// Under every way of holding a weak lock.
+fn weak_fixtures(seeds: u64) -> impl Iterator<Item = Fixture> {
+    lwlocks_and_seeds(seeds).flat_map(|(kind, seed)| {
+        WeakLockKind::ALL
+            .iter()
+            .map(move |&weak| Fixture::with(kind, seed, 16 * (seed as usize % 2), weak))
+    })
+}
+
 impl Fixture {
     fn new(kind: LwLockKind, seed: u64, fast_path_slots: usize) -> Self {
+        Self::with(kind, seed, fast_path_slots, WeakLockKind::FastPathOnly)
+    }
+
+    fn with(kind: LwLockKind, seed: u64, fast_path_slots: usize, weak: WeakLockKind) -> Self {
         let config = LockConfig {
             clients: CLIENTS,
             locks: TABLE_LOCKS,
             fast_path_slots,
+            weak,
             extension: super::ExtensionLockKind::Heavyweight,
             extension_slots: 1,
         };
@@ -59,7 +75,7 @@ impl Fixture {
     /// Ends each client's transaction when it returns, and checks that nothing was leaked.
     fn run(&self, count: usize, client: impl Fn(usize, &Client<'_>)) -> Counters {
         let counters = run_clients(self.seed, &self.clients, count, |cx| {
-            let own = Client { cx, locks: LockClient::new(&self.manager) };
+            let own = Client { cx, locks: LockClient::new(&self.manager, cx.id) };
             own.locks.begin_transaction(cx);
             client(cx.id.index(), &own);
             own.locks.end_transaction(cx);
@@ -69,7 +85,7 @@ impl Fixture {
     }
 
     fn assert_empty(&self, cx: &Context<'_, Seeded>) {
-        let locks = LockClient::new(&self.manager);
+        let locks = LockClient::new(&self.manager, cx.id);
         if self.manager.fast_path.is_enabled() {
             (1..4).for_each(|relation| {
                 locks.lock_relation(cx, FileId(relation), AccessShare).unwrap()
@@ -303,5 +319,73 @@ fn a_full_table_is_an_error_that_the_transactions_end_undoes() {
             (4..4 + TABLE_LOCKS as u32).for_each(|relation| client.lock(relation, Share).unwrap());
             assert_eq!(client.lock(1, Share).unwrap_err().kind(), ErrorKind::Resources);
         });
+    }
+}
+
+/// Relations 1 and 65 want the same place among a client's marks.
+#[test]
+fn a_strong_lock_excludes_weak_ones_however_they_are_held() {
+    const RELATIONS: [u32; 3] = [1, 2, 65];
+    for fixture in weak_fixtures(20) {
+        let holders = RELATIONS.map(|_| Cell::new((0, 0)));
+        fixture.run(4, |_, client| {
+            for _ in 0..20 {
+                let mut held = Vec::new();
+                for (relation, holders) in RELATIONS.into_iter().zip(&holders) {
+                    let (mode, share) = match client.random(8) {
+                        0 => (AccessExclusive, (0, 1)),
+                        1..5 => (RowExclusive, (1, 0)),
+                        _ => continue,
+                    };
+                    client.lock(relation, mode).unwrap();
+                    holders.update(|(weak, strong)| (weak + share.0, strong + share.1));
+                    assert!(matches!(holders.get(), (_, 0) | (0, 1)), "seed {}", fixture.seed);
+                    held.push((holders, share));
+                }
+                client.cx.cpu.pause();
+                for (holders, share) in held {
+                    holders.update(|(weak, strong)| (weak - share.0, strong - share.1));
+                }
+                client.locks.end_transaction(client.cx);
+                client.locks.begin_transaction(client.cx);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_strong_locker_waits_only_for_its_own_relation_and_can_be_interrupted() {
+    for fixture in weak_fixtures(2) {
+        fixture.run(3, |id, client| match id {
+            0 => {
+                client.lock(1, AccessShare).unwrap();
+                fixture.clients.set_interrupted(&client.at(3).cx.cpu, true);
+                fixture.clients.set_interrupted(&client.at(5).cx.cpu, false);
+            }
+            1 => {
+                client.at(1).lock(65, AccessExclusive).unwrap();
+                assert_eq!(client.tenths(), 1);
+            }
+            _ => {
+                let error = client.at(2).lock(1, AccessExclusive).unwrap_err();
+                assert_eq!((error.kind(), client.tenths()), (ErrorKind::Interrupted, 3));
+            }
+        });
+    }
+}
+
+#[test]
+fn a_cycle_through_a_weak_lock_has_one_victim() {
+    for fixture in weak_fixtures(3) {
+        let victims = Cell::new(0);
+        fixture.run(2, |id, client| {
+            let (mode, first) = [(AccessShare, 1), (AccessExclusive, 2)][id];
+            client.lock(first, mode).unwrap();
+            if let Err(error) = client.at(1).lock(3 - first, mode) {
+                assert_eq!(error.kind(), ErrorKind::Deadlock);
+                victims.update(|count| count + 1);
+            }
+        });
+        assert_eq!(victims.get(), 1);
     }
 }

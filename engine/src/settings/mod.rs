@@ -58,6 +58,8 @@ settings! {
     buffer_partitions: PowerOfTwo<1, 65536> = PowerOfTwo(128),
     /// How a reader keeps a page in place
     buffer_pin: PinKind = PinKind::Cas,
+    /// Whether an unpinned, lock-free lookup first loads where its key would be in a fresh table
+    prefetch: bool = false,
     /// How a buffer is chosen for reuse
     buffer_eviction: EvictionKind = EvictionKind::AtomicClock,
     /// The most consecutive dirty pages that one system call writes

@@ -60,6 +60,7 @@ fn tuned() -> Settings {
     Settings {
         buffer_mapping: MappingKind::LockFree,
         buffer_pin: PinKind::Optimistic,
+        prefetch: true,
         wait_spins: Count(1000),
         yield_every: Count(16),
         write_combine: Count(32),

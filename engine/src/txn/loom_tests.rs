@@ -28,6 +28,8 @@ fn reuse_against_commit(snapshot: SnapshotKind, weaken: Weaken) {
         clog_buffers: 4,
         age_limit: None,
         synchronous_commit: true,
+        status_cache: 1,
+        yield_every: 0,
     };
     check(weaken, 2, move |cpu| {
         let construct = |arena: &mut Arena| {

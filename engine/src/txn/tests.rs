@@ -50,11 +50,14 @@ fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
                         clog_buffers: 4,
                         age_limit: None,
                         synchronous_commit: seed % 3 == 0,
+                        status_cache: 1 << (seed % 3),
+                        yield_every: 0,
                     };
                     let lock_config = LockConfig {
                         clients: CLIENTS,
                         locks: 64,
                         fast_path_slots: 16,
+                        weak: crate::lock::WeakLockKind::FastPathOnly,
                         extension: crate::lock::ExtensionLockKind::Heavyweight,
                         extension_slots: 1,
                     };
@@ -95,7 +98,7 @@ impl Fixture {
             cx,
             &self.shared,
             &self.files,
-            LockClient::new(&self.locks),
+            LockClient::new(&self.locks, cx.id),
             self.log.log(),
         );
         work(&client);

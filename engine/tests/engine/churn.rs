@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use latchlab_engine::ErrorKind::{Constraint, Deadlock, Serialization};
-use latchlab_engine::{Action, Cpu, Isolation, Partitioning, Rows};
+use latchlab_engine::{Action, Cpu, Isolation, Partitioning, Row, Rows, Settings};
 use latchlab_numa::seeded::seeds;
 
 use crate::isolation::LEVELS;
 use crate::ledger::{Client, Ledger, Outcome, Pace, ledger_spec};
-use crate::support::{configurations, interleave, small_database};
+use crate::support::{configurations, interleave, small_database, with};
 
 const MOVERS: usize = 3;
 const MOVES: usize = 60;
@@ -97,4 +97,30 @@ fn rows_that_change_keys_are_neither_lost_nor_doubled() {
         });
         assert_eq!(db.connect().unwrap().verify(t.table).unwrap(), ROWS as u64);
     }
+}
+
+#[test]
+fn recycling_keeps_a_table_small_and_its_rows_right_with_no_vacuum() {
+    const KEYS: i64 = 40;
+    let settings = with(Settings::default(), &[("pruning", "recycle"), ("fsync", "off")]);
+    let mut db = small_database(&settings, 1);
+    db.admin().create_table(&ledger_spec("t")).unwrap();
+    let t = Ledger::new(&db, "t");
+    interleave(&db, 1, 1, |_, client| {
+        (0..KEYS).for_each(|key| t.insert(client, key, 0).unwrap());
+        client.take_counters();
+        for amount in 1..=2000 {
+            let set = |row: &mut Row| row.set_int(t.amount, amount).map(|()| true);
+            assert_eq!(t.modify(client, t.one(amount % KEYS), Action::Update, set), Ok(1));
+        }
+        // One record for each update, and one for its commit: no page was pruned.
+        let counters = client.take_counters();
+        let records = counters.locks().find(|lock| lock.name == "LWLock:WALInsert").unwrap();
+        assert_eq!(records.acquisitions, 2 * 2000);
+        assert!((1961..=2000).all(|amount| t.get(client, amount % KEYS) == Some(amount)));
+    });
+    assert_eq!(
+        (db.pages_of(t.table), db.connect().unwrap().verify(t.table).unwrap()),
+        (1, KEYS as u64)
+    );
 }

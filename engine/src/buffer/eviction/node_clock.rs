@@ -115,6 +115,7 @@ mod tests {
         mapping: MappingKind::Partitioned,
         pin: PinKind::Cas,
         eviction: EvictionKind::NodeClock,
+        write_combine: 1,
     };
 
     fn on_four_nodes() -> NodeClock {
