@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::support::{BINARY, Ended, items, latchlab, limited, number};
 
-const BUILT_IN: [&str; 8] = [
+const BUILT_IN: [&str; 9] = [
     "snapshot-too-old",
     "statement-stats",
     "extension-lock",
@@ -17,6 +17,7 @@ const BUILT_IN: [&str; 8] = [
     "numa-memory",
     "numa-affinity",
     "numa-eviction",
+    "ablation",
 ];
 
 const SMALL: &str = r#"format = 1
@@ -182,6 +183,6 @@ fn every_built_in_has_a_quick_form() {
         assert!(results["complete"] == true && items(&results["runs"]).len() <= 60, "{name}");
         assert!(cells.iter().all(|cell| number(&cell["rounds"]) >= 3.0), "{name}");
         let has_published = cells.iter().any(|cell| cell["published_ratio"].is_number());
-        assert_eq!(has_published, !name.starts_with("numa-"), "{name}");
+        assert_eq!(has_published, !name.starts_with("numa-") && name != "ablation", "{name}");
     }
 }

@@ -16,7 +16,8 @@ const FILES: &[(&str, &str)] = &files![
     "clog-contention",
     "numa-memory",
     "numa-affinity",
-    "numa-eviction"
+    "numa-eviction",
+    "ablation"
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {

@@ -4,7 +4,7 @@
 use latchlab_cpu::Cpu;
 
 use super::build::place_of_entry;
-use super::node::{Entry, KEYS, Node, SHAPE_WORD, capacity};
+use super::node::{Entry, KEYS, Node, SHAPE_WORD, capacity, interpolate};
 use super::{BTree, ROOT};
 use crate::buffer::Direct;
 use crate::storage::{Block, Page, RowId};
@@ -49,13 +49,6 @@ impl<C: Cpu> BTree<'_, C> {
         cx.counters.count(Event::BufferHit, u64::from(levels) + 1);
         Some(row)
     }
-}
-
-/// How many of `steps` equal steps from `low` to `high` lie below `key`. Only a guess, so it may wrap.
-#[inline(always)]
-fn interpolate(key: i64, (low, high): (i64, i64), steps: usize) -> usize {
-    let (part, whole) = (key.wrapping_sub(low) as u64, high.wrapping_sub(low) as u64);
-    (part.wrapping_mul(steps as u64) / whole.max(1)) as usize
 }
 
 /// A key above the node's own, and how many entries come before it. `None` if `key` has moved right.

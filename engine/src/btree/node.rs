@@ -71,6 +71,13 @@ pub const fn fill(level: u16) -> usize {
     share(capacity(level), level)
 }
 
+/// How many of `steps` equal steps from `low` to `high` end at or below `key`. Only a guess, so it may wrap.
+#[inline(always)]
+pub fn interpolate(key: i64, (low, high): (i64, i64), steps: usize) -> usize {
+    let (part, whole) = (key.wrapping_sub(low) as u64, high.wrapping_sub(low) as u64);
+    (part.wrapping_mul(steps as u64) / whole.max(1)) as usize
+}
+
 /// The pages of a freshly built tree.
 pub fn pages_for(entries: u64) -> u64 {
     let leaves = entries.div_ceil(fill(0) as u64).max(1);
@@ -209,18 +216,39 @@ impl<'a, C: Cpu> Node<'a, C> {
         low
     }
 
-    /// Compares a window of keys around a guess. Keys are often evenly spaced, and then that is the
-    /// only cache line of them that is read.
+    /// Keys are often evenly spaced, and then a guess is right and few of them are read.
     #[inline(always)]
     fn first_with_key(&self, key: i64) -> usize {
         let (count, window) = (self.shape.count, Page::<C>::SEARCH_WINDOW);
         if count <= window {
             return self.page.count_below(KEYS, count, key);
         }
-        let guess = self.interpolate(key);
+        let guess = self.guess(key);
         self.page.prefetch(
             if self.shape.level == 0 { self.shape.rows() } else { self.shape.children() } + guess,
         );
+        if self.key(guess - 1) < key && key <= self.key(guess) {
+            return guess;
+        }
+        self.search_around(guess, key)
+    }
+
+    /// From keys on the header's cache line where it can, but not the first, which may be
+    /// [`Entry::LEAST`]. It is above 0 and below the count, which must be over 2.
+    #[inline(always)]
+    fn guess(&self, key: i64) -> usize {
+        let last = self.shape.count - 1;
+        let (high, steps) = match self.right() {
+            Some(right) => (right.low.key, last),
+            None => (self.key(last), last - 1),
+        };
+        interpolate(key.wrapping_sub(1), (self.key(1), high), steps).min(last - 2) + 2
+    }
+
+    /// Compares a window of keys at once, and bisects if the place is outside it.
+    #[inline(never)]
+    fn search_around(&self, guess: usize, key: i64) -> usize {
+        let (count, window) = (self.shape.count, Page::<C>::SEARCH_WINDOW);
         let start = guess.saturating_sub(window / 2).min(count - window);
         match self.page.count_below(KEYS + start, window, key) {
             0 if start > 0 => self.bisect(0, start, key),
@@ -229,17 +257,6 @@ impl<'a, C: Cpu> Node<'a, C> {
         }
     }
 
-    /// From keys on the header's cache line where it can. The first key may be [`Entry::LEAST`].
-    #[inline(always)]
-    fn interpolate(&self, key: i64) -> usize {
-        let (count, low) = (self.shape.count, self.key(1));
-        let high =
-            self.right().map_or_else(|| self.key(count - 1).wrapping_add(1), |right| right.low.key);
-        let fraction = key.wrapping_sub(low) as f32 / high.wrapping_sub(low) as f32;
-        ((fraction * (count - 1) as i32 as f32 + 1.5) as u16 as usize).min(count)
-    }
-
-    #[inline(never)]
     fn bisect(&self, mut low: usize, mut high: usize, key: i64) -> usize {
         while high - low > Page::<C>::SEARCH_WINDOW {
             let middle = low.midpoint(high);

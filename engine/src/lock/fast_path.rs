@@ -117,6 +117,13 @@ fn slot_modes(bits: u64, slot: usize) -> Modes {
     Modes((bits >> (slot * MODE_BITS)) as u8 & ((1 << MODE_BITS) - 1))
 }
 
+#[inline(always)]
+fn first_free_slot(bits: u64) -> Option<usize> {
+    const LOWEST_BITS: u64 = ((1 << (GROUP_SLOTS * MODE_BITS)) - 1) / ((1 << MODE_BITS) - 1);
+    let free = !(bits | bits >> 1 | bits >> 2) & LOWEST_BITS;
+    (free != 0).then(|| free.trailing_zeros() as usize / MODE_BITS)
+}
+
 /// The slots up to the last that is in use.
 #[inline(always)]
 fn slots_in_use(bits: u64) -> usize {
@@ -171,7 +178,7 @@ impl<C: Cpu> Slots<'_, C> {
         }
         let group = self.group(relation);
         let bits = group.modes.get(self.cpu);
-        let free = || (0..GROUP_SLOTS).find(|&slot| slot_modes(bits, slot) == Modes::NONE);
+        let free = || first_free_slot(bits);
         let Some(slot) = self.find(relation).map(|(slot, _)| slot).or_else(free) else {
             return false;
         };

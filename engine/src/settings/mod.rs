@@ -90,6 +90,8 @@ settings! {
     pruning: PruningKind = PruningKind::InPassing,
     /// Where weak relation locks are recorded first
     relation_locks: WeakLockKind = WeakLockKind::FastPathOnly,
+    /// Whether those who wait for a row get it in turn
+    row_queue: bool = true,
     /// Relation locks that each client can hold outside the shared table: 0, or from 16
     fastpath_slots: PowerOfTwo<0, 16384> = PowerOfTwo(64),
     /// How many clients can copy records into the log at once

@@ -61,6 +61,7 @@ fn tuned() -> Settings {
         buffer_mapping: MappingKind::LockFree,
         buffer_pin: PinKind::Optimistic,
         prefetch: true,
+        row_queue: false,
         wait_spins: Count(1000),
         yield_every: Count(16),
         write_combine: Count(32),

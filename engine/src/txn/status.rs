@@ -13,11 +13,14 @@ use crate::lock::{LockMode, LockTag};
 use crate::storage::{Lsn, Xid};
 use crate::sync::Context;
 
+/// An ended id, with what [`TxnClient::commit_of`] says of it.
+type End = (Xid, Option<Lsn>);
+
 /// What a client has learnt, and need not ask again.
 pub struct Memory {
     /// Ends that were looked up, by the low bits of their ids. PostgreSQL keeps one, as neighbouring
     /// rows often share their writer.
-    ends: Box<[Cell<(Xid, Option<Lsn>)>]>,
+    ends: Box<[Cell<End>]>,
     horizon: Cell<Xid>,
     /// The `xmin` of the client's snapshot when it worked `horizon` out.
     horizon_as_of: Cell<Xid>,
@@ -34,7 +37,7 @@ impl Memory {
     }
 
     #[inline(always)]
-    fn end_of(&self, xid: Xid) -> &Cell<(Xid, Option<Lsn>)> {
+    fn end_of(&self, xid: Xid) -> &Cell<End> {
         &self.ends[xid.0 as usize & (self.ends.len() - 1)]
     }
 

@@ -160,7 +160,9 @@ impl<'db, C: Cpu> Client<'db, C> {
                 let now = cpu.now();
                 self.work.latencies.record(mem::replace(&mut last_reading, now), now);
                 self.report(leg, board, now, now - began);
-                if let Err(error) = self.run_untimed(leg, board) {
+                if self.work.latencies.untimed() > 0
+                    && let Err(error) = self.run_untimed(leg, board)
+                {
                     given_up = error.kind() == ErrorKind::Interrupted;
                     self.fail(error)?;
                 }

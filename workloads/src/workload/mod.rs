@@ -119,7 +119,7 @@ enum Runner<'db> {
     SelectOne(SelectOne),
     PartitionSelect(PartitionSelect<'db>),
     Tpcb(Box<Tpcb<'db>>),
-    SavepointLocks(SavepointLocks<'db>),
+    SavepointLocks(Box<SavepointLocks<'db>>),
     BulkInsert(BulkInsert<'db>),
     /// Its place among the interpreter's programs.
     File(usize),
@@ -141,7 +141,9 @@ impl<'db> Runner<'db> {
             }
             Builtin::TpcbLike => Self::Tpcb(Tpcb::tpcb_like(database, workload)?.into()),
             Builtin::SimpleUpdate => Self::Tpcb(Tpcb::simple_update(database, workload)?.into()),
-            Builtin::SavepointLocks => Self::SavepointLocks(SavepointLocks::new(database, layout)?),
+            Builtin::SavepointLocks => {
+                Self::SavepointLocks(SavepointLocks::new(database, layout)?.into())
+            }
             Builtin::BulkInsert => {
                 let options = workload.bulk.expect("the workload comes from the same plan");
                 Self::BulkInsert(BulkInsert::new(database, options, client)?)

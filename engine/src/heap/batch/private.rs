@@ -11,6 +11,8 @@ use super::{Demand, Exclusive, Heap, Policy, Result, VictimSearch};
 use crate::mechanism::Variant;
 
 const MOST_PAGES: u32 = 128;
+/// Rows that come one at a time would leave a larger extent empty in the pool for long.
+const MOST_PAGES_FOR_A_ROW: u32 = 16;
 /// An extent adds at most one part in this many to its file, beyond what the statement needs.
 const GROWTH: u32 = 64;
 
@@ -35,7 +37,8 @@ impl Policy for Private {
     ) -> Result<Exclusive<'a, C>> {
         let (backend, file) = (heap.backend, heap.files.rows);
         let wanted = demand.pages.max(backend.blocks(file)? / GROWTH);
-        let count = wanted.min(MOST_PAGES).min(backend.buffers.spare_pins());
+        let most = if demand.method.ring.is_some() { MOST_PAGES } else { MOST_PAGES_FOR_A_ROW };
+        let count = wanted.min(most).min(backend.buffers.spare_pins());
         let first = backend.extend(file, count, demand.method.ring)?;
         let start = first.id().block().0;
         *reserved = start + 1..start + count;
