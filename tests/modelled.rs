@@ -360,7 +360,9 @@ fn each_built_in_runs_on_its_machine_with_some_work() {
         let flags = format!("--machine auto --only {main} -s 1 -c 2 -t 2 --runs 1");
         let results = json(&format!("experiment {name} {flags}"));
         let run = &results["runs"][0];
-        assert!(run["machine"]["name"] == entry["machine"] && run["settings"]["work"] != "0");
+        assert_eq!(run["machine"]["name"], entry["machine"]);
+        // It alone is about the engine's own pace, and no server's.
+        assert_eq!(run["settings"]["work"] == "0", name == "ablation");
         assert!(results["complete"] == true && !warns(&results, "not-applied"), "{name}");
     }
 }

@@ -3,14 +3,17 @@
 
 use latchlab_cpu::Cpu;
 
-use super::MIN_BUFFERS_PER_CLIENT;
 use super::client::BufferClient;
 use super::descriptor::{BufferId, State, Usage};
 use super::guards::Pin;
 use super::ring::Ring;
+use super::{BufferConfig, MIN_BUFFERS_PER_CLIENT};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::{Block, FileId, PageId};
 use crate::sync::{Mode, SpinDelay};
+
+/// The checkpointer, the background writer and vacuum.
+const WRITING_WORKERS: usize = 3;
 
 /// Buffers that have been emptied and zeroed, to become a file's next pages.
 pub struct Blank<'a, C: Cpu>(Vec<Pin<'a, C>>);
@@ -93,20 +96,19 @@ impl<C: Cpu> BufferClient<'_, C> {
         empty
     }
 
-    /// How many buffers a client may pin at once, and leave others their share.
-    fn share_of_pins(&self) -> u32 {
-        let share = self.pool.config.buffers / self.pool.config.active_clients;
-        share.saturating_sub(MIN_BUFFERS_PER_CLIENT / 2).max(1) as u32
-    }
-
-    /// The part of that which one write may take.
+    /// How many buffers one write may pin. All who write at once, the workers too, take at most a
+    /// quarter of the pool.
     pub(super) fn pages_per_write(&self) -> u32 {
-        self.pool.config.write_combine.min(self.share_of_pins().div_ceil(2))
+        let BufferConfig { buffers, active_clients, write_combine, .. } = self.pool.config;
+        write_combine.min((buffers / 4 / (active_clients + WRITING_WORKERS)) as u32).max(1)
     }
 
-    /// The rest, for an extension, which may have to write while it gathers its buffers.
+    /// How many buffers a client may pin at once for extension, and leave others their share.
     pub fn spare_pins(&self) -> u32 {
-        self.share_of_pins() - (self.pages_per_write() - 1)
+        let BufferConfig { buffers, active_clients, .. } = self.pool.config;
+        let for_writes = (self.pages_per_write() as usize - 1) * (active_clients + WRITING_WORKERS);
+        let share = (buffers - for_writes) / active_clients;
+        share.saturating_sub(MIN_BUFFERS_PER_CLIENT / 2).max(1) as u32
     }
 
     /// The slow half of an extension, which may write other pages out.

@@ -94,7 +94,7 @@ impl<'db> LockClient<'db> {
     ) -> Result<()> {
         let fast_path = &self.manager.fast_path;
         match self.marks {
-            Some(marks) if mode.is_weak() && marks.mark(cx, relation, fast_path) => Ok(()),
+            Some(marks) if mode.is_weak() && marks.mark(cx, relation, mode, fast_path) => Ok(()),
             _ => self.lock_relation_unmarked(cx, relation, mode),
         }
     }
@@ -137,21 +137,28 @@ impl<'db> LockClient<'db> {
         }
         let locked = fast_path
             .begin_strong(cx, table, relation)
-            .and_then(|()| self.outwait_marks(cx, relation))
+            .and_then(|()| self.outwait_marks(cx, relation, mode))
             .and_then(|()| self.acquire(cx, tag, mode));
         locked.inspect_err(|_| fast_path.end_strong(cx, relation))
     }
 
-    /// Returns once nobody holds a barred relation by a mark.
-    fn outwait_marks<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId) -> Result<()> {
+    /// Returns once no mark on a barred relation conflicts with `mode`.
+    fn outwait_marks<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        relation: FileId,
+        mode: LockMode,
+    ) -> Result<()> {
         if self.marks.is_none() {
             return Ok(());
         }
         self.move_marks_to_table(cx)?;
         cx.cpu.heavy_fence();
-        for slot in self.manager.weak.slots().iter().filter(|slot| slot.has(&cx.cpu, relation)) {
+        for slot in
+            self.manager.weak.slots().iter().filter(|slot| slot.bars(&cx.cpu, relation, mode))
+        {
             cx.timed_wait(LockName::Relation, || {
-                while slot.has(&cx.cpu, relation) {
+                while slot.bars(&cx.cpu, relation, mode) {
                     if !cx.sleep_interruptibly(MARK_POLL) {
                         return Err(interrupted());
                     }
@@ -162,18 +169,16 @@ impl<'db> LockClient<'db> {
         Ok(())
     }
 
-    /// A mark does not say its mode, so it becomes the strongest of the weak ones. Nothing can
-    /// conflict with that, as whoever wants to is still waiting for the mark.
+    /// Nothing there can conflict with a mark, as whoever wants to is still waiting for it.
     fn move_marks_to_table<C: Cpu>(&self, cx: &Context<'_, C>) -> Result<()> {
-        const MODE: LockMode = LockMode::RowExclusive;
         let Some(marks) = self.marks else { return Ok(()) };
         let held = &mut *self.held.borrow_mut();
-        for relation in marks.relations(&cx.cpu) {
-            if !held.of(relation).contains(MODE) {
+        for (relation, mode) in marks.marks(&cx.cpu) {
+            if !held.of(relation).contains(mode) {
                 let key = LockTag::Relation(relation).key();
                 let partition = self.manager.table.partition(cx, key.hash());
-                partition.grant(partition.enter(key, cx.id)?, MODE);
-                held.add(relation, MODE);
+                partition.grant(partition.enter(key, cx.id)?, mode);
+                held.add(relation, mode);
                 self.has_unmarked.set(true);
             }
         }

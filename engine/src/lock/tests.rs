@@ -389,3 +389,22 @@ fn a_cycle_through_a_weak_lock_has_one_victim() {
         assert_eq!(victims.get(), 1);
     }
 }
+
+#[test]
+fn a_share_lock_waits_for_a_writer_and_not_for_a_reader() {
+    for fixture in weak_fixtures(2) {
+        fixture.run(2, |id, client| {
+            if id == 0 {
+                [(1, AccessShare), (2, RowShare), (2, RowExclusive)]
+                    .into_iter()
+                    .for_each(|(relation, mode)| client.lock(relation, mode).unwrap());
+                client.at(5);
+            } else {
+                client.at(1).lock(1, Share).unwrap();
+                assert_eq!(client.tenths(), 1);
+                client.lock(2, Share).unwrap();
+                assert_eq!(client.tenths(), 5);
+            }
+        });
+    }
+}

@@ -1,7 +1,7 @@
 //! `relation_locks=marks`: ours. A weak lock is two plain stores to the client's own slot.
 //!
 //! The client marks the relation and then, behind a light fence, reads its strong count. A strong
-//! locker raises that count and then, behind a heavy fence, waits until no client has the mark. A
+//! locker raises that count and then, behind a heavy fence, waits until no mark conflicts. A
 //! relation whose place in the slot is taken goes to the fast path. No virtual id is locked.
 //!
 //! Only a slot's owner writes to it, so the deadlock detector cannot see its marks. A client
@@ -11,12 +11,23 @@ use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 
 use super::Protocol;
+use crate::lock::LockMode;
 use crate::lock::fast_path::FastPath;
 use crate::mechanism::Variant;
 use crate::storage::FileId;
 use crate::sync::{Context, LockName};
 
-const PLACES: usize = u64::BITS as usize;
+const PLACES: usize = 32;
+/// A place's two bits: it is in use, and for `RowExclusive`. The other weak modes count as `RowShare`.
+const HELD: u64 = 1;
+const WRITES: u64 = 3;
+
+/// A relation's place in a slot, and the shift of its bits.
+#[inline(always)]
+fn place_of(relation: FileId) -> (usize, usize) {
+    let place = relation.0 as usize % PLACES;
+    (place, 2 * place)
+}
 
 pub struct Marks(SharedSlice<MarkSlot>);
 
@@ -45,28 +56,33 @@ impl Protocol for Marks {
 /// The relations that one client's transaction holds in some weak mode.
 #[repr(C, align(128))]
 pub struct MarkSlot {
-    /// A bit for each place that is in use. Every store is a release, as a strong locker may miss
+    /// Two bits for each place. Every store is a release, as a strong locker may miss
     /// the end of one transaction and see the next.
     taken: Word<u64>,
     relations: [Word<FileId>; PLACES],
 }
 
 impl MarkSlot {
-    /// Holds a relation by its mark, unless its place is taken or a strong lock is wanted.
+    /// Holds a relation by its mark, unless another has its place or a strong lock is wanted.
     #[inline(always)]
     pub fn mark<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
         relation: FileId,
+        mode: LockMode,
         fast_path: &FastPath,
     ) -> bool {
-        let (cpu, place) = (&cx.cpu, relation.0 as usize % PLACES);
-        let taken = self.taken.get(cpu);
-        if taken >> place & 1 != 0 {
-            return self.relations[place].get(cpu) == relation;
+        let (cpu, (place, shift)) = (&cx.cpu, place_of(relation));
+        let (taken, wanted) =
+            (self.taken.get(cpu), if mode == LockMode::RowExclusive { WRITES } else { HELD });
+        if taken >> shift & HELD != 0 {
+            let is_own = self.relations[place].get(cpu) == relation;
+            if !is_own || taken >> shift & wanted == wanted {
+                return is_own;
+            }
         }
         self.relations[place].store(cpu, relation, Release);
-        self.taken.store(cpu, taken | 1 << place, Release);
+        self.taken.store(cpu, taken | wanted << shift, Release);
         cx.light_fence();
         if fast_path.is_barred(cpu, relation) {
             self.taken.store(cpu, taken, Release);
@@ -81,17 +97,22 @@ impl MarkSlot {
         self.taken.store(cpu, 0, Release);
     }
 
-    pub fn has(&self, cpu: &impl Cpu, relation: FileId) -> bool {
-        let place = relation.0 as usize % PLACES;
-        self.taken.load(cpu, Acquire) >> place & 1 != 0
-            && self.relations[place].load(cpu, Acquire) == relation
+    fn at(&self, cpu: &impl Cpu, place: usize) -> Option<(FileId, LockMode)> {
+        let mode = match self.taken.load(cpu, Acquire) >> (2 * place) & WRITES {
+            HELD => LockMode::RowShare,
+            WRITES => LockMode::RowExclusive,
+            _ => return None,
+        };
+        Some((self.relations[place].load(cpu, Acquire), mode))
     }
 
-    /// For the owner.
-    pub fn relations(&self, cpu: &impl Cpu) -> impl Iterator<Item = FileId> {
-        let taken = self.taken.get(cpu);
-        (0..PLACES)
-            .filter(move |place| taken >> place & 1 != 0)
-            .map(|place| self.relations[place].get(cpu))
+    /// Whether it holds `relation` in a mode that conflicts with `mode`.
+    pub fn bars(&self, cpu: &impl Cpu, relation: FileId, mode: LockMode) -> bool {
+        let mark = self.at(cpu, place_of(relation).0);
+        mark.is_some_and(|(marked, held)| marked == relation && mode.conflicts().contains(held))
+    }
+
+    pub fn marks(&self, cpu: &impl Cpu) -> impl Iterator<Item = (FileId, LockMode)> {
+        (0..PLACES).filter_map(|place| self.at(cpu, place))
     }
 }

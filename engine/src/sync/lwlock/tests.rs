@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use latchlab_cpu::Access::{self, Read, Update, Write};
+use latchlab_cpu::Access::{self, Publish, Read, Update, Write};
 use latchlab_cpu::Ordering::Relaxed;
 use latchlab_cpu::{Cpu, Word};
 
@@ -70,7 +70,7 @@ fn reads_until_biased(lock: &LwLock, cx: &Context<'_, Recorder>) -> usize {
 #[test]
 fn an_uncontended_read_touches_the_lock_as_its_design_says() {
     let cases: [(_, &[_]); 4] = [
-        (LwLockKind::Guarded, &[Update, Read, Write, Write, Update, Read, Write, Read, Write]),
+        (LwLockKind::Guarded, &[Update, Read, Write, Publish, Update, Read, Write, Read, Publish]),
         (LwLockKind::ListWalk, &[Read, Update, Update]),
         (LwLockKind::Atomic, &[Read, Update, Update]),
         (LwLockKind::FetchAdd, &[Update, Update]),
