@@ -53,8 +53,6 @@ pub struct LockClient<'db> {
     marks: Option<&'db MarkSlot>,
     /// Those that are not marks.
     held: RefCell<HeldRelations>,
-    /// Whether there may be any of those.
-    has_unmarked: Cell<bool>,
     transactions: Cell<u32>,
 }
 
@@ -65,7 +63,6 @@ impl<'db> LockClient<'db> {
             extending: Cell::new(None),
             marks: manager.weak.slots().get(client.index()),
             held: RefCell::default(),
-            has_unmarked: Cell::new(false),
             transactions: Cell::new(0),
         }
     }
@@ -106,20 +103,22 @@ impl<'db> LockClient<'db> {
         relation: FileId,
         mode: LockMode,
     ) -> Result<()> {
-        if self.held.borrow().of(relation).contains(mode) {
+        let (mut held, fast_path) = (self.held.borrow_mut(), &self.manager.fast_path);
+        if held.of(relation).contains(mode) {
             return Ok(());
         }
-        let fast_path = &self.manager.fast_path;
         let fast = mode.is_weak()
             && fast_path.is_enabled()
             && fast_path.lock(cx, cx.id).grant(relation, mode);
         if fast {
             cx.counters.acquired(LockName::Relation);
         } else {
+            // A wait may move marks to the table, and so add to what is held.
+            drop(held);
             self.lock_relation_in_table(cx, relation, mode)?;
+            held = self.held.borrow_mut();
         }
-        self.held.borrow_mut().add(relation, mode);
-        self.has_unmarked.set(true);
+        held.add(relation, mode);
         Ok(())
     }
 
@@ -179,7 +178,6 @@ impl<'db> LockClient<'db> {
                 let partition = self.manager.table.partition(cx, key.hash());
                 partition.grant(partition.enter(key, cx.id)?, mode);
                 held.add(relation, mode);
-                self.has_unmarked.set(true);
             }
         }
         marks.clear(&cx.cpu);
@@ -191,7 +189,7 @@ impl<'db> LockClient<'db> {
     pub fn end_transaction<C: Cpu>(&self, cx: &Context<'_, C>) {
         if let Some(marks) = self.marks {
             marks.clear(&cx.cpu);
-            if !self.has_unmarked.get() {
+            if self.held.borrow().relations.is_empty() {
                 return;
             }
         }
@@ -202,7 +200,6 @@ impl<'db> LockClient<'db> {
     fn release_unmarked<C: Cpu>(&self, cx: &Context<'_, C>) {
         let fast_path = &self.manager.fast_path;
         fast_path.lock(cx, cx.id).set_transaction(0);
-        self.has_unmarked.set(false);
 
         let HeldRelations { modes, relations } = &mut *self.held.borrow_mut();
         if fast_path.is_enabled() && !relations.is_empty() {

@@ -14,6 +14,9 @@ use crate::sync::{ClientId, Context, LockName, LwGuard, LwLock, Mode, SpinLock};
 
 const GROUP_SLOTS: usize = 16;
 const MODE_BITS: usize = 3;
+const SLOT_MASK: u64 = (1 << MODE_BITS) - 1;
+/// The lowest bit of each slot's modes.
+const LOWEST_BITS: u64 = ((1 << (GROUP_SLOTS * MODE_BITS)) - 1) / SLOT_MASK;
 const STRONG_COUNTS: usize = 1024;
 
 #[derive(Default)]
@@ -22,6 +25,22 @@ struct SlotGroup {
     /// The weak modes held through each slot. A slot with none is free.
     modes: Word<u64>,
     relations: [Word<FileId>; GROUP_SLOTS],
+}
+
+impl SlotGroup {
+    /// The relation's slot, if `bits` of modes say that it is in use.
+    #[inline(always)]
+    fn find(&self, cpu: &impl Cpu, bits: u64, relation: FileId) -> Option<usize> {
+        let mut used = used_slots(bits);
+        while used != 0 {
+            let slot = used.trailing_zeros() as usize / MODE_BITS % GROUP_SLOTS;
+            if self.relations[slot].get(cpu) == relation {
+                return Some(slot);
+            }
+            used &= used - 1;
+        }
+        None
+    }
 }
 
 pub struct FastPath {
@@ -90,11 +109,10 @@ impl FastPath {
         let key = LockTag::Relation(relation).key();
         for owner in (0..self.locks.len()).map(ClientId::new) {
             let slots = self.lock(cx, owner);
-            if let Some((slot, modes)) = slots.find(relation) {
+            if slots.holds(relation) {
                 let partition = table.partition(cx, key.hash());
                 let request = partition.enter(key, owner)?;
-                modes.iter().for_each(|mode| partition.grant(request, mode));
-                slots.free(relation, slot);
+                slots.release(relation).iter().for_each(|mode| partition.grant(request, mode));
             }
         }
         Ok(())
@@ -114,20 +132,19 @@ fn strong_index(relation: FileId) -> usize {
 
 #[inline(always)]
 fn slot_modes(bits: u64, slot: usize) -> Modes {
-    Modes((bits >> (slot * MODE_BITS)) as u8 & ((1 << MODE_BITS) - 1))
+    Modes((bits >> (slot * MODE_BITS) & SLOT_MASK) as u8)
+}
+
+/// The lowest bit of each slot that has a mode.
+#[inline(always)]
+fn used_slots(bits: u64) -> u64 {
+    (bits | bits >> 1 | bits >> 2) & LOWEST_BITS
 }
 
 #[inline(always)]
 fn first_free_slot(bits: u64) -> Option<usize> {
-    const LOWEST_BITS: u64 = ((1 << (GROUP_SLOTS * MODE_BITS)) - 1) / ((1 << MODE_BITS) - 1);
-    let free = !(bits | bits >> 1 | bits >> 2) & LOWEST_BITS;
+    let free = !used_slots(bits) & LOWEST_BITS;
     (free != 0).then(|| free.trailing_zeros() as usize / MODE_BITS)
-}
-
-/// The slots up to the last that is in use.
-#[inline(always)]
-fn slots_in_use(bits: u64) -> usize {
-    ((u64::BITS - bits.leading_zeros()) as usize).div_ceil(MODE_BITS).min(GROUP_SLOTS)
 }
 
 /// One client's slots, locked.
@@ -153,20 +170,9 @@ impl<C: Cpu> Slots<'_, C> {
         self.guard.set(self.cpu, number);
     }
 
-    #[inline(always)]
-    fn find(&self, relation: FileId) -> Option<(usize, Modes)> {
+    fn holds(&self, relation: FileId) -> bool {
         let group = self.group(relation);
-        let bits = group.modes.get(self.cpu);
-        (0..slots_in_use(bits)).map(|slot| (slot, slot_modes(bits, slot))).find(|&(slot, modes)| {
-            modes != Modes::NONE && group.relations[slot].get(self.cpu) == relation
-        })
-    }
-
-    #[inline(always)]
-    fn free(&self, relation: FileId, slot: usize) {
-        self.group(relation)
-            .modes
-            .modify(self.cpu, |bits| bits & !(((1 << MODE_BITS) - 1) << (slot * MODE_BITS)));
+        group.find(self.cpu, group.modes.get(self.cpu), relation).is_some()
     }
 
     /// Records a weak lock, unless a strong one may exist or the group is full.
@@ -178,8 +184,8 @@ impl<C: Cpu> Slots<'_, C> {
         }
         let group = self.group(relation);
         let bits = group.modes.get(self.cpu);
-        let free = || first_free_slot(bits);
-        let Some(slot) = self.find(relation).map(|(slot, _)| slot).or_else(free) else {
+        let Some(slot) = group.find(self.cpu, bits, relation).or_else(|| first_free_slot(bits))
+        else {
             return false;
         };
         group.relations[slot].set(self.cpu, relation);
@@ -190,9 +196,11 @@ impl<C: Cpu> Slots<'_, C> {
     /// Frees the relation's slot, and returns the modes that were still in it.
     #[inline(always)]
     pub fn release(&self, relation: FileId) -> Modes {
-        self.find(relation).map_or(Modes::NONE, |(slot, modes)| {
-            self.free(relation, slot);
-            modes
+        let group = self.group(relation);
+        let bits = group.modes.get(self.cpu);
+        group.find(self.cpu, bits, relation).map_or(Modes::NONE, |slot| {
+            group.modes.set(self.cpu, bits & !(SLOT_MASK << (slot * MODE_BITS)));
+            slot_modes(bits, slot)
         })
     }
 }
