@@ -15,6 +15,22 @@ use crate::sync::{Mode, SpinDelay};
 /// The checkpointer, the background writer and vacuum.
 const WRITING_WORKERS: usize = 3;
 
+impl BufferConfig {
+    /// How many buffers one write may pin. All who write at once, the workers too, take at most a
+    /// quarter of the pool.
+    pub(super) fn pages_per_write(&self) -> u32 {
+        let writers = self.active_clients + WRITING_WORKERS;
+        self.write_combine.min((self.buffers / 4 / writers) as u32).max(1)
+    }
+
+    fn spare_pins(&self) -> u32 {
+        let writers = self.active_clients + WRITING_WORKERS;
+        let for_writes = (self.pages_per_write() as usize - 1) * writers;
+        let share = (self.buffers - for_writes) / self.active_clients;
+        share.saturating_sub(MIN_BUFFERS_PER_CLIENT / 2).max(1) as u32
+    }
+}
+
 /// Buffers that have been emptied and zeroed, to become a file's next pages.
 pub struct Blank<'a, C: Cpu>(Vec<Pin<'a, C>>);
 
@@ -96,19 +112,9 @@ impl<C: Cpu> BufferClient<'_, C> {
         empty
     }
 
-    /// How many buffers one write may pin. All who write at once, the workers too, take at most a
-    /// quarter of the pool.
-    pub(super) fn pages_per_write(&self) -> u32 {
-        let BufferConfig { buffers, active_clients, write_combine, .. } = self.pool.config;
-        write_combine.min((buffers / 4 / (active_clients + WRITING_WORKERS)) as u32).max(1)
-    }
-
     /// How many buffers a client may pin at once for extension, and leave others their share.
     pub fn spare_pins(&self) -> u32 {
-        let BufferConfig { buffers, active_clients, .. } = self.pool.config;
-        let for_writes = (self.pages_per_write() as usize - 1) * (active_clients + WRITING_WORKERS);
-        let share = (buffers - for_writes) / active_clients;
-        share.saturating_sub(MIN_BUFFERS_PER_CLIENT / 2).max(1) as u32
+        self.pool.config.spare_pins()
     }
 
     /// The slow half of an extension, which may write other pages out.
@@ -169,6 +175,38 @@ impl<C: Cpu> BufferClient<'_, C> {
                 } else {
                     delay.spin();
                 }
+            }
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::buffer::{EvictionKind, MappingKind, PinKind};
+
+    #[test]
+    fn extensions_and_combined_writes_cannot_pin_the_whole_pool() {
+        for active_clients in [1, 2, 3, 24, 1000] {
+            for each in [MIN_BUFFERS_PER_CLIENT, 17, 64, 200, 10_000] {
+                let config = BufferConfig {
+                    buffers: each * active_clients,
+                    active_clients,
+                    partitions: 1,
+                    mapping: MappingKind::LockFree,
+                    pin: PinKind::Optimistic,
+                    eviction: EvictionKind::BatchedClock,
+                    write_combine: 32,
+                };
+                // The first page of an extension's write is one of those that it extends by.
+                let writing = config.pages_per_write() as usize;
+                let by_clients = active_clients * (config.spare_pins() as usize + writing - 1);
+                let pinned = by_clients + WRITING_WORKERS * writing;
+                assert!(
+                    pinned + active_clients * 4 <= config.buffers,
+                    "{active_clients} clients pin {pinned} of {} buffers",
+                    config.buffers
+                );
             }
         }
     }

@@ -90,7 +90,7 @@ impl<C: Cpu> BufferClient<'_, C> {
             drop(latch);
             Some(next)
         };
-        let others: Vec<_> = (1..self.pages_per_write()).map_while(next).collect();
+        let others: Vec<_> = (1..self.pool.config.pages_per_write()).map_while(next).collect();
 
         let images = &mut images[..1 + others.len()];
         self.cx.counters.count(Event::BufferWrite, images.len() as u64);
