@@ -8,17 +8,31 @@ use super::node::{Entry, HIGH_WORD, KEYS, SHAPE_WORD, Shape, fill};
 use crate::error::Result;
 use crate::storage::{Block, DataFile, PageImage};
 
-/// The leaf in which a [`Builder`] puts an entry, by its place in the order, and its index there.
-/// Beyond 25 million entries it is now and then one block out.
+const LEAF_ENTRIES: u32 = fill(0) as u32;
+const CHILDREN: u32 = fill(1) as u32;
+
+/// The block that a [`Builder`] gives a leaf. Beyond 25 million entries it is now and then one out.
 #[inline(always)]
-pub fn place_of_entry(place: u32) -> (Block, usize) {
-    let (entries, children) = (fill(0) as u32, fill(1) as u32);
+fn block_of_leaf(leaf: u32) -> u32 {
     // A node gets its block when its left sibling is full, and a level's first with its second.
     let parents_before =
-        |node: u32| if node > children + 1 { 1 + (node - 2) / children } else { 0 };
-    let leaf = place / entries;
+        |node: u32| if node > CHILDREN + 1 { 1 + (node - 2) / CHILDREN } else { 0 };
     let parents = parents_before(leaf);
-    (Block(1 + leaf + parents + parents_before(parents)), (place % entries) as usize)
+    1 + leaf + parents + parents_before(parents)
+}
+
+/// The leaf in which a [`Builder`] puts an entry, by its place in the order, and its index there.
+#[inline(always)]
+pub fn place_of_entry(place: u32) -> (Block, usize) {
+    (Block(block_of_leaf(place / LEAF_ENTRIES)), (place % LEAF_ENTRIES) as usize)
+}
+
+/// The same for the link to that leaf. `None` for the first parent, which may be the root.
+#[inline(always)]
+pub fn place_of_link(place: u32) -> Option<(Block, usize)> {
+    let leaf = place / LEAF_ENTRIES;
+    let index = leaf % CHILDREN;
+    (leaf >= CHILDREN).then(|| (Block(block_of_leaf(leaf - index + 2) - 1), index as usize))
 }
 
 /// The node being filled at one level.

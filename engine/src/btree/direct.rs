@@ -3,7 +3,7 @@
 
 use latchlab_cpu::Cpu;
 
-use super::build::place_of_entry;
+use super::build::{place_of_entry, place_of_link};
 use super::node::{Entry, KEYS, Node, SHAPE_WORD, capacity, interpolate};
 use super::{BTree, ROOT};
 use crate::buffer::Direct;
@@ -14,12 +14,13 @@ impl<C: Cpu> BTree<'_, C> {
     /// Starts to load the entry that would be at this place in the order of keys, had the tree just been built.
     #[inline(always)]
     pub fn prefetch(&self, direct: &Direct<'_>, place: u32) {
-        let (leaf, index) = place_of_entry(place);
-        direct.prefetch(
-            &self.backend.cx().cpu,
-            self.page_id(leaf),
-            [SHAPE_WORD, KEYS + index, KEYS + capacity(0) + index],
-        );
+        let (cpu, (leaf, index)) = (&self.backend.cx().cpu, place_of_entry(place));
+        let words = [SHAPE_WORD, KEYS + index, KEYS + capacity(0) + index];
+        direct.prefetch(cpu, self.page_id(leaf), words);
+        if let Some((parent, index)) = place_of_link(place) {
+            let words = [KEYS + index, KEYS + 2 * capacity(1) + index];
+            direct.prefetch(cpu, self.page_id(parent), words);
+        }
     }
 
     /// The row of the only entry with `key`. `None` proves nothing: ask [`find`](Self::find) then.

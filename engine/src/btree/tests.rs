@@ -375,10 +375,21 @@ fn a_built_tree_has_each_entry_where_prefetching_expects_it() {
     (0..ENTRIES).for_each(|place| builder.push(entry(place.into(), place)).unwrap());
     builder.finish().unwrap();
     fixture.on(Native, 100, |writer| {
+        let mut links = 0;
         for place in (0..ENTRIES).step_by(229) {
             let target = Entry::before(place.into());
             let found = writer.tree.read_leaf(ROOT, target, |node| node.position(target)).unwrap();
             assert_eq!(found, build::place_of_entry(place), "entry {place}");
+            if let Some((parent, index)) = build::place_of_link(place) {
+                let link =
+                    writer.tree.backend.buffers.read(writer.tree.page_id(parent), |page, _| {
+                        let node = Node::open(page)?;
+                        Ok((node.shape.level, node.child(index)))
+                    });
+                assert_eq!(link.unwrap(), (1, found.0), "the link to entry {place}");
+                links += 1;
+            }
         }
+        assert!(links > 500, "only {links} links were foreseen");
     });
 }

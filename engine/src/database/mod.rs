@@ -26,6 +26,7 @@ mod index_build;
 mod insert;
 mod modify;
 mod open;
+mod prefetch;
 mod recovery;
 mod regions;
 mod sleeper;

@@ -4,9 +4,9 @@ use std::ops::ControlFlow;
 
 use latchlab_cpu::{Cpu, Native};
 
-use super::Database;
 use super::connection::Isolation;
 use super::writer::Writer;
+use super::{Database, prefetch};
 use crate::backend::Backend;
 use crate::btree::{BTree, Entry};
 use crate::catalog::{Index, Relation, Table};
@@ -120,18 +120,15 @@ impl<'a, C: Cpu> Statement<'a, C> {
     ) -> Result<Option<(usize, RowId)>> {
         table.expect_schema(row.schema())?;
         if let (Some(direct), Some(relation)) = (&self.backend.buffers.direct, table.stored()) {
-            let (heap, tree) = (self.heap(relation), self.open_tree(table, relation, index, mode)?);
-            // In a table that was loaded in key order, all the lookup's cache misses then overlap.
-            let guess = row.locality.guess(key);
-            if let Some((place, id)) = guess {
-                heap.prefetch(direct, id, row.locality.words);
-                tree.prefetch(direct, place);
+            if row.locality.guessed_key != key {
+                prefetch::start_loads(self.backend, table, index, key, &mut row.locality);
             }
+            let (heap, tree) = (self.heap(relation), self.open_tree(table, relation, index, mode)?);
             if let Some(id) = tree.find_directly(direct, key) {
                 let Some(words) = heap.fetch_directly(direct, id, self.snapshot, row) else {
                     return Ok(self.fetch_only_row(relation, id, row)?.map(|id| (0, id)));
                 };
-                if guess.is_none_or(|guess| guess.1 != id) && self.db.settings.prefetch {
+                if row.locality.guessed_row != id.0 && self.db.settings.prefetch {
                     row.locality.learn(key, id, words);
                 }
                 return Ok(Some((0, id)));

@@ -71,12 +71,9 @@ impl Slot {
 
 /// The words that a read of a slot starts from, if all the page's rows have `words`.
 #[inline(always)]
-pub fn likely_reads(slot: u16, words: usize) -> [usize; 3] {
-    [
-        SUMMARY_WORD,
-        slot_position(slot).0,
-        PAGE_WORDS.wrapping_sub(usize::from(slot) * (HEADER_WORDS + words)),
-    ]
+pub fn likely_reads(slot: u16, words: usize) -> [usize; 4] {
+    let tuple = PAGE_WORDS.wrapping_sub(usize::from(slot) * (HEADER_WORDS + words));
+    [tuple, tuple.wrapping_add(HEADER_WORDS + 1), slot_position(slot).0, SUMMARY_WORD]
 }
 
 /// The word that holds a slot, and the shift within it.

@@ -13,6 +13,9 @@ pub(crate) struct Locality {
     /// Zero until a row has been read.
     pub rows_per_page: u32,
     pub words: u32,
+    /// The last key that was prefetched, and the id that its row was taken to have.
+    pub guessed_key: i64,
+    pub guessed_row: u64,
 }
 
 /// A row of one table, to read into or write from. Reusing one avoids allocation.

@@ -80,6 +80,7 @@ impl<'db> Balances<'db> {
         key: i64,
         ledger: &mut Ledger,
     ) -> Result<Option<i64>> {
+        connection.prefetch(table, self.primary_key, key, &mut self.selected);
         let rows = ledger.execute(
             connection,
             &query,
