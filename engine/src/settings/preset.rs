@@ -63,7 +63,7 @@ fn tuned() -> Settings {
         prefetch: true,
         row_queue: false,
         wait_spins: Count(1000),
-        yield_every: Count(16),
+        yield_every: Count(8),
         write_combine: Count(32),
         status_cache: PowerOfTwo(256),
         snapshot: SnapshotKind::QuietReuse,
