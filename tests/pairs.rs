@@ -16,7 +16,6 @@ const NUMBERS: &[(&str, &[&str])] = &[
     ("yield_every", &["0", "1"]),
     ("write_combine", &["1", "64"]),
     ("statement_snapshots", &["1", "2"]),
-    ("status_cache", &["1", "4"]),
     ("max_wal_size", &["24MB"]),
     ("shared_buffers", &["3MB", "16MB"]),
     ("first_xid", &["3", "4294967000"]),

@@ -13,11 +13,6 @@ fn each_switch_changes_the_locks_of_a_transaction() {
         ("-S -t 2000 --set statement_snapshots=1".into(), "LWLock:ProcArray", 1.0..=1.0),
         ("-S -t 2000 --set relation_locks=marks".into(), "LWLock:LockFastPath", 0.0..=0.0),
         ("-S -t 2000 --set relation_locks=marks".into(), "Lock:relation", 2.0..=2.0),
-        (
-            "-b tpcb-like -t 500 --set fsync=off --set status_cache=1024".into(),
-            "LWLock:XactSLRU",
-            1.0..=1.1,
-        ),
         (format!("{AGED}=every-snapshot"), "LWLock:OldSnapshotTimeMap", 2.0..=2.0),
         (format!("{AGED}=once-a-minute"), "LWLock:OldSnapshotTimeMap", 0.0..=0.002),
         (format!("{ONE} -M simple"), "SpinLock:StatementEntry", 2.0..=2.0),

@@ -30,8 +30,6 @@ pub struct Backend<'db, C> {
     pub txn: TxnClient<'db>,
     pub victim_search: VictimSearch,
     pub prunes: PruneWhen,
-    /// Whether it takes its turn among those who wait for a row.
-    pub queues_for_rows: bool,
 }
 
 impl<'db, C: Cpu> Backend<'db, C> {

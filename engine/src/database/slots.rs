@@ -39,7 +39,6 @@ impl Database {
         Ok(Backend {
             buffers: BufferClient::new(cx, &shared.pool, &self.files, self.log()),
             txn,
-            queues_for_rows: self.settings.row_queue,
             prunes: self.settings.pruning.when_reading(),
             victim_search: self.settings.extension_batch.victim_search(),
         })

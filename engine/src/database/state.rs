@@ -106,7 +106,6 @@ impl Config {
                 clog: settings.clog,
                 clog_buffers,
                 synchronous_commit: settings.synchronous_commit,
-                status_cache: settings.status_cache.0,
                 yield_every: settings.yield_every.0 as u32,
             },
         })

@@ -1,8 +1,7 @@
 //! Locking, deleting and updating one version of a row.
 //!
 //! A row's lock is its `xmax`, so it is always exclusive. One who finds it taken queues on
-//! `Lock:tuple`, and at the head of that queue waits for the holder's `Lock:transactionid`. Under
-//! `row_queue=off` all wait for the holder, and the row goes to whoever is running when it ends.
+//! `Lock:tuple`, and at the head of that queue waits for the holder's `Lock:transactionid`.
 
 use latchlab_cpu::Cpu;
 
@@ -80,7 +79,7 @@ impl<'a, C: Cpu> Heap<'a, C> {
                 (Standing::Running, _) => {
                     // Giving up the pin leaves the pool to those who can use it.
                     drop(latch);
-                    if turn.is_none() && self.backend.queues_for_rows {
+                    if turn.is_none() {
                         turn = Some(txn.locks.hold(
                             cx,
                             LockTag::Tuple(self.files.rows, id),

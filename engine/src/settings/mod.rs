@@ -78,8 +78,6 @@ settings! {
     clog: ClogKind = ClogKind::Banked,
     /// Cached pages of the commit log; auto is 1 for each 512 buffers, from 16 to 1024
     clog_buffers: Auto<Count<4, 131_072>> = Auto(None),
-    /// How many ended transactions each client remembers, to spare the commit log
-    status_cache: PowerOfTwo<1, 65536> = PowerOfTwo(1),
     /// The lock taken to add pages to a relation
     extension_lock: ExtensionLockKind = ExtensionLockKind::Heavyweight,
     /// The locks that relations hash onto, under extension_lock=hashed
@@ -90,8 +88,6 @@ settings! {
     pruning: PruningKind = PruningKind::InPassing,
     /// Where weak relation locks are recorded first
     relation_locks: WeakLockKind = WeakLockKind::FastPathOnly,
-    /// Whether those who wait for a row get it in turn
-    row_queue: bool = true,
     /// Relation locks that each client can hold outside the shared table: 0, or from 16
     fastpath_slots: PowerOfTwo<0, 16384> = PowerOfTwo(64),
     /// How many clients can copy records into the log at once

@@ -61,17 +61,14 @@ fn tuned() -> Settings {
         buffer_mapping: MappingKind::LockFree,
         buffer_pin: PinKind::Optimistic,
         prefetch: true,
-        row_queue: false,
         wait_spins: Count(1000),
         yield_every: Count(8),
         write_combine: Count(32),
-        status_cache: PowerOfTwo(256),
-        snapshot: SnapshotKind::QuietReuse,
+        snapshot: SnapshotKind::UnlockedReuse,
         statement_snapshots: Count(1),
         extension_batch: BatchKind::Private,
         pruning: PruningKind::Recycle,
         relation_locks: WeakLockKind::Marks,
-        wal_reserve: ReserveKind::Atomic,
         ..Settings::default()
     }
 }

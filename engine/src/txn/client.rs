@@ -53,7 +53,7 @@ impl<'db> TxnClient<'db> {
             ages: shared.ages.as_ref(),
             xid: Cell::new(Xid::NONE),
             nest: RefCell::default(),
-            memory: Memory::new(shared.status_cache),
+            memory: Memory::default(),
             commits_to_yield: Cell::new(shared.yield_every),
         }
     }
@@ -226,9 +226,7 @@ impl<'db> TxnClient<'db> {
             };
             unflushed
                 .and_then(|lsn| {
-                    self.clog(cx).record(Outcome { xids, status: Status::Committed, lsn })?;
-                    self.memory.note_own_commit(xids[0], lsn);
-                    Ok(())
+                    self.clog(cx).record(Outcome { xids, status: Status::Committed, lsn })
                 })
                 // Others will take it as aborted, and the log may say otherwise.
                 .inspect_err(|error| self.log.poison(cpu, error))

@@ -28,7 +28,6 @@ fn reuse_against_commit(snapshot: SnapshotKind, weaken: Weaken) {
         clog_buffers: 4,
         age_limit: None,
         synchronous_commit: true,
-        status_cache: 1,
         yield_every: 0,
     };
     check(weaken, 2, move |cpu| {
@@ -43,11 +42,8 @@ fn reuse_against_commit(snapshot: SnapshotKind, weaken: Weaken) {
         array.join(&writer);
         let xid = array.assign_xid(&writer, |_| Ok(())).unwrap();
         let mut snapshot = Snapshot::default();
-        // The second is a reuse, which begins a quiet.
-        for _ in 0..2 {
-            take(array, &reader, &mut snapshot);
-            array.snapshots.xmin(reader.id, array.proc(reader.id)).store(&cpu, 0, Release);
-        }
+        take(array, &reader, &mut snapshot);
+        array.snapshots.xmin(reader.id, array.proc(reader.id)).store(&cpu, 0, Release);
 
         let pruner = cpu.spawn(&shared, move |cpu, (clients, array)| {
             let writer = Context::new(clients, ClientId::new(WRITER), cpu);

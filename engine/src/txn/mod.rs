@@ -62,8 +62,6 @@ pub struct TxnConfig {
     pub clog: ClogKind,
     pub clog_buffers: usize,
     pub synchronous_commit: bool,
-    /// How many ends each client remembers: a power of two.
-    pub status_cache: usize,
     /// After how many writing transactions a client offers its CPU to others. Zero is never.
     pub yield_every: u32,
 }
@@ -75,7 +73,6 @@ pub struct Transactions {
     parents: slru::Slru,
     ages: Option<too_old::Ages>,
     synchronous_commit: bool,
-    status_cache: usize,
     yield_every: u32,
 }
 
@@ -87,7 +84,6 @@ impl Transactions {
             parents: subtrans::cache(arena, config),
             ages: config.age_limit.map(|limit| too_old::Ages::new(arena, limit)),
             synchronous_commit: config.synchronous_commit,
-            status_cache: config.status_cache,
             yield_every: config.yield_every,
         }
     }

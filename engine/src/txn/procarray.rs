@@ -263,7 +263,6 @@ impl ProcArray {
         let _lock = self.lock.acquire(cx, Mode::Shared);
         // Pairs with an unlocked reuse: we see its xmin, or it sees the completions that we have.
         cpu.fence(SeqCst);
-        self.snapshots.before_horizon(self, cpu);
         let bound = self.totals.latest_completed.get(cpu).next();
         let in_use = self.members(cpu).iter().flat_map(|member| {
             let (client, proc) = (member.get(cpu), self.proc(member.get(cpu)));

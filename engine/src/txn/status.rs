@@ -13,52 +13,26 @@ use crate::lock::{LockMode, LockTag};
 use crate::storage::{Lsn, Xid};
 use crate::sync::Context;
 
-/// An ended id, with what [`TxnClient::commit_of`] says of it.
-type End = (Xid, Option<Lsn>);
-
 /// What a client has learnt, and need not ask again.
+#[derive(Default)]
 pub struct Memory {
-    /// Ends that were looked up, by the low bits of their ids. PostgreSQL keeps one, as neighbouring
-    /// rows often share their writer.
-    ends: Box<[Cell<End>]>,
+    /// The last id whose end was looked up, as neighbouring rows often share their writer.
+    last_end: Cell<(Xid, Option<Lsn>)>,
     horizon: Cell<Xid>,
     /// The `xmin` of the client's snapshot when it worked `horizon` out.
     horizon_as_of: Cell<Xid>,
-}
-
-impl Memory {
-    /// `ends` is a power of two.
-    pub fn new(ends: usize) -> Self {
-        Self {
-            ends: vec![Cell::default(); ends].into(),
-            horizon: Cell::default(),
-            horizon_as_of: Cell::default(),
-        }
-    }
-
-    #[inline(always)]
-    fn end_of(&self, xid: Xid) -> &Cell<End> {
-        &self.ends[xid.0 as usize & (self.ends.len() - 1)]
-    }
-
-    /// Keeps the client's own commit, unless that would displace the only end that it has room for.
-    pub fn note_own_commit(&self, xid: Xid, unflushed: Lsn) {
-        if self.ends.len() > 1 {
-            self.end_of(xid).set((xid, Some(unflushed)));
-        }
-    }
 }
 
 impl TxnClient<'_> {
     /// For a transaction that has ended: if it committed, how far the log must be flushed before a
     /// page may say so.
     pub fn commit_of<C: Cpu>(&self, cx: &Context<'_, C>, xid: Xid) -> Result<Option<Lsn>> {
-        let known = self.memory.end_of(xid);
-        if known.get().0 != xid {
+        let last_end = &self.memory.last_end;
+        if last_end.get().0 != xid {
             let (status, lsn) = self.clog(cx).status(xid)?;
-            known.set((xid, (status == Status::Committed).then_some(lsn)));
+            last_end.set((xid, (status == Status::Committed).then_some(lsn)));
         }
-        Ok(known.get().1)
+        Ok(last_end.get().1)
     }
 
     /// Whether the snapshot counts `xid` as running, when it says to look that up.
@@ -79,7 +53,7 @@ impl TxnClient<'_> {
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
-        if xid < snapshot.xmin() || xid == self.memory.end_of(xid).get().0 {
+        if xid < snapshot.xmin() || xid == self.memory.last_end.get().0 {
             return Ok(false);
         }
         let procs = &self.shared.procs;

@@ -50,7 +50,6 @@ fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
                         clog_buffers: 4,
                         age_limit: None,
                         synchronous_commit: seed % 3 == 0,
-                        status_cache: 1 << (seed % 3),
                         yield_every: 0,
                     };
                     let lock_config = LockConfig {

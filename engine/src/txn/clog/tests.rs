@@ -26,7 +26,6 @@ fn run(clog: ClogKind, seed: u64, client: impl Fn(u64, ClogClient<'_, Seeded>)) 
         age_limit: None,
         clog,
         clog_buffers: 5,
-        status_cache: 1,
         yield_every: 0,
         synchronous_commit: false,
     };

@@ -5,7 +5,6 @@ mod dense;
 mod full_scan;
 mod pgproc;
 mod pgxact;
-mod quiet_reuse;
 mod reuse;
 mod unlocked_reuse;
 mod view;
@@ -33,7 +32,6 @@ mechanism! { $
         reuse::Reuse,
         unlocked_reuse::UnlockedReuse,
         csn::Csn,
-        quiet_reuse::QuietReuse,
     }
 }
 
@@ -89,9 +87,6 @@ trait Protocol {
     /// Hears that a transaction has left the array, which is still locked exclusively.
     fn after_end(&self, _: &ProcArray, _: &impl Cpu, _: Xid) {}
 
-    /// Makes visible every `xmin` that a horizon scan needs, after that scan's full fence.
-    fn before_horizon(&self, _: &ProcArray, _: &impl Cpu) {}
-
     /// Settles an id of which the snapshot says [`Listing::LookUp`].
     fn was_running<C: Cpu>(
         &self,
@@ -118,10 +113,6 @@ impl Snapshots {
 
     pub fn after_end(&self, array: &ProcArray, cpu: &impl Cpu, ended: Xid) {
         with_protocol!(self, protocol => protocol.after_end(array, cpu, ended));
-    }
-
-    pub fn before_horizon(&self, array: &ProcArray, cpu: &impl Cpu) {
-        with_protocol!(self, protocol => protocol.before_horizon(array, cpu));
     }
 
     pub fn was_running<C: Cpu>(

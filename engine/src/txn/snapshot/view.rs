@@ -19,8 +19,6 @@ pub struct Snapshot {
     pub(super) is_partial: bool,
     /// The variant's count of ended transactions when this was built, or zero if it never was.
     pub(super) completions: u64,
-    /// How often in a row it has been reused, if the variant counts that.
-    pub(super) reuses: u32,
     /// The horizon, if the variant works it out with each snapshot.
     pub(in crate::txn) horizon: Option<Xid>,
     /// The end of the log just afterwards, if snapshots can grow too old.
