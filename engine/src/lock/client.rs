@@ -132,6 +132,10 @@ impl<'db> LockClient<'db> {
         let (tag, LockManager { fast_path, table, .. }) =
             (LockTag::Relation(relation), self.manager);
         if mode.is_weak() {
+            // The table lets a holder pass those who wait for it, but it cannot see a mark.
+            if self.marks.is_some_and(|marks| marks.holds(&cx.cpu, relation)) {
+                self.move_marks_to_table(cx)?;
+            }
             return self.acquire(cx, tag, mode);
         }
         let locked = fast_path

@@ -408,3 +408,29 @@ fn a_share_lock_waits_for_a_writer_and_not_for_a_reader() {
         });
     }
 }
+
+#[test]
+fn a_reader_that_comes_to_write_passes_a_share_lock_that_waits_for_it() {
+    const ROW: LockTag = LockTag::Transaction(Xid(7));
+    // Between the two waiters' checks for a deadlock, and after both.
+    for (fixture, tenths) in
+        [15, 25].into_iter().flat_map(|at| weak_fixtures(2).map(move |it| (it, at)))
+    {
+        fixture.run(3, |id, client| match id {
+            0 => {
+                let _row = client.locks.hold(client.cx, ROW, Exclusive).unwrap();
+                client.lock(1, AccessShare).unwrap();
+                client.at(tenths).lock(1, RowExclusive).unwrap();
+                assert_eq!(client.tenths(), tenths);
+            }
+            1 => {
+                client.at(1).lock(1, RowExclusive).unwrap();
+                drop(client.locks.hold(client.cx, ROW, Share).unwrap());
+            }
+            _ => {
+                client.at(2).lock(1, Share).unwrap();
+                assert_eq!(client.tenths(), tenths);
+            }
+        });
+    }
+}

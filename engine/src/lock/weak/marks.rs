@@ -5,7 +5,8 @@
 //! relation whose place in the slot is taken goes to the fast path. No virtual id is locked.
 //!
 //! Only a slot's owner writes to it, so the deadlock detector cannot see its marks. A client
-//! therefore moves them to the shared table before it looks for a deadlock, or wants a strong lock.
+//! therefore moves them to the shared table before it looks for a deadlock, or asks there for a strong
+//! lock or for a relation that it has marked.
 
 use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
@@ -104,6 +105,10 @@ impl MarkSlot {
             _ => return None,
         };
         Some((self.relations[place].load(cpu, Acquire), mode))
+    }
+
+    pub fn holds(&self, cpu: &impl Cpu, relation: FileId) -> bool {
+        self.bars(cpu, relation, LockMode::AccessExclusive)
     }
 
     /// Whether it holds `relation` in a mode that conflicts with `mode`.
