@@ -3,7 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::{io, ptr};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, ptr, thread};
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 
@@ -89,6 +91,42 @@ fn place(
     Ok(())
 }
 
+/// If so, what the allocator reserves for more threads may be missed later.
+fn is_address_space_limited() -> bool {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for writes.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    limit.rlim_cur != libc::RLIM_INFINITY
+}
+
+/// Faults pages in. Clearing them is most of the time that a large pool takes to start.
+fn populate(mapping: &MmapMut, bytes: Range<usize>, in_parallel: bool) -> io::Result<()> {
+    const STEP: usize = 16 * HUGE_PAGE;
+    const MOST_THREADS: usize = 8;
+    let next = AtomicUsize::new(bytes.start);
+    let work = || loop {
+        let start = next.fetch_add(STEP, Relaxed);
+        if start >= bytes.end {
+            return Ok(());
+        }
+        mapping.advise_range(Advice::PopulateWrite, start, STEP.min(bytes.end - start))?;
+    };
+    let cpus = thread::available_parallelism().map_or(1, usize::from);
+    let threads = if in_parallel && !is_address_space_limited() {
+        cpus.min(MOST_THREADS).min(bytes.len() / STEP)
+    } else {
+        1
+    };
+    thread::scope(|scope| {
+        // The others do the share of a thread that cannot start.
+        let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (1..threads).filter_map(start).collect();
+        helpers.into_iter().fold(work(), |outcome, helper| {
+            outcome.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    })
+}
+
 /// One mapping: whole huge pages, placed and faulted in.
 pub struct Region {
     name: RegionName,
@@ -124,7 +162,9 @@ impl Region {
         };
         let policy = placement.policies[name as usize];
         let denied = place(&mapping[start..start + bytes], policy, placement, shares).err();
-        match mapping.advise_range(Advice::PopulateWrite, start, bytes) {
+        // Under first-touch, threads on several nodes would scatter the region.
+        let is_placed = policy != MemoryPolicy::FirstTouch && denied.is_none();
+        match populate(&mapping, start..start + bytes, is_placed || memory_nodes().len() <= 1) {
             // Before Linux 5.14. Otherwise touching the pages would fail too, and with a signal.
             Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {
                 for byte in mapping[start..start + bytes].iter_mut().step_by(SMALL_PAGE) {
