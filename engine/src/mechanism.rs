@@ -21,9 +21,10 @@ pub trait Choice: Copy + PartialEq + 'static {
 /// Lists a mechanism's variants, and makes their [`Choice`] and a macro that forwards to them.
 ///
 /// Variants with no state of their own are unit structs, and the macro takes the choice:
-/// `with_pin!(kind, pin => pin.unpin(..))`. For variants with state, `state Name(Argument)` also
-/// makes an enum that holds one, built by the variant's `new(arena, argument)`, and the macro takes
-/// that. The leading `$` lets this macro define the other.
+/// `with_policy!(kind, policy => policy.when_reading())`. For variants with state,
+/// `state Name(Argument)` also makes an enum that holds one, built by the variant's
+/// `new(arena, argument)`, and the macro takes that. The leading `$` lets this macro define the
+/// other.
 macro_rules! mechanism {
     ($d:tt $(#[$doc:meta])* choice $choice:ident, forward $forward:ident { $($module:ident::$variant:ident,)+ }) => {
         $crate::mechanism::mechanism!(@choice $(#[$doc])* $choice { $($module::$variant,)+ });

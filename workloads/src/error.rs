@@ -35,6 +35,7 @@ impl From<latchlab_engine::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<latchlab_sql::Error> for Error {
     fn from(error: latchlab_sql::Error) -> Self {
         match error.fault() {

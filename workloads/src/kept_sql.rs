@@ -11,6 +11,7 @@ use crate::store;
 
 /// Runs `batch` on the data in `folder`, and shows `print` the rows that it returns. A missing or
 /// empty folder starts with no tables.
+#[doc(hidden)]
 pub fn run_sql(
     folder: &Path,
     batch: &Batch,

@@ -47,7 +47,8 @@ pub struct Outcome {
     pub transactions: u64,
     /// Those of them that rolled back.
     pub rollbacks: u64,
-    /// Scripts that a deadlock or a serialization failure ended. They are not among `transactions`.
+    /// Scripts that a deadlock, a serialization failure or "snapshot too old" ended. They are not
+    /// among `transactions`.
     pub failures: u64,
     /// Transactions for each second.
     pub tps: f64,
@@ -117,6 +118,7 @@ impl Outcome {
 
     /// A warning, if transparent huge pages were the setting and none were given. As the default,
     /// that setting is only a wish, so whoever knows that it was chosen adds this.
+    #[doc(hidden)]
     pub fn missing_huge_pages(&self) -> Option<Warning> {
         let regions = self.machine.is_none().then_some(&self.regions)?;
         let given: u64 = regions.iter().map(|each| each.huge_page_bytes).sum::<Option<_>>()?;
@@ -198,7 +200,7 @@ pub struct GroupOutcome {
     pub seconds: f64,
     /// Scripts that reached their end.
     pub transactions: u64,
-    /// Scripts that a deadlock or a serialization failure ended.
+    /// Scripts that a deadlock, a serialization failure or "snapshot too old" ended.
     pub failures: u64,
     /// Transactions for each of its own seconds.
     pub tps: f64,

@@ -17,7 +17,7 @@ pub enum Partitioning {
     Hash(u32),
     /// By ranges, which [`Admin::create_partition`](crate::Admin::create_partition) adds.
     RangeLater,
-    /// By PostgreSQL's hash, into partitions that it adds.
+    /// By PostgreSQL's hash, into partitions that are added later.
     HashLater,
 }
 

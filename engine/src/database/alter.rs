@@ -47,6 +47,7 @@ impl<C: Cpu> Admin<'_, C> {
     }
 
     /// Creates each of `model`'s tables, with its partitions and indexes and without its rows.
+    #[doc(hidden)]
     pub fn copy_catalog(&mut self, model: &Database) -> Result<()> {
         self.db.log().check(&self.cpu)?;
         for table in &model.tables {
@@ -60,6 +61,7 @@ impl<C: Cpu> Admin<'_, C> {
     }
 
     /// Chooses whether the partitions that a table is to get are unlogged, as any that it has must be.
+    #[doc(hidden)]
     pub fn set_partitions_unlogged(&mut self, parent: &str, unlogged: bool) -> Result<()> {
         let table = self.db.tables.iter_mut().find(|table| table.name() == parent);
         table.map_or(Ok(()), |table| table.set_partitions_unlogged(unlogged))

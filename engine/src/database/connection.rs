@@ -57,6 +57,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
 
     /// What it runs on.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn cpu(&self) -> &C {
         &self.backend.cx().cpu
     }

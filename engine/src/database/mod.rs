@@ -126,6 +126,7 @@ impl Database {
 
     /// How many tables, partitions and indexes share their extension lock with another. `None` unless
     /// `extension_lock` is `hashed`.
+    #[doc(hidden)]
     pub fn relations_sharing_extension_slots(&self) -> Option<usize> {
         let relations = self.tables.iter().flat_map(Table::relations);
         let files = relations
@@ -154,6 +155,7 @@ impl Database {
     }
 
     /// Connects a client that runs on `cpu`.
+    #[doc(hidden)]
     pub fn connect_on<C: Cpu>(&self, cpu: C) -> Result<Connection<'_, C>> {
         Ok(Connection::new(self, self.attach(cpu)?))
     }

@@ -33,6 +33,7 @@ impl<C: Cpu> Sleeper<'_, C> {
     }
 
     /// What the client runs on.
+    #[doc(hidden)]
     pub fn cpu(&self) -> &C {
         &self.backend.cx().cpu
     }

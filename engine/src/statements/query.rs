@@ -48,7 +48,7 @@ impl Query {
     }
 
     /// Whether its text holds constants when it is sent by [`Protocol::Simple`].
-    pub fn has_constants(&self) -> bool {
+    pub(crate) fn has_constants(&self) -> bool {
         self.has_constants
     }
 }

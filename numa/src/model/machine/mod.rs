@@ -95,6 +95,7 @@ impl Machine {
     ///
     /// Rounds come in opposite pairs, and the first pair spans the whole band, so that even a few
     /// rounds fall on both sides of a cliff that is near.
+    #[doc(hidden)]
     pub fn for_round(&self, round: usize) -> Self {
         let (pair, sign) = ((round / 2) as f64, if round.is_multiple_of(2) { 1.0 } else { -1.0 });
         // Multiples of these two fill a square evenly.
