@@ -237,3 +237,13 @@ fn idle_connections_slow_a_snapshot_that_scans_them() {
         "{comparison}"
     );
 }
+
+#[test]
+fn a_log_that_is_synced_is_not_mapped_and_gives_no_verdict_on_mapping() {
+    for (fsync, is_judged) in [("on", false), ("off", true)] {
+        let flags = format!("-N -t 20 --runs 2 --vary wal_mapped=off,on --set fsync={fsync}");
+        let results = ended(&flags, &[]).json();
+        assert_eq!(results["comparisons"][0]["low"].is_number(), is_judged);
+        assert_eq!(warns(&results, "not-applied"), !is_judged);
+    }
+}

@@ -76,6 +76,11 @@ fn a_kill_among_checkpoints_and_evictions_loses_no_acknowledged_commit() {
 }
 
 #[test]
+fn a_kill_as_a_mapped_log_wraps_loses_no_acknowledged_commit() {
+    survives_kills("--set fsync=off --set wal_mapped=on --set max_wal_size=9MB", 0);
+}
+
+#[test]
 fn a_kill_while_recovering_loses_no_acknowledged_commit() {
     // A kill loses nothing that the kernel has, and without syncs there is far more to replay.
     survives_kills("--set fsync=off", 2);

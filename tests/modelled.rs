@@ -288,7 +288,12 @@ fn a_resumed_comparison_ends_as_if_it_had_not_stopped() {
 fn only_arms_that_differ_in_nothing_modelled_lose_their_verdict() {
     let compare = |flags: &str| json(&format!("compare {BUSY} -T 0.002 --runs 2 {flags}"));
     let is_judged = |results: &Value| results["comparisons"][0]["low"].is_number();
-    for varied in ["memory=first-touch,interleave", "huge_pages=transparent,off"] {
+    for varied in [
+        "memory=first-touch,interleave",
+        "huge_pages=transparent,off",
+        "prefetch=off,on",
+        "wal_mapped=off,on",
+    ] {
         let results = compare(&format!("--vary {varied}"));
         assert!(!is_judged(&results) && warns(&results, "not-applied"), "{results:#}");
         assert!(!warns(&results, "identical-samples"));
@@ -299,6 +304,8 @@ fn only_arms_that_differ_in_nothing_modelled_lose_their_verdict() {
     }
     assert!(warns(&compare("--vary affinity=compact,scatter --machine desktop-8t"), "single-node"));
     assert!(warns(&json(&format!("run {BUSY} -t 1 --set huge_pages=transparent")), "not-applied"));
+    let tuned = json(&format!("run {BUSY} -t 1 --preset tuned"));
+    assert!(warns(&tuned, "not-applied") && tuned["settings"]["prefetch"] == "on");
 }
 
 #[test]
@@ -363,6 +370,7 @@ fn each_built_in_runs_on_its_machine_with_some_work() {
         assert_eq!(run["machine"]["name"], entry["machine"]);
         // It alone is about the engine's own pace, and no server's.
         assert_eq!(run["settings"]["work"] == "0", name == "ablation");
-        assert!(results["complete"] == true && !warns(&results, "not-applied"), "{name}");
+        assert_eq!(results["complete"], true, "{name}");
+        assert_eq!(warns(&results, "not-applied"), name == "ablation", "{name}");
     }
 }

@@ -87,3 +87,11 @@ fn a_result_that_cannot_be_written_is_a_failure() {
     let full = File::options().write(true).open("/dev/full").unwrap();
     Ended::of(latchlab("run -t 1").stdout(full)).assert_error(1, &["cannot write the result"]);
 }
+
+#[test]
+fn a_mapped_log_meets_limits_with_an_error_and_needs_little_address_space() {
+    let flags = "run -b tpcb-like --set wal_mapped=on --set fsync=off";
+    let ended = Ended::of(&mut limited(BINARY, "-f 60000", &format!("{flags} -t 10000000")));
+    ended.assert_error(1, &["the log", "File too large"]);
+    Ended::of(&mut limited(BINARY, "-v 900000", &format!("{flags} -t 100"))).succeeded();
+}

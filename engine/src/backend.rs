@@ -17,9 +17,11 @@ pub enum VictimSearch {
     BeforeLock,
 }
 
-/// When a reader prunes a page that has ended versions, besides after an update has found no room.
+/// When a reader prunes a page that has ended versions.
 #[derive(Clone, Copy)]
 pub struct PruneWhen {
+    /// After an update has found no room.
+    pub overflowed: bool,
     pub free_bytes_below: usize,
     /// Of the row that it came for.
     pub versions_above: usize,

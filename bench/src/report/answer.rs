@@ -8,7 +8,7 @@ const NAMED_ARMS: usize = 2;
 const NAMED_COUNTS: usize = 4;
 /// The warnings that undermine the verdicts themselves.
 const DOUBTS: [(&str, &str); 4] = [
-    ("not-applied", "some placement was not applied"),
+    ("not-applied", "some setting was not applied"),
     ("single-node", "one node can show nothing about NUMA"),
     ("identical-samples", "some arms have identical samples"),
     ("unstable", "some series are unstable"),
@@ -52,7 +52,7 @@ fn finding(results: &Results, parts: &[Part]) -> String {
         _ => "the baselines",
     };
     if cells.iter().all(|cell| cell.not_applied.is_some()) {
-        "there is no verdict, since the arms did not run with the placements that they name".into()
+        "there is no verdict, since the arms did not run with the settings that they name".into()
     } else if cells.iter().all(|cell| cell.low.is_none()) {
         match ratios(&cells) {
             Some(ratios) => format!(

@@ -1,4 +1,5 @@
-//! Comparisons of placement: when they can give no verdict, and when they can show nothing.
+//! Comparisons of placement, and of other settings that may not apply: when they can give no
+//! verdict, and when they can show nothing.
 
 use latchlab_workloads::{Outcome, Warning, is_unmodelled};
 
@@ -55,7 +56,7 @@ pub fn not_modelled(arm: &Arm, baseline: &Arm) -> Option<Warning> {
     let names: Vec<_> = arm.differences(baseline).collect();
     (!names.is_empty() && names.iter().all(|name| is_unmodelled(name))).then(|| {
         let message = format!(
-            "they differ only in {}, and a modelled machine has no home nodes or page sizes. \
+            "they differ only in {}, which the model leaves out. \
              To have it applied, leave out --machine",
             list(&names)
         );
@@ -63,10 +64,18 @@ pub fn not_modelled(arm: &Arm, baseline: &Arm) -> Option<Warning> {
     })
 }
 
+/// Under `fsync=on` the log is never mapped.
+pub fn not_mapped(arm: &Arm, baseline: &Arm) -> Option<Warning> {
+    let syncs = arm.settings.get("fsync").is_some_and(|value| value == "on");
+    let message = "they differ only in wal_mapped. To have it applied, add --set fsync=off";
+    (syncs && arm.differences(baseline).eq(["wal_mapped"]))
+        .then(|| Warning::new(Warning::NOT_APPLIED, message.to_owned()))
+}
+
 /// Says why verdicts are missing.
 pub fn withheld(results: &Results) -> Option<Warning> {
     let cause = results.comparisons.iter().find_map(|cell| cell.not_applied.as_ref())?;
-    let message = format!("arms that differ in placement get no verdict: {cause}");
+    let message = format!("arms whose difference was not applied get no verdict: {cause}");
     Some(Warning::new(Warning::NOT_APPLIED, message))
 }
 

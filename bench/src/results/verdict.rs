@@ -159,7 +159,8 @@ fn cell(
         Some(_) => (Estimate::over_machines(&pairs), placement::not_modelled(arm, baseline)),
         None => (
             Estimate::new(&pairs),
-            placement::not_applied(part, arm, &[&ours[..], &theirs].concat()),
+            placement::not_applied(part, arm, &[&ours[..], &theirs].concat())
+                .or_else(|| placement::not_mapped(arm, baseline)),
         ),
     };
     let hottest =

@@ -27,12 +27,14 @@ impl<C: Cpu> BTree<'_, C> {
     #[inline(always)]
     pub fn find_directly(&self, direct: &Direct<'_>, key: i64) -> Option<RowId> {
         let cx = self.backend.cx();
-        let (mut child, levels) = direct.read(
+        let below_root = direct.read(
             &cx.cpu,
             self.page_id(ROOT),
             #[inline(always)]
             |page| step_down(page, key),
-        )?;
+        );
+        // The root may be the only leaf.
+        let (mut child, levels) = below_root.unwrap_or((ROOT, 0));
         for _ in 1..levels {
             (child, _) = direct.read(
                 &cx.cpu,

@@ -104,7 +104,11 @@ impl Fixture {
             seed,
             clients: build(|arena| Clients::new(arena, CLIENTS, LwLockKind::Atomic)),
             pool: pool(seed),
-            log: TestLog::new(WalConfig { ring_bytes, ..TestLog::CONFIG }),
+            log: TestLog::new(WalConfig {
+                ring_bytes,
+                compresses: seed % 2 == 1,
+                ..TestLog::CONFIG
+            }),
             files,
             file,
             failures_in_100: 0,

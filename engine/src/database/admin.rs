@@ -142,6 +142,7 @@ impl<C: Cpu> Admin<'_, C> {
         let db = &*self.db;
         db.connect_on(self.cpu.clone())?.statement(|statement| {
             let (backend, mut room) = (statement.backend, db.shared.pool.buffers());
+            backend.txn.doubt_below(&backend.cx().cpu, backend.txn.next_xid(backend.cx()));
             for &tree in
                 db.tables.iter().flat_map(Table::relations).flat_map(|relation| &relation.trees)
             {

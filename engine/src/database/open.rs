@@ -90,6 +90,11 @@ impl Database {
             Ok((file, directory.label(name, contents)))
         };
         let (log, log_label) = open(LOG, "the log")?;
+        let mut log_file = LogFile::new(log_label, log);
+        // A sync takes write access away again, so each commit would pay for a fault.
+        if settings.wal_mapped && !settings.fsync {
+            log_file.map(config.wal.ring_bytes);
+        }
         let (clog, clog_label) = open(COMMIT_LOG, "the commit log")?;
         let kept = directory.is_kept().then(|| Kept::new(&directory, control, &clog));
         let txn_files = TxnFiles::new(clog, clog_label, || directory.create(), control.first_xid)?;
@@ -108,7 +113,7 @@ impl Database {
             shared,
             regions,
             placement: config.placement,
-            log_file: LogFile::new(log_label, log),
+            log_file,
             ring_bytes: config.wal.ring_bytes,
             txn_files,
             kept: kept.transpose()?,

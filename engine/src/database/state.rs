@@ -92,6 +92,7 @@ impl Config {
                 reserve: settings.wal_reserve,
                 buffer_bytes: WalConfig::buffer_bytes_for(buffers),
                 ring_bytes: ring_bytes(settings, active)?,
+                compresses: settings.wal_compression,
                 fsync: settings.fsync,
             },
             txn: TxnConfig {
@@ -105,6 +106,7 @@ impl Config {
                     .map(|minutes| AgeLimit { minutes, map: settings.old_snapshot_map }),
                 clog: settings.clog,
                 clog_buffers,
+                abort_watermark: settings.abort_watermark,
                 synchronous_commit: settings.synchronous_commit,
                 yield_every: settings.yield_every.0 as u32,
             },

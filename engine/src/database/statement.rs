@@ -102,7 +102,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
     }
 
     /// Reads a row that has `key` in an index. Returns false if there is none, and `row` is then
-    /// unspecified.
+    /// all NULL.
     #[inline(always)]
     pub fn get(&mut self, table: &Table, index: Index, key: i64, row: &mut Row) -> Result<bool> {
         self.catch_up();
@@ -147,7 +147,10 @@ impl<'a, C: Cpu> Statement<'a, C> {
     ) -> Result<Option<RowId>> {
         let heap = self.heap(relation);
         match heap.fetch(root, self.snapshot, row)? {
-            None => heap.vouch_for_index(self.snapshot).map(|()| None),
+            None => {
+                row.clear();
+                heap.vouch_for_index(self.snapshot).map(|()| None)
+            }
             found => Ok(found),
         }
     }
@@ -180,6 +183,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
             }
             heap.vouch_for_index(self.snapshot)?;
         }
+        row.clear();
         Ok(None)
     }
 
@@ -230,7 +234,11 @@ impl<'a, C: Cpu> Statement<'a, C> {
         table.expect_schema(row.schema())?;
         self.each_entry(table, index, bounds, descending, mode, &mut |position, entry| {
             let found = self.heap(table.relation(position)).fetch(entry.row, self.snapshot, row)?;
-            found.map_or(Ok(ControlFlow::Continue(())), |id| visit(position, id, row))
+            let Some(id) = found else {
+                row.clear();
+                return Ok(ControlFlow::Continue(()));
+            };
+            visit(position, id, row)
         })
     }
 

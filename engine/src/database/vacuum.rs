@@ -80,6 +80,7 @@ impl<C: Cpu> Connection<'_, C> {
 
         let reported = relation.garbage.get(&cx.cpu);
         let horizon = backend.txn.horizon(cx).max(heap.early_horizon().unwrap_or_default());
+        backend.txn.doubt_below(&cx.cpu, horizon);
         let blocks = backend.blocks(relation.heap.rows)?;
         let (ring, mut dead, mut tuples) = (Ring::for_vacuum(&self.db.shared.pool), Vec::new(), 0);
         let mut freed = 0;

@@ -12,6 +12,7 @@ use super::control::State;
 use super::{Connection, Database};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Lsn;
+use crate::wal::Warming;
 
 /// The longest that a logged change waits for a checkpoint to start.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
@@ -114,8 +115,11 @@ impl<C: Cpu> Connection<'_, C> {
             return Err(Error::invalid("a worker cannot run inside a transaction"));
         }
         let (db, cpu) = (self.db, self.cpu().clone());
-        let mut timer = CheckpointTimer::default();
+        let (mut timer, mut warming) = (CheckpointTimer::default(), Warming::default());
         loop {
+            if worker == Worker::LogWriter {
+                warming.step(db.log(), &cpu);
+            }
             cpu.wait(&db.shared.stopping, 0, Some(worker.nap()));
             if db.is_stopping(&cpu) {
                 return Ok(());

@@ -4,7 +4,7 @@
 use latchlab_cpu::Cpu;
 
 use super::Heap;
-use super::page::{HeapPage, likely_reads, rows_per_page};
+use super::page::{HeapPage, likely_for_update, likely_reads, rows_per_page};
 use super::tuple::HEAP_ONLY;
 use crate::buffer::Direct;
 use crate::row::{Locality, Row};
@@ -39,6 +39,22 @@ impl<C: Cpu> Heap<'_, C> {
             self.page_id(id.block()),
             likely_reads(id.slot(), words as usize),
         );
+    }
+
+    /// Adds to [`prefetch`](Self::prefetch), for a row that is to be updated.
+    #[inline(always)]
+    pub fn prefetch_for_update(&self, direct: &Direct<'_>, id: RowId, words: u32) {
+        let words = likely_for_update(id.slot(), words as usize);
+        direct.prefetch(&self.backend.cx().cpu, self.page_id(id.block()), words);
+    }
+
+    /// Starts to load the version whose room an update on this page may take.
+    #[inline(always)]
+    pub fn prefetch_spare(&self, direct: &Direct<'_>, block: Block) {
+        direct.read(&self.backend.cx().cpu, self.page_id(block), |page| {
+            HeapPage(page).prefetch_spare();
+            Some(())
+        });
     }
 
     /// Copies out the row at `id`, and returns its stored length. `None` proves nothing: ask [`fetch`](Self::fetch) then.

@@ -76,6 +76,13 @@ pub fn likely_reads(slot: u16, words: usize) -> [usize; 4] {
     [tuple, tuple.wrapping_add(HEADER_WORDS + 1), slot_position(slot).0, SUMMARY_WORD]
 }
 
+/// What an update reads besides: the rest of such a row, and the slots.
+#[inline(always)]
+pub fn likely_for_update(slot: u16, words: usize) -> [usize; 6] {
+    let tuple = likely_reads(slot, words)[0];
+    [tuple.wrapping_add(8), tuple.wrapping_add(HEADER_WORDS + words - 1), 8, 16, 24, 32]
+}
+
 /// The word that holds a slot, and the shift within it.
 #[inline(always)]
 fn slot_position(slot: u16) -> (usize, usize) {
@@ -207,9 +214,27 @@ impl<'a, C: Cpu> HeapPage<'a, C> {
         self.tuple(self.summary().spare)
     }
 
+    /// Starts to load what an update will read to find room.
+    #[inline(always)]
+    pub fn prefetch_spare(&self) {
+        if let Slot::Tuple { start, words } = self.slot(self.summary().spare) {
+            let start = usize::from(start);
+            [0, 8, usize::from(words).wrapping_sub(1)]
+                .into_iter()
+                .for_each(|word| self.0.prefetch(start.wrapping_add(word)));
+        }
+    }
+
     /// The slot that redirects to this one.
     pub fn redirect_to(&self, slot: u16) -> Option<u16> {
-        self.slots().find(|&root| self.slot(root) == Slot::Redirect(slot))
+        let (wanted, count) = (Slot::Redirect(slot).encode() as u32, self.slots().len());
+        let root = (0..count.div_ceil(2)).find_map(|pair| {
+            let word = self.0.word(FIRST_SLOT_WORD + pair);
+            let is_first = word as u32 == wanted;
+            (is_first || (word >> 32) as u32 == wanted)
+                .then(|| 2 * pair + 2 - usize::from(is_first))
+        });
+        root.filter(|&root| root <= count).map(|root| root as u16)
     }
 
     /// Whether it can have one more slot, given no more room for tuples.
@@ -312,7 +337,17 @@ fn take_slot<C: Cpu>(page: &HeapPage<'_, C>, summary: &mut Summary) -> u16 {
 #[inline(always)]
 fn set_slot<C: Cpu>(edit: &mut PageEdit<'_, C>, number: u16, slot: Slot) {
     let (word, shift) = slot_position(number);
-    edit.set(word, edit.page().word(word) & !(0xFFFF_FFFF << shift) | slot.encode() << shift);
+    change(edit, word, |pair| pair & !(0xFFFF_FFFF << shift) | slot.encode() << shift);
+}
+
+/// Logs nothing if the word stays as it is. It must be one that holds no hints, as those are not logged.
+#[inline(always)]
+fn change<C: Cpu>(edit: &mut PageEdit<'_, C>, word: usize, to: impl FnOnce(u64) -> u64) {
+    let old = edit.page().word(word);
+    let new = to(old);
+    if new != old {
+        edit.set(word, new);
+    }
 }
 
 #[inline(always)]
@@ -337,11 +372,12 @@ pub struct Spare {
     pub root: (u16, Slot),
 }
 
-/// Writes a tuple over a spare one of the same length, and returns its slot. If the spare one is in
-/// its chain's first slot, the page must [have room](HeapPage::has_room_for_slot) for another.
+/// Writes a tuple over a spare one of the same length, names the next, and returns its slot. If the
+/// spare one is in its chain's first slot, the page must [have room](HeapPage::has_room_for_slot)
+/// for another.
 pub fn replace_tuple<C: Cpu>(
     edit: &mut PageEdit<'_, C>,
-    spare: Spare,
+    (spare, next_spare): (Spare, u16),
     header: Header,
     row: &[u64],
 ) -> u16 {
@@ -349,8 +385,15 @@ pub fn replace_tuple<C: Cpu>(
     let mut summary = page.summary();
     let number = if root == spare.slot { take_slot(&page, &mut summary) } else { spare.slot };
     set_slot(edit, root, without);
-    write_tuple(edit, number, spare.start, header, row);
-    edit.set(SUMMARY_WORD, summary.encode());
+    let start = usize::from(spare.start);
+    edit.copy_in(start, &header.encode());
+    // A like row's words often match to the end, and need no logging.
+    let kept = |index: &usize| page.0.word(start + HEADER_WORDS + index) == row[*index];
+    let changed = row.len() - (0..row.len()).rev().take_while(kept).count();
+    edit.copy_in(start + HEADER_WORDS, &row[..changed]);
+    let words = (HEADER_WORDS + row.len()) as u16;
+    set_slot(edit, number, Slot::Tuple { start: spare.start, words });
+    edit.set(SUMMARY_WORD, Summary { spare: next_spare, ..summary }.encode());
     number
 }
 
@@ -409,10 +452,7 @@ impl Slots {
         for (word, pair) in
             (FIRST_SLOT_WORD..).zip(self.slots[..count.next_multiple_of(2)].chunks(2))
         {
-            let bits = pair[1].encode() << 32 | pair[0].encode();
-            if edit.page().word(word) != bits {
-                edit.set(word, bits);
-            }
+            change(edit, word, |_| pair[1].encode() << 32 | pair[0].encode());
         }
     }
 

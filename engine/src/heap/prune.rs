@@ -58,7 +58,7 @@ impl<C: Cpu> Heap<'_, C> {
     pub(super) fn wants_pruning(&self, page: Page<'_, C>, versions: usize) -> Option<(Xid, usize)> {
         let (page, when) = (HeapPage(page), &self.backend.prunes);
         let wants = || {
-            page.has_overflowed()
+            when.overflowed && page.has_overflowed()
                 || versions > when.versions_above
                 || page.free_bytes() < when.free_bytes_below
         };

@@ -72,6 +72,7 @@ impl<C: Cpu> Heap<'_, C> {
         let (mut found, mut words) = (Vec::new(), Vec::new());
         for block in (0..self.backend.blocks(self.files.rows)?).map(Block) {
             let prunable = self.backend.buffers.read(self.page_id(block), |page, hints| {
+                page.prefetch_all();
                 found.clear();
                 words.clear();
                 for slot in HeapPage(page).slots() {

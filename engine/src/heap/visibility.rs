@@ -104,6 +104,7 @@ impl<C: Cpu> Heap<'_, C> {
         };
         Ok(!was_running
             && (party.hint.is_some()
+                || txn.surely_committed(&self.backend.cx().cpu, party.xid)
                 || self.has_committed(tuple, party, hints.ok_or(Stop::NeedsLatch)?)?))
     }
 
@@ -119,6 +120,9 @@ impl<C: Cpu> Heap<'_, C> {
             return Ok(committed);
         }
         let (buffers, cx) = (&self.backend.buffers, self.backend.cx());
+        if self.backend.txn.surely_committed(&cx.cpu, party.xid) {
+            return Ok(true);
+        }
         let Some(lsn) = self.backend.txn.commit_of(cx, party.xid)? else {
             tuple.set_hint(hints, party.aborted);
             return Ok(false);

@@ -162,10 +162,10 @@ impl<C: Cpu> Claim<'_, '_, C> {
         let beside = self.edit(|edit| {
             let new = Header::inserted_by(xid).with(new_flags);
             let slot = match room.spare {
-                Some(spare) => Some(page::replace_tuple(edit, spare, new, row)),
+                Some(spare) => Some(page::replace_tuple(edit, (spare, self.id.slot()), new, row)),
                 None => page::add_tuple(edit, new, row),
             };
-            if room.offers_spare {
+            if room.offers_spare && room.spare.is_none() {
                 page::note_spare(edit, self.id.slot());
             }
             page::note_ended(edit, xid, slot.is_none());

@@ -28,22 +28,42 @@ pub struct Row {
     schema: Arc<Schema>,
 }
 
+#[inline(always)]
+fn store(words: &mut [u64], offset: usize, width: u8, value: u64) {
+    let (mask, shift) = (u64::MAX >> (64 - width), offset % 8 * 8);
+    if let Some(word) = words.get_mut(offset / 8) {
+        *word = *word & !(mask << shift) | (value & mask) << shift;
+    }
+}
+
+#[inline(always)]
+fn set_null_bit(words: &mut [u64], column: Column, null: bool) {
+    let shift = column.null_bit % 64;
+    if let Some(word) = words.get_mut(usize::from(column.null_bit) / 64) {
+        *word = *word & !(1 << shift) | u64::from(null) << shift;
+    }
+}
+
 impl Row {
     /// A row of NULLs. Reads fill in its texts only if `with_text`.
     pub(crate) fn new(schema: Arc<Schema>, with_text: bool) -> Self {
-        let fixed_words = schema.row_words(0);
-        let wanted_words = if with_text { MAX_ROW_WORDS } else { fixed_words };
-        let mut row = Self {
-            words: vec![0; fixed_words],
-            wanted_words,
-            locality: Locality::default(),
-            schema: schema.clone(),
-        };
-        for at in schema.text_ends.clone().step_by(2) {
-            row.store(at, 16, schema.fixed_bytes as u64);
-        }
-        schema.columns().for_each(|(_, column)| row.set_null_bit(column, true));
+        let wanted_words = if with_text { MAX_ROW_WORDS } else { schema.row_words(0) };
+        let mut row =
+            Self { words: Vec::new(), wanted_words, locality: Locality::default(), schema };
+        row.clear();
         row
+    }
+
+    /// Makes every column NULL, whatever the words held. An optimistic read that was thrown away
+    /// may have left those of another table's row.
+    pub(crate) fn clear(&mut self) {
+        let Self { words, schema, .. } = self;
+        words.clear();
+        words.resize(schema.row_words(0), 0);
+        for at in schema.text_ends.clone().step_by(2) {
+            store(words, at, 16, schema.fixed_bytes as u64);
+        }
+        schema.columns().for_each(|(_, column)| set_null_bit(words, column, true));
     }
 
     #[inline(always)]
@@ -108,8 +128,8 @@ impl Row {
         if !fits || column.kind.is_text() {
             return Err(self.cannot_hold(column, value));
         }
-        self.store(column.offset.into(), column.width, value as u64);
-        self.set_null_bit(column, false);
+        store(&mut self.words, column.offset.into(), column.width, value as u64);
+        set_null_bit(&mut self.words, column, false);
         Ok(())
     }
 
@@ -144,7 +164,7 @@ impl Row {
             self.resize_text(column, text.len() + padding)?.split_at_mut(text.len());
         value.copy_from_slice(text.as_bytes());
         blanks.fill(b' ');
-        self.set_null_bit(column, false);
+        set_null_bit(&mut self.words, column, false);
         Ok(())
     }
 
@@ -154,25 +174,9 @@ impl Row {
             // Only a partial row can refuse, and that is never stored.
             let _ = self.resize_text(column, 0);
         } else {
-            self.store(column.offset.into(), column.width, 0);
+            store(&mut self.words, column.offset.into(), column.width, 0);
         }
-        self.set_null_bit(column, true);
-    }
-
-    #[inline(always)]
-    fn store(&mut self, offset: usize, width: u8, value: u64) {
-        let (mask, shift) = (u64::MAX >> (64 - width), offset % 8 * 8);
-        if let Some(word) = self.words.get_mut(offset / 8) {
-            *word = *word & !(mask << shift) | (value & mask) << shift;
-        }
-    }
-
-    #[inline(always)]
-    fn set_null_bit(&mut self, column: Column, null: bool) {
-        let shift = column.null_bit % 64;
-        if let Some(word) = self.words.get_mut(usize::from(column.null_bit) / 64) {
-            *word = *word & !(1 << shift) | u64::from(null) << shift;
-        }
+        set_null_bit(&mut self.words, column, true);
     }
 
     fn text_span(&self, column: Column) -> Option<std::ops::Range<usize>> {
@@ -208,7 +212,8 @@ impl Row {
             return Err(Error::new(ErrorKind::Constraint, message));
         }
         for at in (column.offset.into()..self.schema.text_ends.end).step_by(2) {
-            self.store(at, 16, (text_end(&self.words, at) + bytes).wrapping_sub(span.len()) as u64);
+            let end = (text_end(&self.words, at) + bytes).wrapping_sub(span.len());
+            store(&mut self.words, at, 16, end as u64);
         }
         self.words.resize(length.max(new_length).div_ceil(8), 0);
         let all: &mut [u8] = bytemuck::cast_slice_mut(&mut self.words);

@@ -78,6 +78,8 @@ settings! {
     clog: ClogKind = ClogKind::Banked,
     /// Cached pages of the commit log; auto is 1 for each 512 buffers, from 16 to 1024
     clog_buffers: Auto<Count<4, 131_072>> = Auto(None),
+    /// Whether a transaction that is newer than the last to abort needs no lookup and no hint bit
+    abort_watermark: bool = false,
     /// The lock taken to add pages to a relation
     extension_lock: ExtensionLockKind = ExtensionLockKind::Heavyweight,
     /// The locks that relations hash onto, under extension_lock=hashed
@@ -94,6 +96,10 @@ settings! {
     wal_insert_locks: Count<1, 1024> = Count(8),
     /// How a record gets its place in the log
     wal_reserve: ReserveKind = ReserveKind::Spinlock,
+    /// Whether the log is stored into a mapping of its file, with no system call; only under fsync=off
+    wal_mapped: bool = false,
+    /// Whether the log's images of pages are compressed, with LZ4
+    wal_compression: bool = false,
     /// How statement statistics are kept
     statement_stats: StatsKind = StatsKind::Off,
     /// Whether the statistics count planning too, which only -M simple repeats

@@ -69,6 +69,9 @@ fn tuned() -> Settings {
         extension_batch: BatchKind::Private,
         pruning: PruningKind::Recycle,
         relation_locks: WeakLockKind::Marks,
+        abort_watermark: true,
+        wal_mapped: true,
+        wal_compression: true,
         ..Settings::default()
     }
 }

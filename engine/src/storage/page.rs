@@ -125,6 +125,12 @@ impl<'a, C: Cpu> Page<'a, C> {
         search::prefetch(&self.frame.0[index % PAGE_WORDS]);
     }
 
+    /// For a reader of every row. Rows lie backwards, which the CPU does not foresee.
+    #[inline]
+    pub fn prefetch_all(self) {
+        self.frame.0.iter().step_by(8).for_each(search::prefetch);
+    }
+
     /// Sets hint bits, which any latch allows.
     pub fn set_bits(self, index: usize, bits: u64) {
         self.touch_word(index, Access::Update).fetch_or(bits, Relaxed);

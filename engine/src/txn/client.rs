@@ -25,6 +25,7 @@ pub struct TxnClient<'db> {
     files: &'db TxnFiles,
     pub(super) log: Log<'db>,
     own_xmin: &'db Word<u32>,
+    pub(super) watermark: Option<&'db Word<u64>>,
     pub(super) ages: Option<&'db Ages>,
     /// The transaction's own id, once it has written.
     pub(super) xid: Cell<Xid>,
@@ -50,6 +51,7 @@ impl<'db> TxnClient<'db> {
             files,
             log,
             own_xmin: shared.procs.snapshots.xmin(cx.id, shared.procs.proc(cx.id)),
+            watermark: shared.watermark.word(),
             ages: shared.ages.as_ref(),
             xid: Cell::new(Xid::NONE),
             nest: RefCell::default(),
@@ -198,12 +200,16 @@ impl<'db> TxnClient<'db> {
         status: Status,
     ) -> Result<()> {
         let (xid, nest) = (self.xid.replace(Xid::NONE), &mut *self.nest.borrow_mut());
-        let recorded = match status {
-            Status::Committed => self.commit(cx, wal, &nest.xids),
-            _ => self.clog(cx).record(Outcome { xids: &nest.xids, status, lsn: Lsn::default() }),
+        let latest = nest.xids.last().copied().unwrap_or(xid);
+        let doubt = || self.doubt_below(&cx.cpu, latest.next());
+        let recorded = if status == Status::Committed {
+            self.commit(cx, wal, &nest.xids).inspect_err(|_| doubt())
+        } else {
+            doubt();
+            self.clog(cx).record(Outcome { xids: &nest.xids, status, lsn: Lsn::default() })
         };
         let announced = self.shared.procs.snapshots.announce_end(&self.logs(cx), &nest.xids);
-        self.shared.procs.complete(cx, nest.xids.last().copied().unwrap_or(xid));
+        self.shared.procs.complete(cx, latest);
         self.close_savepoints(cx, nest, 0);
         self.locks.release(cx, LockTag::Transaction(xid), LockMode::Exclusive);
         nest.xids.clear();

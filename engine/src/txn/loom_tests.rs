@@ -26,6 +26,7 @@ fn reuse_against_commit(snapshot: SnapshotKind, weaken: Weaken) {
         group_clear: false,
         clog: ClogKind::ALL[0],
         clog_buffers: 4,
+        abort_watermark: false,
         age_limit: None,
         synchronous_commit: true,
         yield_every: 0,

@@ -34,6 +34,7 @@ mod subtrans;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod too_old;
+mod watermark;
 
 use std::fs::File;
 
@@ -61,6 +62,7 @@ pub struct TxnConfig {
     pub age_limit: Option<AgeLimit>,
     pub clog: ClogKind,
     pub clog_buffers: usize,
+    pub abort_watermark: bool,
     pub synchronous_commit: bool,
     /// After how many writing transactions a client offers its CPU to others. Zero is never.
     pub yield_every: u32,
@@ -71,6 +73,7 @@ pub struct Transactions {
     procs: procarray::ProcArray,
     clog: clog::CommitLog,
     parents: slru::Slru,
+    watermark: watermark::Watermark,
     ages: Option<too_old::Ages>,
     synchronous_commit: bool,
     yield_every: u32,
@@ -82,6 +85,7 @@ impl Transactions {
             procs: procarray::ProcArray::new(arena, config),
             clog: clog::CommitLog::new(arena, config),
             parents: subtrans::cache(arena, config),
+            watermark: watermark::Watermark::new(arena, config),
             ages: config.age_limit.map(|limit| too_old::Ages::new(arena, limit)),
             synchronous_commit: config.synchronous_commit,
             yield_every: config.yield_every,

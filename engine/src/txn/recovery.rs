@@ -33,7 +33,9 @@ impl TxnClient<'_> {
     }
 
     pub fn redo_new_ids<C: Cpu>(&self, cx: &Context<'_, C>, first: Xid) -> Result<()> {
-        self.shared.procs.skip_to(cx, page_start_from(first.next()));
+        let next = page_start_from(first.next());
+        self.doubt_below(&cx.cpu, next);
+        self.shared.procs.skip_to(cx, next);
         self.clog(cx).cache.extend(page_of(first), || Ok(()))
     }
 

@@ -97,13 +97,15 @@ impl TxnClient<'_> {
         if let Some(first) = first {
             let kept = nest.xids.partition_point(|&xid| xid < first);
             let xids = &nest.xids[kept..];
+            let latest = xids.last().copied().unwrap_or(first);
+            self.doubt_below(&cx.cpu, latest.next());
             self.clog(cx).record_alone(Outcome {
                 xids,
                 status: Status::Aborted,
                 lsn: Lsn::default(),
             })?;
             self.shared.procs.snapshots.announce_end(&self.logs(cx), xids)?;
-            self.shared.procs.abort_children(cx, first, xids.last().copied().unwrap_or(first));
+            self.shared.procs.abort_children(cx, first, latest);
             nest.xids.truncate(kept);
         }
         let depth = nest.depth_of(savepoint)?;

@@ -48,6 +48,7 @@ fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
                         group_clear,
                         clog,
                         clog_buffers: 4,
+                        abort_watermark: seed % 4 < 2,
                         age_limit: None,
                         synchronous_commit: seed % 3 == 0,
                         yield_every: 0,
@@ -162,6 +163,9 @@ impl History {
             !statuses.contains(&Status::Undecided),
             "a running transaction was taken to have ended"
         );
+        for (&xid, &status) in view.iter().zip(&statuses) {
+            assert!(status == Status::Committed || !client.surely_committed(&cx.cpu, xid));
+        }
         for (&xid, &status) in view.iter().zip(&statuses).rev().take(2) {
             assert_eq!(client.commit_of(cx, xid).unwrap().is_some(), status == Status::Committed);
         }

@@ -108,14 +108,14 @@ impl<'db> WalClient<'db> {
             for (id, page, changes) in pages.clone() {
                 let lsn = page.lsn();
                 if changes.outweigh_an_image() {
-                    encode_image(id, page, body);
+                    encode_image(id, page, self.log.wal.config.compresses, body);
                 } else if lsn > redo {
                     changes.encode(id, false, body);
                     stale_at = Some(stale_at.map_or(lsn, |other| other.min(lsn)));
                 } else if page.is_blank() {
                     changes.encode(id, true, body);
                 } else {
-                    encode_image(id, page, body);
+                    encode_image(id, page, self.log.wal.config.compresses, body);
                 }
             }
             stale_at
@@ -135,7 +135,7 @@ impl<'db> WalClient<'db> {
             return None;
         }
         let build = |body: &mut Vec<u64>| {
-            encode_image(id, page, body);
+            encode_image(id, page, self.log.wal.config.compresses, body);
             None
         };
         self.insert(cx, Kind::Pages, build).ok()

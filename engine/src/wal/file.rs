@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 
-use latchlab_cpu::Cpu;
+use latchlab_cpu::{Cpu, FileMap};
 
 use crate::error::{Error, Result};
 
@@ -11,11 +11,26 @@ pub struct LogFile {
     /// What messages call it.
     label: String,
     file: File,
+    map: Option<FileMap>,
 }
 
 impl LogFile {
     pub fn new(label: String, file: File) -> Self {
-        Self { label, file }
+        Self { label, file, map: None }
+    }
+
+    /// Has the ring written through a mapping, which spares each commit a system call.
+    pub fn map(&mut self, ring_bytes: u64) {
+        self.map = Some(FileMap::new(ring_bytes));
+    }
+
+    fn mapping(&self, cpu: &impl Cpu) -> Option<&FileMap> {
+        self.map.as_ref().filter(|_| cpu.maps_files())
+    }
+
+    /// Readies a mapped file for writes from `offset`, and returns how far.
+    pub(super) fn warm(&self, cpu: &impl Cpu, offset: u64) -> Option<u64> {
+        Some(self.mapping(cpu)?.warm(&self.file, offset))
     }
 
     pub(super) fn label(&self) -> &str {
@@ -36,7 +51,11 @@ impl LogFile {
     }
 
     pub(super) fn write(&self, cpu: &impl Cpu, offset: u64, bytes: &[u8]) -> Result<()> {
-        cpu.write_at(&self.file, bytes, offset).map_err(|cause| self.failed("write", cause))
+        let written = match self.mapping(cpu) {
+            Some(map) => map.write_at(&self.file, bytes, offset),
+            None => cpu.write_at(&self.file, bytes, offset),
+        };
+        written.map_err(|cause| self.failed("write", cause))
     }
 
     /// Gives back what a larger ring took. Recovery must need none of the file.

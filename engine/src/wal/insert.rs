@@ -9,7 +9,7 @@ use super::flush::Goal;
 use super::record::{Kind, MAX_WORDS, Summary};
 use super::{Log, WORD_BYTES};
 use crate::error::Result;
-use crate::storage::{Lsn, PageMut};
+use crate::storage::{Lsn, PAGE_WORDS, PageMut};
 use crate::sync::{ClientId, Context, Event, LockName, LwGuard, LwLock, Mode, Signal};
 
 /// What an insertion lock tells flushers.
@@ -111,8 +111,28 @@ impl Inserter {
         cx.counters.count(Event::WalBytes, bytes);
 
         let header = [summary.header(start, wal.control.epoch.get(cpu))];
-        let mut at = start.0;
-        for mut rest in [&header, body] {
+        let (frame, first) = wal.place_of(start.0);
+        if end.0 <= self.free_until.get() && first + body.len() < PAGE_WORDS {
+            let page = PageMut::new(frame, cpu);
+            page.copy_in(first, &header);
+            page.copy_in(first + 1, body);
+        } else {
+            self.copy_in_pieces(log, cx, insertion, start.0, [&header, body])?;
+        }
+        Ok(end)
+    }
+
+    #[inline(never)]
+    fn copy_in_pieces<C: Cpu>(
+        &self,
+        log: Log<'_>,
+        cx: &Context<'_, C>,
+        insertion: &Insertion,
+        mut at: u64,
+        parts: [&[u64]; 2],
+    ) -> Result<()> {
+        let (cpu, wal) = (&cx.cpu, log.wal);
+        for mut rest in parts {
             while !rest.is_empty() {
                 if self.free_until.get() <= at {
                     self.make_room(log, cx, insertion, at)?;
@@ -126,7 +146,7 @@ impl Inserter {
                 rest = later;
             }
         }
-        Ok(end)
+        Ok(())
     }
 
     /// Frees the buffer's word for position `at`. This waits only for positions before `at`, and

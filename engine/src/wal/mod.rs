@@ -52,6 +52,7 @@ mod space;
 pub mod testing;
 #[cfg(all(test, not(loom)))]
 mod tests;
+mod warm;
 
 use std::ops::Range;
 
@@ -65,6 +66,7 @@ pub use pages::{Changes, PageChange, PagesRecord};
 pub use reader::LogReader;
 pub use record::Record;
 pub use reserve::ReserveKind;
+pub use warm::Warming;
 
 use crate::error::Result;
 use crate::storage::{Frame, Lsn, PAGE_BYTES, PAGE_WORDS, Page};
@@ -81,6 +83,8 @@ pub struct WalConfig {
     pub buffer_bytes: usize,
     /// Whole words.
     pub ring_bytes: u64,
+    /// Whether images of pages are compressed.
+    pub compresses: bool,
     pub fsync: bool,
 }
 
@@ -151,6 +155,13 @@ impl Wal {
         size_of_val(&*self.buffer) as u64
     }
 
+    /// The frame and the word where the buffer keeps position `at`.
+    #[inline(always)]
+    fn place_of(&self, at: u64) -> (&Frame, usize) {
+        let word = (at / WORD_BYTES) as usize;
+        (&self.buffer[word / PAGE_WORDS % self.buffer.len()], word % PAGE_WORDS)
+    }
+
     /// Where the buffer keeps `words` words from position `at`: for each piece a frame, the piece's
     /// first word there, and its place among the words.
     #[inline(always)]
@@ -158,11 +169,10 @@ impl Wal {
         let mut done = 0;
         std::iter::from_fn(move || {
             (done < words).then(|| {
-                let word = (at / WORD_BYTES) as usize + done;
-                let (frame, start) = (word / PAGE_WORDS % self.buffer.len(), word % PAGE_WORDS);
+                let (frame, start) = self.place_of(at + done as u64 * WORD_BYTES);
                 let piece = done..words.min(done + PAGE_WORDS - start);
                 done = piece.end;
-                (&self.buffer[frame], start, piece)
+                (frame, start, piece)
             })
         })
     }

@@ -15,16 +15,19 @@
 //! | yes | yes | | 1 | Sets them to the words that follow |
 //! | yes | yes | yes | 2 | Sets them to the page's words from `source` |
 //! | yes | yes | | 3 | Zeroes them |
+//! | yes | yes | yes | 4 | Sets them to what follows, an LZ4 block of `source` bytes that is padded to whole words |
 //!
-//! A page's image is a start from zeros, and a set for each run of other words.
+//! A page's image is a start from zeros, and then one LZ4 block or a set for each run of other words.
 
 use latchlab_cpu::Cpu;
+use lz4_flex::block as lz4;
 
 use crate::storage::{Damage, HEADER_WORDS, PAGE_WORDS, Page, PageId, PageImage, PageMut};
 
 const SET: u64 = 1;
 const MOVE: u64 = 2;
 const ZERO: u64 = 3;
+const EXPAND: u64 = 4;
 const FROM_ZEROS: u64 = 1 << 32;
 
 /// The most words that one page adds to a record.
@@ -97,20 +100,52 @@ impl Changes {
 }
 
 #[inline(never)]
-pub fn encode_image<C: Cpu>(id: PageId, page: Page<'_, C>, body: &mut Vec<u64>) {
+pub fn encode_image<C: Cpu>(id: PageId, page: Page<'_, C>, compresses: bool, body: &mut Vec<u64>) {
     // A private copy, as others may be setting hint bits.
     let mut image = PageImage::ZERO;
     page.copy_out(0, &mut image.0);
     body.extend([id.0, FROM_ZEROS]);
-    let (first, mut target) = (body.len(), HEADER_WORDS);
-    for run in image.0[HEADER_WORDS..].split(|&word| word == 0) {
+    let (first, words) = (body.len(), &image.0[HEADER_WORDS..]);
+    if !(compresses && try_compress(words, body)) {
+        encode_runs(words, body);
+    }
+    body[first - 1] |= (body.len() - first) as u64;
+}
+
+fn encode_runs(words: &[u64], body: &mut Vec<u64>) {
+    let mut target = HEADER_WORDS;
+    for run in words.split(|&word| word == 0) {
         if !run.is_empty() {
             body.push(operation(SET, 0, target, run.len()));
             body.extend_from_slice(run);
         }
         target += run.len() + 1;
     }
-    body[first - 1] |= (body.len() - first) as u64;
+}
+
+/// Adds nothing unless the words shrink.
+fn try_compress(words: &[u64], body: &mut Vec<u64>) -> bool {
+    let (at, bytes) = (body.len(), bytemuck::cast_slice(words));
+    body.resize(at + 1 + lz4::get_maximum_output_size(bytes.len()).div_ceil(8), 0);
+    let block: &mut [u8] = bytemuck::cast_slice_mut(&mut body[at + 1..]);
+    match lz4::compress_into(bytes, block) {
+        Ok(length) if length < bytes.len() => {
+            block[length..length.next_multiple_of(8)].fill(0);
+            body[at] = operation(EXPAND, length, HEADER_WORDS, words.len());
+            body.truncate(at + 1 + length.div_ceil(8));
+            true
+        }
+        _ => {
+            body.truncate(at);
+            false
+        }
+    }
+}
+
+/// Whether the first `length` bytes of `block` fill `words` exactly.
+fn expand(block: &[u64], length: usize, words: &mut [u64]) -> bool {
+    let (block, bytes) = (&bytemuck::cast_slice(block)[..length], bytemuck::cast_slice_mut(words));
+    lz4::decompress_into(block, bytes).is_ok_and(|filled| filled == bytes.len())
 }
 
 /// Changes to several pages, which happen together or not at all.
@@ -153,10 +188,18 @@ impl PageChange<'_> {
         while let Some(&word) = rest.split_off_first() {
             let [count, target, source] = [0, 16, 32].map(|shift| (word >> shift) as u16 as usize);
             match word >> 48 {
-                _ if source.max(target) + count > PAGE_WORDS => return Err(MALFORMED),
+                _ if target + count > PAGE_WORDS => return Err(MALFORMED),
                 SET => page.copy_in(target, rest.split_off(..count).ok_or(MALFORMED)?),
-                MOVE => page.move_words(source, target, count),
+                MOVE if source + count <= PAGE_WORDS => page.move_words(source, target, count),
                 ZERO => page.zero(target, count),
+                EXPAND => {
+                    let block = rest.split_off(..source.div_ceil(8)).ok_or(MALFORMED)?;
+                    let words = &mut [0; PAGE_WORDS][..count];
+                    if !expand(block, source, words) {
+                        return Err(MALFORMED);
+                    }
+                    page.copy_in(target, words);
+                }
                 _ => return Err(MALFORMED),
             }
         }

@@ -53,6 +53,7 @@ impl TestLog {
         reserve: ReserveKind::Spinlock,
         buffer_bytes: 16 << 10,
         ring_bytes: 1 << 30,
+        compresses: false,
         fsync: true,
     };
     pub const EPOCH: u32 = 1;

@@ -10,6 +10,7 @@ mod kept;
 mod ledger;
 mod loading;
 mod model;
+mod shortcuts;
 mod statements;
 mod statistics;
 mod support;

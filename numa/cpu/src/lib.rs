@@ -8,6 +8,7 @@
 //! crates, and changes with them.
 
 mod atlas;
+mod file_map;
 mod mapping;
 mod native;
 mod placement;
@@ -26,6 +27,8 @@ pub use std::sync::atomic::Ordering;
 
 #[doc(hidden)]
 pub use atlas::{Atlas, Label, LineName};
+#[doc(hidden)]
+pub use file_map::FileMap;
 #[doc(hidden)]
 pub use mapping::{Region, memory_nodes};
 pub use native::Native;
@@ -158,6 +161,13 @@ pub trait Cpu: Clone {
     #[doc(hidden)]
     fn write_at(&self, file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
         file.write_all_at(bytes, offset)
+    }
+
+    /// Whether it may write through a [`FileMap`], which a simulated disk would not see.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn maps_files(&self) -> bool {
+        false
     }
 
     /// Reserves disk space that reads as zeros, growing the file over it.

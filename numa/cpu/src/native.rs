@@ -64,6 +64,11 @@ impl Cpu for Native {
         node
     }
 
+    #[inline(always)]
+    fn maps_files(&self) -> bool {
+        true
+    }
+
     fn give_way(&self) {
         std::thread::yield_now();
     }
@@ -103,6 +108,12 @@ pub(crate) fn allocate(file: &File, offset: u64, bytes: u64) -> io::Result<()> {
             code => return Err(io::Error::from_raw_os_error(code)),
         }
     }
+}
+
+/// Unlike [`allocate`], it never falls back on writing zeros, which could undo another's write.
+pub(crate) fn try_allocate(file: &File, offset: u64, bytes: u64) -> bool {
+    // SAFETY: the call takes no pointers, and the descriptor stays open throughout.
+    unsafe { libc::fallocate(file.as_raw_fd(), 0, offset as i64, bytes as i64) == 0 }
 }
 
 /// A file system that cannot punch holes keeps the space, which harms nothing else.

@@ -26,9 +26,11 @@ fn is_memory_policy(setting: &str) -> bool {
     setting.split('.').next() == Some("memory")
 }
 
-/// Whether a model, which has no home nodes and no TLB, gives this setting no effect.
+/// Whether a model gives this setting no effect. It has no home nodes, TLB, cache capacity or
+/// mapped files.
+#[doc(hidden)]
 pub fn is_unmodelled(setting: &str) -> bool {
-    is_memory_policy(setting) || setting == "huge_pages"
+    is_memory_policy(setting) || matches!(setting, "huge_pages" | "prefetch" | "wal_mapped")
 }
 
 /// A plan's placement on its machine.
@@ -148,6 +150,7 @@ impl Placement {
 }
 
 /// Whether these settings, by name, ask for any thread or page to be on some CPU or node.
+#[doc(hidden)]
 pub fn asks_for_placement(settings: &BTreeMap<String, String>) -> bool {
     settings.iter().any(|(name, value)| match name.as_str() {
         "affinity" => *value != Affinity::None.to_string(),

@@ -29,9 +29,8 @@ impl Placement {
         if !ignored.is_empty() {
             let named: Vec<_> =
                 ignored.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            let cause = "the model has no home nodes for memory, and no page sizes";
             outcome.warnings.push(Warning::not_applied(
-                &format!("{} did nothing, as {cause}", named.join(", ")),
+                &format!("{} did nothing, as the model leaves that out", named.join(", ")),
                 "run without --machine",
             ));
         }

@@ -51,6 +51,9 @@ struct Verifier<'v, 'a, C: Cpu> {
 
 impl<C: Cpu> Verifier<'_, '_, C> {
     fn run(&self) -> Result<u64> {
+        // The commit log itself is under test.
+        let (txn, cx) = (&self.statement.backend.txn, self.statement.backend.cx());
+        txn.doubt_below(&cx.cpu, txn.next_xid(cx));
         let mut keyed = vec![0; self.table.indexes.len()];
         let rows = self.check_heap(&mut |index, _| {
             keyed[index.number] += 1;

@@ -16,6 +16,10 @@ impl Variant for InPassing {
 
 impl Policy for InPassing {
     fn when_reading(self) -> PruneWhen {
-        PruneWhen { free_bytes_below: PAGE_BYTES / 10, versions_above: usize::MAX }
+        PruneWhen {
+            overflowed: true,
+            free_bytes_below: PAGE_BYTES / 10,
+            versions_above: usize::MAX,
+        }
     }
 }

@@ -27,7 +27,7 @@ impl Variant for Recycle {
 
 impl Policy for Recycle {
     fn when_reading(self) -> PruneWhen {
-        PruneWhen { free_bytes_below: 0, versions_above: LONGEST_CHAIN }
+        PruneWhen { overflowed: false, free_bytes_below: 0, versions_above: LONGEST_CHAIN }
     }
 
     #[inline(never)]

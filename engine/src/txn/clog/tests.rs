@@ -26,6 +26,7 @@ fn run(clog: ClogKind, seed: u64, client: impl Fn(u64, ClogClient<'_, Seeded>)) 
         age_limit: None,
         clog,
         clog_buffers: 5,
+        abort_watermark: false,
         yield_every: 0,
         synchronous_commit: false,
     };

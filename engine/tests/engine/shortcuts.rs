@@ -1,0 +1,162 @@
+//! What `tuned` leaves out of the log and of lookups, and that the answers stay the same.
+
+use std::path::Path;
+
+use latchlab_engine::{
+    Action, Capacity, Connection, Counters, Database, Isolation, Row, Rows, Settings, Table,
+};
+
+use crate::support::{configurations, contents, pair, pairs, small_database, with};
+
+fn open(folder: &Path, changes: &[(&str, &str)]) -> Database {
+    let settings = with(Settings::preset("tuned").unwrap(), &[("fsync", "off")]);
+    let settings = with(with(settings, &[("shared_buffers", "4MB")]), changes);
+    Database::open(folder, &settings, &Capacity::new(1)).unwrap()
+}
+
+fn insert(connection: &mut Connection<'_>, table: &Table, key: i64, value: &str) {
+    connection.statement(|statement| statement.insert(table, &pair(table, key, value))).unwrap();
+}
+
+fn update(connection: &mut Connection<'_>, table: &Table, key: i64, value: &str) {
+    let (rows, column) = (Rows::Key(table.primary_key().unwrap(), key), table.column("value"));
+    let set = |row: &mut Row| row.set_text(*column.as_ref().unwrap(), value).map(|()| true);
+    let updated = connection.statement(|statement| {
+        statement.modify(table, rows, Action::Update, &mut table.row(), set)
+    });
+    assert_eq!(updated.unwrap(), 1);
+}
+
+fn acquisitions(counters: &Counters, name: &str) -> u64 {
+    counters.locks().find(|lock| lock.name == name).map_or(0, |lock| lock.acquisitions)
+}
+
+#[test]
+fn a_mapped_log_survives_crashes_on_every_lap_of_rings_of_any_size() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut expected = Vec::new();
+    // Less than a stretch of the mapping is left over in some, and each opening starts inside one.
+    for (ring, mapped) in
+        [("3MB", "on"), ("2MB", "on"), ("5MB", "off"), ("5MB", "on"), ("2MB", "off")]
+    {
+        let mut db = open(folder.path(), &[("max_wal_size", ring), ("wal_mapped", mapped)]);
+        if expected.is_empty() {
+            db.admin().create_table(&pairs("t")).unwrap();
+        }
+        let (table, mut connection) = (db.table("t").unwrap(), db.connect().unwrap());
+        assert!(contents(&mut connection, table) == expected, "{ring}, {mapped}");
+        let mut write = || {
+            for key in (expected.len() as i64..).take(2500) {
+                let value = format!("{key:05}").repeat(600);
+                insert(&mut connection, table, key, &value);
+                expected.push((key, value));
+            }
+        };
+        db.with_workers(&mut write).unwrap();
+        assert!(connection.take_counters().wal().bytes > 5 << 20);
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        assert_eq!(maps.contains(folder.path().to_str().unwrap()), mapped == "on");
+    }
+}
+
+#[test]
+fn compressed_images_are_smaller_and_replay_under_any_setting() {
+    let logged = ["off", "on"].map(|compression| {
+        let folder = tempfile::tempdir().unwrap();
+        let mut db = open(folder.path(), &[("wal_compression", compression)]);
+        db.admin().create_table(&pairs("t").primary_key("key")).unwrap();
+        let (table, mut connection) = (db.table("t").unwrap(), db.connect().unwrap());
+        (0..600).for_each(|key| insert(&mut connection, table, key, &"x".repeat(100)));
+        drop(connection);
+        db.close().unwrap();
+
+        let db = open(folder.path(), &[("wal_compression", compression)]);
+        let (table, mut connection) = (db.table("t").unwrap(), db.connect().unwrap());
+        (0..600).step_by(60).for_each(|key| update(&mut connection, table, key, "y"));
+        let (expected, bytes) =
+            (contents(&mut connection, table), connection.take_counters().wal().bytes);
+        drop(connection);
+        drop(db);
+
+        let db = open(folder.path(), &[("wal_compression", "off")]);
+        assert_eq!(contents(&mut db.connect().unwrap(), db.table("t").unwrap()), expected);
+        bytes
+    });
+    assert!(logged[1] < logged[0] / 2, "{logged:?}");
+}
+
+#[test]
+fn a_recycled_version_replays_whole_though_only_its_changes_are_logged() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut db = open(folder.path(), &[]);
+    db.admin().create_table(&pairs("t").primary_key("key")).unwrap();
+    let (table, mut connection) = (db.table("t").unwrap(), db.connect().unwrap());
+    let value = |turn: i64| format!("{:0<800}", "1".repeat(turn as usize % 7 * 9));
+    (0..3).for_each(|key| insert(&mut connection, table, key, &value(0)));
+    connection.take_counters();
+    (0..100).for_each(|turn| update(&mut connection, table, turn % 3, &value(turn)));
+    assert!(connection.take_counters().wal().bytes < 100 * 400);
+    drop(connection);
+    drop(db);
+
+    let db = open(folder.path(), &[]);
+    let found = contents(&mut db.connect().unwrap(), db.table("t").unwrap());
+    assert_eq!(found, [(0, value(99)), (1, value(97)), (2, value(98))]);
+}
+
+#[test]
+fn the_watermark_spares_lookups_and_hides_every_kind_of_abort() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut db = open(folder.path(), &[]);
+    db.admin().create_table(&pairs("t")).unwrap();
+    let (table, mut connection) = (db.table("t").unwrap(), db.connect().unwrap());
+    let keys = |connection: &mut Connection<'_>, table: &Table| {
+        connection.take_counters();
+        let keys = Vec::from_iter(contents(connection, table).into_iter().map(|row| row.0));
+        (keys, acquisitions(&connection.take_counters(), "LWLock:XactSLRU"))
+    };
+    (0..2).for_each(|key| insert(&mut connection, table, key, ""));
+    assert_eq!(keys(&mut connection, table), (vec![0, 1], 0));
+
+    connection.begin(Isolation::ReadCommitted).unwrap();
+    insert(&mut connection, table, 2, "");
+    connection.rollback().unwrap();
+    assert_eq!(keys(&mut connection, table), (vec![0, 1], 3));
+
+    connection.begin(Isolation::ReadCommitted).unwrap();
+    let savepoint = connection.savepoint().unwrap();
+    insert(&mut connection, table, 3, "");
+    connection.rollback_to(savepoint).unwrap();
+    insert(&mut connection, table, 4, "");
+    connection.commit().unwrap();
+    assert_eq!(keys(&mut connection, table), (vec![0, 1, 4], 1));
+
+    // Another's commit takes this row to the log, and the crash leaves it undecided.
+    connection.begin(Isolation::ReadCommitted).unwrap();
+    insert(&mut connection, table, 5, "");
+    insert(&mut db.connect().unwrap(), table, 6, "");
+    std::mem::forget(connection);
+    drop(db);
+    let db = open(folder.path(), &[]);
+    assert_eq!(keys(&mut db.connect().unwrap(), db.table("t").unwrap()).0, [0, 1, 4, 6]);
+}
+
+#[test]
+fn a_lookup_that_finds_nothing_leaves_a_row_of_nulls() {
+    for settings in configurations() {
+        let mut db = small_database(&settings, 1);
+        db.admin().create_table(&pairs("t").primary_key("key")).unwrap();
+        let (table, mut connection) = (db.table("t").unwrap(), db.connect().unwrap());
+        let (index, mut row) = (table.primary_key().unwrap(), table.row());
+        insert(&mut connection, table, 1, "kept");
+        connection.begin(Isolation::ReadCommitted).unwrap();
+        insert(&mut connection, table, 2, "undone");
+        connection.rollback().unwrap();
+        for key in [1, 2, 1, 3] {
+            let found =
+                connection.statement(|statement| statement.get(table, index, key, &mut row));
+            let nulls = ["key", "value"].map(|name| row.is_null(table.column(name).unwrap()));
+            assert_eq!((found.unwrap(), nulls), (key == 1, [key != 1; 2]));
+        }
+    }
+}
