@@ -14,7 +14,6 @@ mod value;
 
 pub use batch::Batch;
 pub use error::{Error, Fault, Result};
-pub use expr::{Accumulator, Aggregate, Env, Expr, Host, Scope, output_name};
 pub use session::{Done, Ended, Session};
 pub use statement::Prepared;
-pub use value::{Value, Width, column_type};
+pub use value::Value;

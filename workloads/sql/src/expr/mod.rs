@@ -22,7 +22,7 @@ use std::time::Duration;
 use latchlab_engine::{Column, Row};
 use sqlparser::ast;
 
-pub use self::aggregate::{Accumulator, Aggregate};
+pub use self::aggregate::Aggregate;
 pub use self::scope::Scope;
 pub use self::syntax::output_name;
 use self::term::{Head, Term};
@@ -70,11 +70,6 @@ impl Expr {
         let varying = scope.varying;
         let term = scope.term(source, 0)?;
         Ok(Self { term, is_stable: scope.varying == varying, line: syntax::line(source) })
-    }
-
-    /// A column by itself.
-    pub fn column(column: Column) -> Self {
-        Self { term: Term::column(column), is_stable: false, line: 0 }
     }
 
     /// Refuses it unless it can be stored in the column.
