@@ -21,6 +21,7 @@ use serde::Serialize;
 use crate::compare::{self, OutputFlags, Sweep, SweepFlags};
 use crate::console;
 use crate::exit::{Exit, Failure};
+use crate::figures::count;
 use crate::machine::{self, MachineFlag};
 use file::{Experiment, File};
 use layer::Layer;
@@ -200,9 +201,9 @@ fn list(json: bool) -> Result<(), Failure> {
         return console::json(serde_json::json!({ "experiments": entries }));
     }
     let describe = |Entry { name, question, machine, runs, seconds, .. }: &Entry| {
-        let minutes = seconds / 60.0;
+        let minutes = count((seconds / 60.0).round() as usize, "minute");
         let model = machine.as_ref().map_or(String::new(), |it| format!(", or modelled on {it}"));
-        format!("{name}: {runs} runs, {minutes:.0} minutes of measuring{model}\n  {question}\n\n")
+        format!("{name}: {runs} runs, {minutes} of measuring{model}\n  {question}\n\n")
     };
     let closing = "Loading, restoring and checking large data can double or treble the time.\n\
                    With --quick, each takes under 30 s, or about a minute with --machine auto.\n";
