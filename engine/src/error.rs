@@ -23,19 +23,21 @@ pub enum ErrorKind {
     Interrupted,
     /// The transaction was chosen to break a deadlock, and may be retried.
     Deadlock,
-    /// A repeatable-read transaction met a row that had changed since its snapshot. It may be retried.
+    /// A repeatable-read transaction met a row that had changed since its snapshot. The transaction
+    /// may be retried.
     Serialization,
     /// Rows that the snapshot needs may have been pruned, under `old_snapshot_threshold`.
     SnapshotTooOld,
-    /// Another transaction holds a row, and the caller would not wait.
+    /// Another transaction holds a row's lock, and the caller asked not to wait.
     Busy,
 }
 
-/// An error with a message for people. Boxed, so that a `Result` stays in registers.
+/// An error with a message for people. The contents are boxed, so that a `Result` fits in
+/// registers.
 pub struct Error(Box<(ErrorKind, String)>);
 
 impl Error {
-    /// An error of the caller's own, such as one that ends a statement.
+    /// Creates an error. A caller can return one from a statement's closure to end the statement.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self(Box::new((kind, message.to_string())))
@@ -73,7 +75,8 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-/// Refuses a name, suggesting the nearest known one, or listing them if none is near.
+/// Builds the error for an unknown name. The message suggests the most similar known name, or lists
+/// the known names if none is similar and they are few.
 #[doc(hidden)]
 pub fn unknown_name<'a>(
     what: &str,

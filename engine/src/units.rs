@@ -13,7 +13,8 @@ const UNITS: [(&str, u64); 5] =
     [("TB", 1 << 40), ("GB", 1 << 30), ("MB", 1 << 20), ("kB", 1 << 10), ("B", 1)];
 
 impl ByteSize {
-    /// In the largest unit that loses nothing, so that it parses back to the same size.
+    /// Formats the size in the largest unit that divides it exactly, so that the text parses back
+    /// to the same size.
     pub(crate) fn exact(self) -> String {
         let whole =
             UNITS.into_iter().find(|&(_, bytes)| self.0 >= bytes && self.0.is_multiple_of(bytes));
@@ -41,7 +42,7 @@ impl FromStr for ByteSize {
     }
 }
 
-/// Rounded to one decimal place.
+/// Formats the size rounded to one decimal place.
 impl fmt::Display for ByteSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (unit, bytes) =

@@ -1,5 +1,5 @@
-//! Adding and removing a table's indexes and partitions. New files are empty, and a failure may
-//! leave some for the caller to remove.
+//! Adding and removing a table's indexes and partitions. New files start empty. After a failure,
+//! the caller must remove any files that were already created.
 
 use std::sync::Arc;
 
@@ -7,19 +7,20 @@ use latchlab_cpu::Cpu;
 
 use super::partition::{Bound, MAX_PARTITIONS, PartitionBound};
 use super::spec::integer_column;
-use super::table::{Body, Index, Relation, Role, Table};
+use super::table::{FileKind, Index, RelKind, Relation, Table};
 use crate::error::{Error, Result};
 use crate::heap::HeapFiles;
 use crate::row::{Column, Schema};
 use crate::storage::{FileId, FileSet};
 
-/// One page of zeros is an empty tree.
-fn empty_tree(cpu: &impl Cpu, files: &mut FileSet, table: &str) -> Result<FileId> {
-    let tree = files.create(cpu, &Role::Tree.describe(table))?;
+/// Creates an index file with one page of zeros, which is a valid empty B-tree.
+fn create_empty_index(cpu: &impl Cpu, files: &mut FileSet, table: &str) -> Result<FileId> {
+    let tree = files.create(cpu, &FileKind::Index.describe(table))?;
     files.get(tree)?.grow(cpu, 1).map(|()| tree)
 }
 
 impl Relation {
+    /// Creates the empty heap, free space map and `indexes` index files of a table or partition.
     pub(super) fn create(
         cpu: &impl Cpu,
         files: &mut FileSet,
@@ -27,17 +28,20 @@ impl Relation {
         indexes: usize,
         bound: Option<(Column, Bound)>,
     ) -> Result<Self> {
-        let mut create = |role: Role| files.create(cpu, &role.describe(name));
-        let heap = HeapFiles { rows: create(Role::Rows)?, free_space: create(Role::FreeSpace)? };
-        let trees = (0..indexes).map(|_| empty_tree(cpu, files, name)).collect::<Result<_>>()?;
+        let mut create = |kind: FileKind| files.create(cpu, &kind.describe(name));
+        let heap =
+            HeapFiles { rows: create(FileKind::Heap)?, free_space: create(FileKind::FreeSpace)? };
+        let trees =
+            (0..indexes).map(|_| create_empty_index(cpu, files, name)).collect::<Result<_>>()?;
         Ok(Self::new(heap, trees, bound))
     }
 }
 
 impl Table {
+    /// Applies `change` to the table and to each of its partitions.
     fn each_mut(&mut self, change: &mut impl FnMut(&mut Self)) {
         change(self);
-        if let Body::Partitioned { parts, .. } = &mut self.body {
+        if let RelKind::Partitioned { parts, .. } = &mut self.body {
             parts.iter_mut().for_each(change);
         }
     }
@@ -46,16 +50,17 @@ impl Table {
         &self.index_names
     }
 
-    /// A table like this one, which is not a partition, in new and empty files.
+    /// Creates a table with the same definition as this one, in new, empty files. `self` must not
+    /// be a partition.
     pub(crate) fn empty_twin(&self, cpu: &impl Cpu, files: &mut FileSet) -> Result<Self> {
         let (id, body) = match &self.body {
-            Body::Stored(_) => {
+            RelKind::Stored(_) => {
                 let relation = Relation::create(cpu, files, &self.name, self.indexes.len(), None)?;
-                (relation.heap.rows, Body::Stored(relation))
+                (relation.heap.rows, RelKind::Stored(relation))
             }
-            &Body::Partitioned { column, by_hash, .. } => {
+            &RelKind::Partitioned { column, by_hash, .. } => {
                 let (bounds, parts) = (Vec::new(), Vec::new());
-                (files.reserve_id()?, Body::Partitioned { column, by_hash, bounds, parts })
+                (files.reserve_id()?, RelKind::Partitioned { column, by_hash, bounds, parts })
             }
         };
         let mut twin = Self {
@@ -67,17 +72,18 @@ impl Table {
             unlogged: self.unlogged,
             body,
         };
-        if let Body::Partitioned { bounds, parts, .. } = &self.body {
+        if let RelKind::Partitioned { bounds, parts, .. } = &self.body {
             for (&bound, part) in bounds.iter().zip(parts) {
-                twin.add_part(cpu, files, part.name.clone(), bound)?;
+                twin.insert_partition(cpu, files, part.name.clone(), bound)?;
             }
         }
         Ok(twin)
     }
 
-    /// A table that is not partitioned stays as it is.
+    /// Sets whether the table's partitions are unlogged. Does nothing if the table is not
+    /// partitioned.
     pub(crate) fn set_partitions_unlogged(&mut self, unlogged: bool) -> Result<()> {
-        let Body::Partitioned { parts, .. } = &self.body else { return Ok(()) };
+        let RelKind::Partitioned { parts, .. } = &self.body else { return Ok(()) };
         if !parts.is_empty() && unlogged != self.unlogged {
             return Err(Error::invalid(format_args!(
                 "the partitions of \"{}\" must be all logged or all unlogged",
@@ -88,6 +94,11 @@ impl Table {
         Ok(())
     }
 
+    /// Adds an index to the catalog, with an empty file for the table or for each partition. The
+    /// caller builds the index.
+    ///
+    /// Follows `index_create` in `catalog/index.c`.
+    #[doc(alias = "index_create")]
     pub(crate) fn add_index(
         &mut self,
         cpu: &impl Cpu,
@@ -101,19 +112,21 @@ impl Table {
             column: integer_column(&self.schema, column)?,
             unique,
         };
-        if unique && matches!(self.body, Body::Partitioned { column, .. } if column != index.column)
+        if unique
+            && matches!(self.body, RelKind::Partitioned { column, .. } if column != index.column)
         {
             return Err(Error::invalid(
                 "a primary key or unique index of a partitioned table must be on its partition key",
             ));
         }
         let stored = self.with_partitions().filter(|table| table.stored().is_some());
-        let trees: Vec<_> =
-            stored.map(|table| empty_tree(cpu, files, &table.name)).collect::<Result<_>>()?;
+        let trees: Vec<_> = stored
+            .map(|table| create_empty_index(cpu, files, &table.name))
+            .collect::<Result<_>>()?;
         let mut trees = trees.into_iter();
         self.each_mut(&mut |table| {
             table.indexes.push(index);
-            if let Body::Stored(relation) = &mut table.body {
+            if let RelKind::Stored(relation) = &mut table.body {
                 relation.trees.extend(trees.next());
             }
         });
@@ -126,12 +139,17 @@ impl Table {
         self.each_mut(&mut |table| {
             table.indexes.remove(number);
             table.indexes[number..].iter_mut().for_each(|later| later.number -= 1);
-            if let Body::Stored(relation) = &mut table.body {
+            if let RelKind::Stored(relation) = &mut table.body {
                 relation.trees.remove(number);
             }
         });
     }
 
+    /// Checks that `bound` is valid and overlaps no existing partition, and then adds an empty
+    /// partition.
+    ///
+    /// Follows `check_new_partition_bound` in `partitioning/partbounds.c`.
+    #[doc(alias = "check_new_partition_bound")]
     pub(crate) fn add_partition(
         &mut self,
         cpu: &impl Cpu,
@@ -145,7 +163,7 @@ impl Table {
                 self.name
             )))
         };
-        let Body::Partitioned { by_hash, bounds, .. } = &self.body else {
+        let RelKind::Partitioned { by_hash, bounds, .. } = &self.body else {
             return refuse("that table is not partitioned");
         };
         match bound.resolve() {
@@ -153,24 +171,28 @@ impl Table {
             Some(bound) if matches!(bound, Bound::Hash { .. }) != *by_hash => {
                 refuse("that table is partitioned by another method")
             }
-            Some(bound) if bounds.iter().any(|other| other.clashes_with(bound)) => {
+            Some(bound) if bounds.iter().any(|other| other.overlaps(bound)) => {
                 refuse("it would overlap another, or its modulus fits none of theirs")
             }
             Some(_) if bounds.len() >= MAX_PARTITIONS => {
                 refuse("that table has the most that are allowed")
             }
-            Some(bound) => self.add_part(cpu, files, name.into(), bound),
+            Some(bound) => self.insert_partition(cpu, files, name.into(), bound),
         }
     }
 
-    pub(super) fn add_part(
+    /// Creates a partition's files and inserts the partition in bound order, without checking
+    /// `bound`.
+    pub(super) fn insert_partition(
         &mut self,
         cpu: &impl Cpu,
         files: &mut FileSet,
         name: String,
         bound: Bound,
     ) -> Result<()> {
-        let Body::Partitioned { column, bounds, parts, .. } = &mut self.body else { return Ok(()) };
+        let RelKind::Partitioned { column, bounds, parts, .. } = &mut self.body else {
+            return Ok(());
+        };
         let relation =
             Relation::create(cpu, files, &name, self.indexes.len(), Some((*column, bound)))?;
         let position = bounds.partition_point(|other| other.precedes(bound));
@@ -184,14 +206,14 @@ impl Table {
                 indexes: self.indexes.clone(),
                 index_names: Vec::new(),
                 unlogged: self.unlogged,
-                body: Body::Stored(relation),
+                body: RelKind::Stored(relation),
             },
         );
         Ok(())
     }
 
     pub(crate) fn remove_partition(&mut self, name: &str) {
-        if let Body::Partitioned { bounds, parts, .. } = &mut self.body
+        if let RelKind::Partitioned { bounds, parts, .. } = &mut self.body
             && let Some(position) = parts.iter().position(|part| part.name == name)
         {
             bounds.remove(position);

@@ -1,4 +1,4 @@
-//! What tables there are, and which files hold them.
+//! The catalog: the tables, their indexes and partitions, and the files that hold them.
 //!
 //! The catalog changes only while no client is connected, so clients read it with no lock.
 

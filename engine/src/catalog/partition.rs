@@ -1,4 +1,4 @@
-//! Which partition holds a key.
+//! Partition bounds, tuple routing and partition pruning.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,12 +10,13 @@ pub const MAX_PARTITIONS: usize = 10_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Partitioning {
-    /// At these keys, in ascending order: each is the first of its partition. The first and last
-    /// partitions are open-ended.
+    /// By range, split at these keys in ascending order. Each key is the first of its partition.
+    /// The first and last partitions are open-ended.
     Range(Vec<i64>),
-    /// Into this many, by PostgreSQL's hash.
+    /// Into this many partitions, by PostgreSQL's hash function.
     Hash(u32),
-    /// By ranges, which [`Admin::create_partition`](crate::Admin::create_partition) adds.
+    /// By range, into partitions that [`Admin::create_partition`](crate::Admin::create_partition)
+    /// adds later.
     RangeLater,
     /// By PostgreSQL's hash, into partitions that are added later.
     HashLater,
@@ -59,19 +60,19 @@ impl Partitioning {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PartitionBound {
-    /// From the first, up to but without the second. `None` is no limit.
+    /// The keys from the first value, inclusive, to the second, exclusive. `None` means unbounded.
     Range(Option<i64>, Option<i64>),
-    /// Those whose hash leaves this remainder.
+    /// The keys whose hash, divided by `modulus`, leaves `remainder`.
     Hash {
-        /// What the hash is divided by.
+        /// The divisor of the hash.
         modulus: u32,
-        /// Below the modulus.
+        /// The remainder, which must be below the modulus.
         remainder: u32,
     },
 }
 
 impl PartitionBound {
-    /// `None` if it holds no key.
+    /// Converts the bound to its stored form. Returns `None` if no key would satisfy the bound.
     pub(super) fn resolve(self) -> Option<Bound> {
         Some(match self {
             Self::Range(from, to) => Bound::Range {
@@ -93,7 +94,7 @@ pub enum Bound {
 }
 
 impl Bound {
-    /// Whether it holds any key, and can be tested without dividing by zero.
+    /// Whether some key can satisfy the bound. This also rules out a modulus of zero.
     pub fn is_valid(self) -> bool {
         match self {
             Self::Range { first, last } => first <= last,
@@ -101,8 +102,9 @@ impl Bound {
         }
     }
 
-    /// Whether two valid bounds may share a key. As in PostgreSQL, one modulus must divide the other.
-    pub fn clashes_with(self, other: Self) -> bool {
+    /// Whether two valid bounds could both accept a key. As in PostgreSQL, two hash bounds also
+    /// conflict unless one modulus divides the other.
+    pub fn overlaps(self, other: Self) -> bool {
         match (self, other) {
             (Self::Hash { modulus: a, remainder: x }, Self::Hash { modulus: b, remainder: y }) => {
                 !a.max(b).is_multiple_of(a.min(b)) || x % a.min(b) == y % a.min(b)
@@ -111,7 +113,7 @@ impl Bound {
         }
     }
 
-    /// Whether a valid bound may follow this one among a table's partitions.
+    /// Whether the valid bound `next` may come after this bound in a table's list of partitions.
     pub fn precedes(self, next: Self) -> bool {
         match (self, next) {
             (Self::Range { last, .. }, Self::Range { first, .. }) => last < first,
@@ -120,6 +122,7 @@ impl Bound {
         }
     }
 
+    /// Whether `key` satisfies the partition constraint. `None` is NULL.
     #[inline]
     pub fn holds(self, key: Option<i64>) -> bool {
         match self {
@@ -131,7 +134,10 @@ impl Bound {
     }
 }
 
-/// The position of the bound that holds `key`. Ranges are in order.
+/// Returns the position of the bound that accepts `key`. Range bounds must be sorted.
+///
+/// Follows `get_partition_for_tuple` in `executor/execPartition.c`.
+#[doc(alias = "get_partition_for_tuple")]
 #[inline]
 pub fn route(bounds: &[Bound], key: Option<i64>) -> Option<usize> {
     let likely = match *bounds.first()? {
@@ -146,8 +152,8 @@ pub fn route(bounds: &[Bound], key: Option<i64>) -> Option<usize> {
     bounds.iter().position(|bound| bound.holds(key))
 }
 
-/// The positions of the bounds that may hold a key from `low` to `high`.
-pub fn covering(bounds: &[Bound], low: i64, high: i64) -> std::ops::Range<usize> {
+/// Returns the positions of the bounds that may accept a key from `low` to `high`, inclusive.
+pub fn matching_bounds(bounds: &[Bound], low: i64, high: i64) -> std::ops::Range<usize> {
     if low == high {
         return route(bounds, Some(low)).map_or(0..0, |position| position..position + 1);
     }
@@ -158,14 +164,18 @@ pub fn covering(bounds: &[Bound], low: i64, high: i64) -> std::ops::Range<usize>
             .partition_point(|bound| !matches!(*bound, Bound::Range { first, .. } if first > high))
 }
 
-/// PostgreSQL's partition hash of one integer: Bob Jenkins' lookup3, with its seed.
+/// Computes PostgreSQL's partition hash of one integer: Bob Jenkins' lookup3, with PostgreSQL's
+/// seed.
+///
+/// Follows `compute_partition_hash_value` in `partitioning/partbounds.c`.
+#[doc(alias = "compute_partition_hash_value")]
 #[inline]
 fn hash(key: Option<i64>) -> u64 {
     const SEED: u64 = 0x7A5B_2236_7996_DCFD;
     const START: u32 = 0x9E37_79B9 + 4 + 3_923_095;
     const COMBINE: u64 = 0x49A0_F4DD_15E5_A8E3;
     let Some(key) = key else { return 0 };
-    // A wide key hashes as a narrow one of the same value would.
+    // Fold the key to 32 bits, so that a `bigint` hashes like an `integer` of the same value.
     let folded = key as u32 ^ ((key >> 32) ^ (key >> 63)) as u32;
 
     let mut state =

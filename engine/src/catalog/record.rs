@@ -1,7 +1,8 @@
 //! The catalog as the control file holds it.
 //!
-//! Columns, indexes and partitions are lists of objects, each partition with its own bound. So one
-//! can be added, or given a new optional field, without changing what older files mean.
+//! Columns, indexes and partitions are lists of objects, and each partition has its own bound. A
+//! later version can therefore add an object, or give one a new optional field, without changing
+//! the meaning of older files.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::partition::Bound;
 use super::spec::integer_column;
-use super::table::{Body, Index, Relation, Role, Table};
+use super::table::{FileKind, Index, RelKind, Relation, Table};
 use crate::error::{Error, Result};
 use crate::heap::HeapFiles;
 use crate::row::{Column, ColumnSpec, Schema};
@@ -30,7 +31,7 @@ struct TableRecord {
     unlogged: bool,
     columns: Vec<ColumnSpec>,
     indexes: Vec<IndexRecord>,
-    body: BodyRecord,
+    body: RelKindRecord,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,7 +44,7 @@ struct IndexRecord {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum BodyRecord {
+enum RelKindRecord {
     Stored(RelationRecord),
     Partitioned {
         id: FileId,
@@ -68,7 +69,7 @@ struct RelationRecord {
     trees: Vec<FileRecord>,
 }
 
-/// A file, and how much of it is known to be on disk.
+/// A file, and the number of its blocks that are known to be on disk.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct FileRecord {
     pub id: FileId,
@@ -97,18 +98,19 @@ impl CatalogRecord {
         self.relations().flat_map(|(_, relation)| relation.files().map(|(_, file)| file))
     }
 
-    /// Opens every file that it names. It must have passed [`tables`](Self::tables).
+    /// Opens every file that the record names. With `originals`, restores each file from that set
+    /// instead. The record must already have passed the checks in [`tables`](Self::tables).
     pub fn open_files(&self, files: &mut FileSet, originals: Option<&FileSet>) -> Result<()> {
         files.skip_to(self.next_file);
         self.relations().try_for_each(|(name, relation)| {
-            relation.files().try_for_each(|(role, file)| match originals {
-                Some(originals) => files.restore(originals.get(file.id)?, &role.describe(name)),
-                None => files.open(file.id, &role.describe(name)),
+            relation.files().try_for_each(|(kind, file)| match originals {
+                Some(originals) => files.restore(originals.get(file.id)?, &kind.describe(name)),
+                None => files.open(file.id, &kind.describe(name)),
             })
         })
     }
 
-    /// The tables, or what is wrong with their description.
+    /// Rebuilds the tables from the record. Fails if the record is inconsistent.
     pub fn tables(&self) -> Result<Vec<Table>> {
         let tables: Vec<_> = self.tables.iter().map(TableRecord::table).collect::<Result<_>>()?;
         let mut names = BTreeSet::new();
@@ -135,14 +137,16 @@ impl TableRecord {
     fn new(table: &Table, file: &impl Fn(FileId) -> Result<FileRecord>) -> Result<Self> {
         let name_of = |column| table.schema.name_of(column).to_owned();
         let body = match &table.body {
-            Body::Stored(relation) => BodyRecord::Stored(RelationRecord::new(relation, file)?),
-            Body::Partitioned { column, by_hash, bounds, parts } => {
+            RelKind::Stored(relation) => {
+                RelKindRecord::Stored(RelationRecord::new(relation, file)?)
+            }
+            RelKind::Partitioned { column, by_hash, bounds, parts } => {
                 let partition = |(part, &bound): (&Table, _)| {
                     let stored = RelationRecord::new(part.relation(0), file)?;
                     Ok(PartitionRecord { name: part.name.clone(), bound, stored })
                 };
                 let partitions = parts.iter().zip(bounds).map(partition).collect::<Result<_>>()?;
-                BodyRecord::Partitioned {
+                RelKindRecord::Partitioned {
                     id: table.id,
                     column: name_of(*column),
                     by_hash: *by_hash,
@@ -166,8 +170,8 @@ impl TableRecord {
 
     fn relations(&self) -> impl Iterator<Item = (&str, &RelationRecord)> {
         let (own, partitions) = match &self.body {
-            BodyRecord::Stored(relation) => (Some((&*self.name, relation)), &[][..]),
-            BodyRecord::Partitioned { partitions, .. } => (None, &partitions[..]),
+            RelKindRecord::Stored(relation) => (Some((&*self.name, relation)), &[][..]),
+            RelKindRecord::Partitioned { partitions, .. } => (None, &partitions[..]),
         };
         own.into_iter().chain(partitions.iter().map(|part| (&*part.name, &part.stored)))
     }
@@ -194,11 +198,11 @@ impl TableRecord {
         };
         let stored = |name: &str, record: &RelationRecord, bound| {
             require(record.trees.len() == indexes.len(), "a table lacks a file for each index")?;
-            Ok(table(name, record.rows.id, Body::Stored(record.relation(bound))))
+            Ok(table(name, record.rows.id, RelKind::Stored(record.relation(bound))))
         };
         match &self.body {
-            BodyRecord::Stored(record) => stored(&self.name, record, None),
-            BodyRecord::Partitioned { id, column, by_hash, partitions } => {
+            RelKindRecord::Stored(record) => stored(&self.name, record, None),
+            RelKindRecord::Partitioned { id, column, by_hash, partitions } => {
                 let column = integer_column(&schema, column)?;
                 let bounds: Vec<_> = partitions.iter().map(|part| part.bound).collect();
                 let are_valid = bounds.iter().all(|bound| bound.is_valid())
@@ -211,7 +215,7 @@ impl TableRecord {
                 Ok(table(
                     &self.name,
                     *id,
-                    Body::Partitioned { column, by_hash: *by_hash, bounds, parts },
+                    RelKind::Partitioned { column, by_hash: *by_hash, bounds, parts },
                 ))
             }
         }
@@ -227,9 +231,9 @@ impl RelationRecord {
         })
     }
 
-    fn files(&self) -> impl Iterator<Item = (Role, FileRecord)> {
-        let heap = [(Role::Rows, self.rows), (Role::FreeSpace, self.free_space)];
-        heap.into_iter().chain(self.trees.iter().map(|&tree| (Role::Tree, tree)))
+    fn files(&self) -> impl Iterator<Item = (FileKind, FileRecord)> {
+        let heap = [(FileKind::Heap, self.rows), (FileKind::FreeSpace, self.free_space)];
+        heap.into_iter().chain(self.trees.iter().map(|&tree| (FileKind::Index, tree)))
     }
 
     fn relation(&self, bound: Option<(Column, Bound)>) -> Relation {

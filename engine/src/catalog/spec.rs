@@ -5,7 +5,7 @@ use std::sync::Arc;
 use latchlab_cpu::Cpu;
 
 use super::partition::Partitioning;
-use super::table::{Body, Relation, Table};
+use super::table::{RelKind, Relation, Table};
 use crate::btree;
 use crate::error::{Error, Result};
 use crate::heap::rows_per_page;
@@ -13,7 +13,8 @@ use crate::row::{Column, ColumnSpec, ColumnType, MAX_ROW_WORDS, Schema};
 use crate::storage::{FileSet, PAGE_BYTES};
 use crate::units::ByteSize;
 
-/// The description of a new table. Faults in it are reported when it is used.
+/// The description of a new table. A mistake in the description is reported when the table is
+/// created or its size is estimated.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TableSpec {
@@ -23,7 +24,7 @@ pub struct TableSpec {
     defaults: Vec<(String, String)>,
     serials: Vec<String>,
     primary_key: Option<String>,
-    /// Name, column, and whether it is unique.
+    /// Each index's name and column, and whether the index is unique.
     indexes: Vec<(String, String, bool)>,
     partitioning: Option<(String, Partitioning)>,
     unlogged: bool,
@@ -98,8 +99,8 @@ impl TableSpec {
         self
     }
 
-    /// The size of the table and its index when loaded with `rows` rows, whose texts take
-    /// `text_bytes` in each.
+    /// Estimates the size of the table and its primary key's index, once loaded with `rows` rows
+    /// that each hold `text_bytes` of text.
     pub fn estimate(&self, rows: u64, text_bytes: usize) -> Result<ByteSize> {
         let words = self.schema()?.row_words(text_bytes);
         if words > MAX_ROW_WORDS {
@@ -140,13 +141,17 @@ impl TableSpec {
         Ok(schema)
     }
 
-    /// Makes the table's empty files. On failure some may be left for the caller to remove.
+    /// Creates the table's catalog entry and empty files. After a failure, the caller must remove
+    /// any files that were already created.
+    ///
+    /// Follows `heap_create_with_catalog` in `catalog/heap.c`.
+    #[doc(alias = "heap_create_with_catalog")]
     pub(crate) fn create(&self, cpu: &impl Cpu, files: &mut FileSet) -> Result<Table> {
         let schema = Arc::new(self.schema()?);
         let (id, body) = match &self.partitioning {
             None => {
                 let relation = Relation::create(cpu, files, &self.name, 0, None)?;
-                (relation.heap.rows, Body::Stored(relation))
+                (relation.heap.rows, RelKind::Stored(relation))
             }
             Some((column, split)) => {
                 let (column, by_hash) = (
@@ -155,7 +160,7 @@ impl TableSpec {
                 );
                 (
                     files.reserve_id()?,
-                    Body::Partitioned { column, by_hash, bounds: Vec::new(), parts: Vec::new() },
+                    RelKind::Partitioned { column, by_hash, bounds: Vec::new(), parts: Vec::new() },
                 )
             }
         };
@@ -177,7 +182,7 @@ impl TableSpec {
         let bounds =
             self.partitioning.as_ref().map_or(Ok(Vec::new()), |(_, split)| split.bounds())?;
         for (number, bound) in (1..).zip(bounds) {
-            table.add_part(cpu, files, format!("{}_{number}", self.name), bound)?;
+            table.insert_partition(cpu, files, format!("{}_{number}", self.name), bound)?;
         }
         Ok(table)
     }

@@ -1,4 +1,4 @@
-//! A table that exists.
+//! The catalog entry of a table, like an entry of PostgreSQL's relcache.
 
 use std::sync::Arc;
 
@@ -15,18 +15,21 @@ use crate::storage::FileId;
 #[derive(Debug)]
 pub struct Table {
     pub(super) name: String,
-    /// What its lock is taken on.
+    /// The id in the table's lock tag: the heap's file id, or a reserved id if the table is
+    /// partitioned.
     pub(crate) id: FileId,
     pub(crate) schema: Arc<Schema>,
     pub(crate) indexes: Vec<Index>,
-    /// By [`Index`] number. A partition has none of its own.
+    /// The names of the indexes, by [`Index`] number. Empty for a partition, as only the parent
+    /// holds the names.
     pub(super) index_names: Vec<String>,
     pub(super) unlogged: bool,
-    pub(super) body: Body,
+    pub(super) body: RelKind,
 }
 
+/// Whether a table stores tuples itself or is partitioned, like `pg_class.relkind`.
 #[derive(Debug)]
-pub enum Body {
+pub enum RelKind {
     Stored(Relation),
     Partitioned { column: Column, by_hash: bool, bounds: Vec<Bound>, parts: Vec<Table> },
 }
@@ -35,31 +38,33 @@ pub enum Body {
 #[derive(Debug)]
 pub struct Relation {
     pub heap: HeapFiles,
-    /// By [`Index`] number.
+    /// The B-tree file of each index, by [`Index`] number.
     pub trees: Vec<FileId>,
-    /// If it is a partition, the keys that it may hold.
+    /// For a partition, the partition key's column and the keys that the partition accepts.
     pub(super) bound: Option<(Column, Bound)>,
-    /// Dead row versions since the last vacuum, as clients have reported them. It is not stored.
+    /// The dead tuples that clients have reported since the last vacuum. The count is not stored on
+    /// disk.
     pub garbage: Word<u64>,
-    /// The tuples that the last vacuum left, or zero if there has been none.
+    /// The number of tuples that the last vacuum left, like `pg_class.reltuples`. Zero if no vacuum
+    /// has run.
     pub rows_at_vacuum: Word<u64>,
 }
 
 /// What one of a relation's files holds.
 #[derive(Clone, Copy)]
-pub(super) enum Role {
-    Rows,
+pub(super) enum FileKind {
+    Heap,
     FreeSpace,
-    Tree,
+    Index,
 }
 
-impl Role {
-    /// What messages call the file.
+impl FileKind {
+    /// Describes this file of `table` for error messages.
     pub fn describe(self, table: &str) -> String {
         match self {
-            Self::Rows => format!("table {table}"),
+            Self::Heap => format!("table {table}"),
             Self::FreeSpace => format!("the free space map of {table}"),
-            Self::Tree => format!("an index of {table}"),
+            Self::Index => format!("an index of {table}"),
         }
     }
 }
@@ -83,7 +88,7 @@ pub struct Index {
 }
 
 impl Index {
-    /// The column that it holds.
+    /// The indexed column.
     pub fn column(self) -> Column {
         self.column
     }
@@ -95,18 +100,24 @@ impl Index {
 }
 
 impl Table {
-    /// Its name.
+    /// The table's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// What messages call a file, if it is one of this table's own.
+    /// Describes `file` for messages. Returns `None` unless the file belongs to this table itself,
+    /// as opposed to a partition or another table.
     pub(crate) fn describe_file(&self, file: FileId) -> Option<String> {
         let place = self.stored()?.files().position(|own| own == file)?;
-        Some([Role::Rows, Role::FreeSpace].get(place).unwrap_or(&Role::Tree).describe(&self.name))
+        Some(
+            [FileKind::Heap, FileKind::FreeSpace]
+                .get(place)
+                .unwrap_or(&FileKind::Index)
+                .describe(&self.name),
+        )
     }
 
-    /// Whether its changes stay out of the log, so that a crash empties it.
+    /// Whether the table's changes bypass the WAL, so that a crash empties the table.
     pub fn is_unlogged(&self) -> bool {
         self.unlogged
     }
@@ -116,33 +127,35 @@ impl Table {
         self.schema.column(name)
     }
 
-    /// Its columns and their names, in order.
+    /// The table's columns and their names, in order.
     pub fn columns(&self) -> impl Iterator<Item = (&str, Column)> {
         self.schema.columns().map(|(spec, column)| (spec.name.as_str(), column))
     }
 
-    /// Its indexes.
+    /// The table's indexes.
     pub fn indexes(&self) -> &[Index] {
         &self.indexes
     }
 
-    /// What [`TableSpec::default_value`](crate::TableSpec::default_value) gave a column.
+    /// The text that [`TableSpec::default_value`](crate::TableSpec::default_value) stored for a
+    /// column.
     pub fn default_of(&self, column: Column) -> Option<&str> {
         self.schema.default_of(column)
     }
 
-    /// Whether a column has a counter of its own.
+    /// Whether a column is a serial, and so has a counter of its own.
     pub fn is_serial(&self, column: Column) -> bool {
         self.schema.serial(column).is_some()
     }
 
-    /// Draws from a column's counter, which starts at 1. A rollback leaves a gap.
+    /// Returns the next value of a serial column's counter, which starts at 1. As with a sequence,
+    /// a rollback leaves a gap.
     pub fn next_serial(&self, cpu: &impl Cpu, column: Column) -> Result<i64> {
         let counter = self.schema.serial(column).ok_or_else(|| self.foreign("serial"))?;
         Ok(counter.fetch_add(cpu, 1, Relaxed).wrapping_add(1) as i64)
     }
 
-    /// Its first unique index.
+    /// The table's first unique index.
     pub fn primary_key(&self) -> Result<Index> {
         let unique = self.indexes.iter().copied().find(|index| index.unique);
         unique.ok_or_else(|| {
@@ -155,39 +168,41 @@ impl Table {
         Row::new(self.schema.clone(), true)
     }
 
-    /// A row into which reads copy little more than `columns`.
+    /// A row for reading only `columns`. Unless one of those columns is text, reads skip copying
+    /// the tuple's text.
     pub fn projection(&self, columns: &[Column]) -> Row {
         Row::new(self.schema.clone(), columns.iter().any(|column| column.kind().is_text()))
     }
 
-    /// Refuses a row with a NULL where none may be, or with a key that no partition takes.
+    /// Fails if the row has NULL in a `NOT NULL` column, or has a key that no partition accepts.
     pub fn check(&self, row: &Row) -> Result<()> {
         self.expect_schema(row.schema())?;
         self.admit(row.words()).map(drop)
     }
 
-    /// Its partitions, if it has any.
+    /// The table's partitions. Empty if the table is not partitioned.
     pub fn partitions(&self) -> &[Table] {
         match &self.body {
-            Body::Stored(_) => &[],
-            Body::Partitioned { parts, .. } => parts,
+            RelKind::Stored(_) => &[],
+            RelKind::Partitioned { parts, .. } => parts,
         }
     }
 
-    /// Which of its [`partitions`](Self::partitions) takes a row with `key` in the partitioning column.
+    /// The position in [`partitions`](Self::partitions) of the partition that accepts the partition
+    /// key `key`.
     #[inline]
     pub fn partition_for(&self, key: i64) -> Option<usize> {
         match &self.body {
-            Body::Stored(_) => None,
-            Body::Partitioned { bounds, .. } => partition::route(bounds, Some(key)),
+            RelKind::Stored(_) => None,
+            RelKind::Partitioned { bounds, .. } => partition::route(bounds, Some(key)),
         }
     }
 
     #[inline(always)]
     pub(crate) fn stored(&self) -> Option<&Relation> {
         match &self.body {
-            Body::Stored(relation) => Some(relation),
-            Body::Partitioned { .. } => None,
+            RelKind::Stored(relation) => Some(relation),
+            RelKind::Partitioned { .. } => None,
         }
     }
 
@@ -195,7 +210,7 @@ impl Table {
         std::iter::once(self).chain(self.partitions())
     }
 
-    /// Wherever its rows are.
+    /// The relations that store the table's tuples: the table's own, or one for each partition.
     pub(crate) fn relations(&self) -> impl Iterator<Item = &Relation> {
         self.with_partitions().filter_map(Table::stored)
     }
@@ -204,14 +219,19 @@ impl Table {
         self.relations().flat_map(Relation::files)
     }
 
-    /// The files that must survive a crash. A free space map is only a hint.
+    /// The files whose changes are WAL-logged. A free space map is only a hint, so it is never
+    /// logged.
     pub(crate) fn logged_files(&self) -> impl Iterator<Item = FileId> {
         let logged = self.relations().filter(|_| !self.unlogged);
         logged
             .flat_map(|relation| relation.files().filter(|&file| file != relation.heap.free_space))
     }
 
-    /// The positions of the relations that may hold a row with `column` from `low` to `high`.
+    /// Prunes partitions: returns the positions of the relations that may hold a row whose `column`
+    /// is from `low` to `high`, inclusive.
+    ///
+    /// Follows `get_matching_partitions` in `partitioning/partprune.c`.
+    #[doc(alias = "get_matching_partitions")]
     #[inline(always)]
     pub(crate) fn positions_for(
         &self,
@@ -220,30 +240,40 @@ impl Table {
         high: i64,
     ) -> std::ops::Range<usize> {
         match &self.body {
-            Body::Stored(_) => 0..1,
-            Body::Partitioned { column: split_by, bounds, .. } if *split_by == column => {
-                partition::covering(bounds, low, high)
+            RelKind::Stored(_) => 0..1,
+            RelKind::Partitioned { column: partition_key, bounds, .. }
+                if *partition_key == column =>
+            {
+                partition::matching_bounds(bounds, low, high)
             }
-            Body::Partitioned { parts, .. } => 0..parts.len(),
+            RelKind::Partitioned { parts, .. } => 0..parts.len(),
         }
     }
 
-    /// Whether each partition's values of `column` are below those of the next.
+    /// Whether each partition's values of `column` are all below the next partition's values.
     pub(crate) fn is_ordered_by(&self, column: Column) -> bool {
-        matches!(&self.body, Body::Partitioned { column: split_by, bounds, .. }
-        if *split_by == column && matches!(bounds.first(), Some(Bound::Range { .. })))
+        matches!(&self.body, RelKind::Partitioned { column: partition_key, bounds, .. }
+        if *partition_key == column && matches!(bounds.first(), Some(Bound::Range { .. })))
     }
 
-    /// Checks a new row, and returns the position of its relation among [`relations`](Self::relations).
+    /// Checks a new row's `NOT NULL` and partition constraints, and routes the row: returns the
+    /// position among [`relations`](Self::relations) of the relation that must store it.
+    ///
+    /// Follows `ExecFindPartition` in `executor/execPartition.c`, and `ExecPartitionCheck` in
+    /// `executor/execMain.c`.
+    #[doc(alias = "ExecFindPartition")]
+    #[doc(alias = "ExecPartitionCheck")]
     #[inline]
     pub(crate) fn admit(&self, row: &[u64]) -> Result<usize> {
         self.schema.check(row)?;
         let position = match &self.body {
-            Body::Stored(relation) => relation
+            RelKind::Stored(relation) => relation
                 .bound
                 .is_none_or(|(column, bound)| bound.holds(column.int(row)))
                 .then_some(0),
-            Body::Partitioned { column, bounds, .. } => partition::route(bounds, column.int(row)),
+            RelKind::Partitioned { column, bounds, .. } => {
+                partition::route(bounds, column.int(row))
+            }
         };
         position.ok_or_else(|| {
             Error::new(
@@ -257,8 +287,8 @@ impl Table {
     #[inline]
     pub(crate) fn relation(&self, position: usize) -> &Relation {
         match &self.body {
-            Body::Stored(relation) => relation,
-            Body::Partitioned { parts, .. } => parts[position].relation(0),
+            RelKind::Stored(relation) => relation,
+            RelKind::Partitioned { parts, .. } => parts[position].relation(0),
         }
     }
 

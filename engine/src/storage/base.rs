@@ -1,5 +1,5 @@
-//! The unchanging file under a restored one. A block is read from here until it is first written,
-//! so restoring copies nothing.
+//! The read-only file beneath a data file that was restored from an image. Each block is read from
+//! the base file until the block is first written, so restoring copies nothing.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::Block;
 
 pub struct Base {
     file: Arc<File>,
-    /// A bit for each block that is still read from here.
+    /// One bit for each block, set while the block is still read from the base file.
     current: Vec<Word<u64>>,
 }
 
@@ -29,14 +29,15 @@ impl Base {
         Some((self.current.get(block.0 as usize / 64)?, 1 << (block.0 % 64)))
     }
 
-    /// The file, if it has the block's present contents.
+    /// Returns the base file, unless `block` has been written since the restore.
     pub fn holding(&self, cpu: &impl Cpu, block: Block) -> Option<&File> {
         self.bit(block)
             .filter(|(word, bit)| word.load(cpu, Acquire) & bit != 0)
             .map(|_| &*self.file)
     }
 
-    /// Call once the block has been written above.
+    /// Stops reading `block` from the base file. Call this after the block has been written to the
+    /// restored file.
     pub fn supersede(&self, cpu: &impl Cpu, block: Block) {
         if let Some((word, bit)) = self.bit(block) {
             word.fetch_and(cpu, !bit, Release);

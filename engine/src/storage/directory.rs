@@ -1,4 +1,4 @@
-//! Where a database's files live.
+//! The data directory, which holds a database's files.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -9,8 +9,8 @@ use latchlab_cpu::{Cpu, Native};
 
 use crate::error::{Error, Result};
 
-/// Takes a file's `flock`, and waits two seconds for it. A process that was killed holds its locks
-/// until the kernel has freed its memory, which is well after `kill` returns.
+/// Takes a file's `flock`, waiting up to two seconds for it. The wait is needed because a killed
+/// process holds its locks until the kernel has freed its memory, well after `kill` returns.
 pub fn lock_patiently(file: &File) -> std::result::Result<(), TryLockError> {
     for _ in 0..200 {
         match file.try_lock() {
@@ -22,23 +22,28 @@ pub fn lock_patiently(file: &File) -> std::result::Result<(), TryLockError> {
     file.try_lock()
 }
 
-/// A folder of named files that this process has locked, or a place for nameless ones.
+/// Either a data directory that this process has locked, or a folder in which a temporary database
+/// creates nameless files.
 pub struct Directory {
     path: PathBuf,
-    /// The folder itself, under `flock`. That leaves nothing in it, and ends with the process.
+    /// The folder itself, held under `flock`; `None` for a temporary database. Unlike a lock file,
+    /// this lock leaves nothing in the folder and ends with the process.
     lock: Option<File>,
 }
 
 impl Directory {
-    /// Files here have no names, so the system reclaims them however the process ends.
+    /// A folder for nameless files, which the kernel reclaims however the process ends.
     pub fn temporary(path: &Path) -> Self {
         Self { path: path.to_owned(), lock: None }
     }
 
-    /// Takes a folder that exists for this process alone.
+    /// Locks an existing folder, so that no other process can open the same database.
+    ///
+    /// Follows `CreateDataDirLockFile` in `utils/init/miscinit.c`.
+    #[doc(alias = "CreateDataDirLockFile")]
     pub fn lock(path: &Path) -> Result<Self> {
         let shown = path.display();
-        // Tested first, since opening a pipe would wait.
+        // Test the type before opening, because opening a named pipe would block.
         if !path.is_dir() {
             return Err(Error::invalid(format_args!("{shown} is not a folder")));
         }
@@ -53,7 +58,7 @@ impl Directory {
         }
     }
 
-    /// Makes a folder and those above it, where they are missing.
+    /// Creates a folder and any missing parents. With `fsync`, makes the new names durable.
     pub fn make(cpu: &impl Cpu, path: &Path, fsync: bool) -> Result<()> {
         let make = || {
             let path = std::path::absolute(path)?;
@@ -71,12 +76,12 @@ impl Directory {
         &self.path
     }
 
-    /// Whether its files have names, and outlast the process.
+    /// Whether the directory's files have names, and so outlast the process.
     pub fn is_kept(&self) -> bool {
         self.lock.is_some()
     }
 
-    /// What messages call the file `name`, which holds `contents`.
+    /// Describes the file `name` for error messages. `contents` says what the file holds.
     pub fn label(&self, name: &str, contents: &str) -> String {
         if self.is_kept() {
             format!("{contents} ({})", self.path.join(name).display())
@@ -89,7 +94,7 @@ impl Directory {
         Error::io(format_args!("{action} {}", self.path.join(name).display()), cause)
     }
 
-    /// The names in the folder, in order.
+    /// Lists the names in the folder, sorted.
     pub fn names(&self) -> Result<Vec<String>> {
         let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
         let mut names: Vec<_> = fs::read_dir(&self.path)
@@ -99,14 +104,15 @@ impl Directory {
         Ok(names)
     }
 
-    /// A file with no name.
+    /// Creates a file with no name.
     pub fn create(&self) -> Result<File> {
         tempfile::tempfile_in(&self.path).map_err(|cause| {
             Error::io(format_args!("create a file in {}", self.path.display()), cause)
         })
     }
 
-    /// An empty file, which takes `name` if the directory is kept.
+    /// Creates an empty file. The file is called `name` in a data directory, and is nameless in a
+    /// temporary database.
     pub fn create_as(&self, cpu: &impl Cpu, name: &str) -> Result<File> {
         if !self.is_kept() {
             return self.create();
@@ -114,7 +120,7 @@ impl Directory {
         cpu.create_file(&self.path.join(name)).map_err(|cause| self.failed("create", name, cause))
     }
 
-    /// A file that must exist, and its length.
+    /// Opens a file and returns it with its length. A missing file is reported as corruption.
     pub fn open(&self, name: &str, contents: &str) -> Result<(File, u64)> {
         let opened = File::options().read(true).write(true).open(self.path.join(name));
         opened.and_then(|file| file.metadata().map(|about| (file, about.len()))).map_err(|cause| {
@@ -135,7 +141,7 @@ impl Directory {
         cpu.remove_file(&self.path.join(name)).map_err(|cause| self.failed("remove", name, cause))
     }
 
-    /// Makes the names durable.
+    /// Syncs the folder, which makes earlier creations, renames and removals durable.
     pub fn sync(&self, cpu: &impl Cpu) -> Result<()> {
         cpu.sync_directory(&self.path)
             .map_err(|cause| Error::io(format_args!("sync {}", self.path.display()), cause))
@@ -143,7 +149,8 @@ impl Directory {
 }
 
 impl Drop for Directory {
-    /// Closing is not enough: a child that another thread has just forked shares the lock.
+    /// Unlocks explicitly. Closing the descriptor is not enough, because a child process that
+    /// another thread has just forked shares the lock.
     fn drop(&mut self) {
         if let Some(folder) = &self.lock {
             let _ = folder.unlock();

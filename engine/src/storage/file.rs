@@ -1,4 +1,5 @@
-//! A file of pages.
+//! Reading, writing and extending one file of pages, as PostgreSQL's `md.c` does. A file is never
+//! split into segments.
 
 use std::fs::File;
 use std::io;
@@ -15,12 +16,12 @@ use crate::error::{Error, ErrorKind, Result};
 /// A heap, index or free space map on disk.
 pub struct DataFile {
     id: FileId,
-    /// What messages call it.
+    /// The file's description in error messages.
     label: String,
     file: Arc<File>,
     base: Option<Base>,
     blocks: Word<u32>,
-    /// Set after each change, and cleared before a sync.
+    /// Whether the file needs a sync. Set after each change, and cleared just before a sync.
     unsynced: Word<bool>,
     pub(super) logged: bool,
 }
@@ -30,7 +31,8 @@ fn offset(block: Block) -> u64 {
 }
 
 impl DataFile {
-    /// A file that was there already counts as unsynced, since its last writer may have been killed.
+    /// The file starts out as needing a sync, because the last process to write it may have been
+    /// killed before syncing.
     pub(super) fn new(id: FileId, label: String, file: File, blocks: u32) -> Self {
         Self {
             id,
@@ -43,7 +45,8 @@ impl DataFile {
         }
     }
 
-    /// Gives an empty file the contents of one that will never change again, and has no base itself.
+    /// Makes this empty file start with the contents of `original`, without copying them.
+    /// `original` must never change again, and must have no base file of its own.
     pub(super) fn lay_over(&mut self, original: &Self) {
         let blocks = original.blocks.peek();
         self.base = Some(Base::new(original.file.clone(), blocks));
@@ -54,7 +57,8 @@ impl DataFile {
         self.base.is_some()
     }
 
-    /// The name of its shared word at `address`, if it has one there.
+    /// Names the field of this struct that lies at `address`, if any, for reports of hot cache
+    /// lines.
     pub fn field_at(&self, address: usize) -> Option<&'static str> {
         let fields = [
             ("blocks", self.blocks.address() == address),
@@ -74,18 +78,23 @@ impl DataFile {
         self.id
     }
 
+    /// Returns the file's length in blocks.
+    ///
+    /// Follows `smgrnblocks` in `storage/smgr/smgr.c`, and `mdnblocks` in `storage/smgr/md.c`.
+    #[doc(alias = "smgrnblocks")]
+    #[doc(alias = "mdnblocks")]
     #[inline]
     pub fn blocks(&self, cpu: &impl Cpu) -> u32 {
         self.blocks.load(cpu, Acquire)
     }
 
-    /// Whether changes to its pages go through the log.
+    /// Whether changes to the file's pages are WAL-logged.
     #[inline(always)]
     pub fn is_logged(&self) -> bool {
         self.logged
     }
 
-    /// The error for a page of this file.
+    /// Builds the error that reports a damaged page of this file.
     pub fn damaged(&self, block: Block, Damage(what): Damage) -> Error {
         Error::new(
             ErrorKind::Corrupt,
@@ -97,6 +106,11 @@ impl DataFile {
         Error::io(format_args!("{action} block {} of {}", block.0, self.label), cause)
     }
 
+    /// Reads one page into `image`, and verifies its checksum.
+    ///
+    /// Follows `smgrreadv` in `storage/smgr/smgr.c`, and `mdreadv` in `storage/smgr/md.c`.
+    #[doc(alias = "smgrreadv")]
+    #[doc(alias = "mdreadv")]
     pub fn read(&self, cpu: &impl Cpu, block: Block, image: &mut PageImage) -> Result<()> {
         let file = self.base.as_ref().and_then(|base| base.holding(cpu, block));
         match cpu.read_at(
@@ -104,7 +118,9 @@ impl DataFile {
             bytemuck::cast_slice_mut(&mut image.0),
             offset(block),
         ) {
-            Ok(()) => image.unseal(self.page(block)).map_err(|damage| self.damaged(block, damage)),
+            Ok(()) => image
+                .verify_checksum(self.page(block))
+                .map_err(|damage| self.damaged(block, damage)),
             Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
                 Err(self.damaged(block, Damage("the file ends before it")))
             }
@@ -112,23 +128,33 @@ impl DataFile {
         }
     }
 
-    /// Writes consecutive pages in one call.
+    /// Sets the checksums of consecutive pages, and writes the pages in one system call.
+    ///
+    /// Follows `smgrwritev` in `storage/smgr/smgr.c`, and `mdwritev` in `storage/smgr/md.c`.
+    #[doc(alias = "smgrwritev")]
+    #[doc(alias = "mdwritev")]
     pub fn write(&self, cpu: &impl Cpu, first: Block, images: &mut [PageImage]) -> Result<()> {
         let blocks = (first.0..).map(Block).take(images.len());
         images
             .iter_mut()
             .zip(blocks.clone())
-            .for_each(|(image, block)| image.seal(self.page(block)));
+            .for_each(|(image, block)| image.set_checksum(self.page(block)));
         cpu.write_at(&self.file, bytemuck::cast_slice(images), offset(first))
             .map_err(|cause| self.failed("write", first, cause))?;
         if let Some(base) = &self.base {
             blocks.for_each(|block| base.supersede(cpu, block));
         }
-        self.note_change(cpu);
+        self.mark_unsynced(cpu);
         Ok(())
     }
 
-    /// Adds `count` pages of zeros. As in PostgreSQL, a few are written and many are allocated.
+    /// Extends the file by `count` pages of zeros. As in PostgreSQL, up to eight pages are written,
+    /// and a larger extension uses `fallocate`.
+    ///
+    /// Follows `smgrzeroextend` in `storage/smgr/smgr.c`, and `mdzeroextend` in
+    /// `storage/smgr/md.c`.
+    #[doc(alias = "smgrzeroextend")]
+    #[doc(alias = "mdzeroextend")]
     pub fn grow(&self, cpu: &impl Cpu, count: u32) -> Result<()> {
         const MOST_WRITTEN: usize = 8;
         static ZEROS: [u8; MOST_WRITTEN * PAGE_BYTES] = [0; _];
@@ -142,36 +168,48 @@ impl DataFile {
             None => cpu.allocate(&self.file, offset(first), bytes as u64),
         }
         .map_err(|cause| self.failed("add", first, cause))?;
-        self.note_change(cpu);
+        self.mark_unsynced(cpu);
         self.blocks.store(cpu, blocks, Release);
         Ok(())
     }
 
-    /// Empties the file. None of its pages may be in the pool.
+    /// Truncates the file to zero blocks. None of the file's pages may be in the buffer pool.
+    ///
+    /// Follows `smgrtruncate` in `storage/smgr/smgr.c`, and `mdtruncate` in `storage/smgr/md.c`.
+    #[doc(alias = "smgrtruncate")]
+    #[doc(alias = "mdtruncate")]
     pub fn clear(&self, cpu: &impl Cpu) -> Result<()> {
         self.base.iter().for_each(|base| base.supersede_all(cpu));
-        self.cut(cpu, Block(0))
+        self.truncate_to(cpu, Block(0))
     }
 
-    /// Removes the part of a block that a crash may have left at the end.
+    /// Removes the partial block that a crash may have left at the end of the file.
     pub fn trim(&self, cpu: &impl Cpu) -> Result<()> {
-        self.cut(cpu, Block(self.blocks(cpu)))
+        self.truncate_to(cpu, Block(self.blocks(cpu)))
     }
 
-    fn cut(&self, cpu: &impl Cpu, end: Block) -> Result<()> {
+    fn truncate_to(&self, cpu: &impl Cpu, end: Block) -> Result<()> {
         cpu.set_len(&self.file, offset(end)).map_err(|cause| self.failed("remove", end, cause))?;
-        self.note_change(cpu);
+        self.mark_unsynced(cpu);
         self.blocks.store(cpu, end.0, Release);
         Ok(())
     }
 
-    fn note_change(&self, cpu: &impl Cpu) {
+    /// Records that the next checkpoint must sync this file.
+    ///
+    /// Follows `register_dirty_segment` in `storage/smgr/md.c`.
+    #[doc(alias = "register_dirty_segment")]
+    fn mark_unsynced(&self, cpu: &impl Cpu) {
         if !self.unsynced.load(cpu, SeqCst) {
             self.unsynced.store(cpu, true, SeqCst);
         }
     }
 
-    /// Makes every finished change durable. Callers take turns, and must not retry after a failure.
+    /// Makes every finished write to the file durable. Only one caller may sync at a time. A caller
+    /// must not retry after a failure, because the kernel may have dropped the dirty pages.
+    ///
+    /// Follows `mdsyncfiletag` in `storage/smgr/md.c`.
+    #[doc(alias = "mdsyncfiletag")]
     pub fn sync(&self, cpu: &impl Cpu) -> Result<()> {
         if !self.unsynced.swap(cpu, false, SeqCst) {
             return Ok(());

@@ -8,10 +8,10 @@ use super::ids::FileId;
 use super::page::PAGE_BYTES;
 use crate::error::{Error, ErrorKind, Result};
 
-/// All of a database's data files. It changes only while no client is connected.
+/// All of a database's data files. The set changes only while no client is connected.
 pub struct FileSet {
     directory: Directory,
-    /// By id, up to the last that has been given out.
+    /// Indexed by file id, up to the last id that has been assigned.
     files: Vec<Option<Box<DataFile>>>,
 }
 
@@ -25,7 +25,7 @@ fn id_of(name: &str) -> Option<FileId> {
 }
 
 impl FileSet {
-    /// Above every id, which keeps the array of files small.
+    /// Every file id is below this limit, which keeps the array of files small.
     pub const ID_LIMIT: FileId = FileId(1 << 24);
 
     pub fn new(directory: Directory) -> Self {
@@ -36,17 +36,18 @@ impl FileSet {
         &self.directory
     }
 
-    /// The least id that has never been given out.
+    /// The lowest file id that has never been assigned.
     pub fn next_id(&self) -> FileId {
         FileId(self.files.len() as u32)
     }
 
-    /// Counts every id below `next` as given out.
+    /// Marks every file id below `next` as assigned.
     pub fn skip_to(&mut self, next: FileId) {
         self.files.resize_with(self.files.len().max(next.0 as usize), || None);
     }
 
-    /// An id with no file, such as one to lock a partitioned table by.
+    /// Assigns a file id without creating a file. A partitioned table needs such an id for its lock
+    /// tag.
     pub fn reserve_id(&mut self) -> Result<FileId> {
         let id = self.next_id();
         if id >= Self::ID_LIMIT {
@@ -59,7 +60,11 @@ impl FileSet {
         Ok(id)
     }
 
-    /// Adds an empty file, described in messages as `contents`.
+    /// Creates an empty file. `contents` describes the file in error messages.
+    ///
+    /// Follows `smgrcreate` in `storage/smgr/smgr.c`, and `mdcreate` in `storage/smgr/md.c`.
+    #[doc(alias = "smgrcreate")]
+    #[doc(alias = "mdcreate")]
     pub fn create(&mut self, cpu: &impl Cpu, contents: &str) -> Result<FileId> {
         let id = self.reserve_id()?;
         let file = self.directory.create_as(cpu, &name_of(id))?;
@@ -67,7 +72,7 @@ impl FileSet {
         Ok(id)
     }
 
-    /// Adds a file that was kept.
+    /// Opens a file that already exists in the data directory.
     pub fn open(&mut self, id: FileId, contents: &str) -> Result<()> {
         let (file, bytes) = self.directory.open(&name_of(id), contents)?;
         let blocks = (bytes / PAGE_BYTES as u64).min(u64::from(u32::MAX - 1));
@@ -93,15 +98,15 @@ impl FileSet {
         self.files[id.0 as usize].insert(Box::new(DataFile::new(id, label, file, blocks)))
     }
 
-    /// Has all later changes to a file logged.
+    /// Makes all later changes to the file `id` WAL-logged.
     pub fn start_logging(&mut self, id: FileId) {
         if let Some(Some(file)) = self.files.get_mut(id.0 as usize) {
             file.logged = true;
         }
     }
 
-    /// Deletes the other files, and any that a crash left in the directory. None of their pages may
-    /// be in the pool.
+    /// Deletes every file that `keep` rejects, including files that a crash left in the directory.
+    /// No page of a deleted file may be in the buffer pool.
     pub fn retain(&mut self, cpu: &impl Cpu, keep: impl Fn(FileId) -> bool) -> Result<()> {
         for slot in &mut self.files {
             slot.take_if(|file| !keep(file.id()));

@@ -1,10 +1,11 @@
-//! Pages and files.
+//! Pages and the files that hold them: the counterpart of PostgreSQL's `storage/smgr` and
+//! `storage/page`.
 //!
 //! # Invariants
 //!
-//! - A page in memory is atomic words, so a reader may race with a writer.
-//! - A page of zeros is a valid, empty page of every kind. Any other carries a checksum on disk,
-//!   which covers its file and block too.
+//! - A page in memory is an array of atomic words, so an optimistic reader may race with a writer.
+//! - A page of zeros is a valid, empty page of every kind. Every other page carries a checksum on
+//!   disk, which also covers the page's file id and block number.
 //! - A file's block count grows only under its relation's extension lock.
 //!
 //! This layer takes no locks.

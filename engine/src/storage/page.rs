@@ -2,7 +2,7 @@
 //!
 //! | Word | Holds |
 //! |---|---|
-//! | 0 | The log position of the last change |
+//! | 0 | The LSN of the last change |
 //! | 1 | The checksum (high half, on disk only), and a flag that the page has been written (bit 0) |
 //! | 2 on | The heap's, the B-tree's or the free space map's own layout |
 //!
@@ -30,7 +30,8 @@ const LSN_WORD: usize = 0;
 const FLAGS_WORD: usize = 1;
 const WRITTEN: u64 = 1;
 
-/// What is wrong with a page's contents. It counts only if the read was consistent.
+/// What is wrong with a page's contents. An optimistic reader may have seen a half-changed page, so
+/// it reports damage only after its read has been validated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Damage(pub &'static str);
 
@@ -44,7 +45,8 @@ impl Default for Frame {
     }
 }
 
-/// A page to read. Word numbers wrap around, so that nonsense cannot lead outside it.
+/// Read access to a page. Word indexes wrap around, so that a garbage offset from a racing read
+/// cannot lead outside the page.
 pub struct Page<'a, C> {
     frame: &'a Frame,
     cpu: &'a C,
@@ -64,7 +66,8 @@ impl<'a, C: Cpu> Page<'a, C> {
         Self { frame, cpu }
     }
 
-    /// The part of `range` that lies in the page, announced to the `Cpu`.
+    /// Returns the words in `range`, or no words if the range leaves the page, and reports the
+    /// access to the `Cpu`.
     #[inline(always)]
     fn touch(self, range: Range<usize>, access: Access) -> &'a [AtomicU64] {
         let words = self.frame.0.get(range).unwrap_or_default();
@@ -84,19 +87,21 @@ impl<'a, C: Cpu> Page<'a, C> {
         self.touch_word(index, Access::Read).load(Relaxed)
     }
 
-    /// The end of the log record of its last change.
+    /// The page's LSN: the end of the WAL record of the page's last change.
     #[inline(always)]
     pub fn lsn(self) -> Lsn {
         Lsn(self.word(LSN_WORD))
     }
 
-    /// Whether it has only been allocated, and so is all zeros.
+    /// Whether the page has been allocated but never written, and so is all zeros. PostgreSQL's
+    /// test is `PageIsNew`.
     #[inline]
     pub fn is_blank(self) -> bool {
         self.word(FLAGS_WORD) == 0 && self.lsn() == Lsn(0)
     }
 
-    /// Notes that its image has been logged, which any latch allows.
+    /// Advances the page's LSN after a full-page image has been logged. A shared content lock is
+    /// enough.
     pub fn raise_lsn(self, lsn: Lsn) {
         self.touch_word(LSN_WORD, Access::Update).fetch_max(lsn.0, Relaxed);
     }
@@ -107,8 +112,8 @@ impl<'a, C: Cpu> Page<'a, C> {
         words::load(self.touch(start..start + out.len(), Access::Read), out);
     }
 
-    /// How many of the [`SEARCH_WINDOW`](Self::SEARCH_WINDOW) signed words from `start` are below
-    /// `key`, looking only at the first `limit`. They must be in order.
+    /// Counts the keys below `key` among the [`SEARCH_WINDOW`](Self::SEARCH_WINDOW) signed words
+    /// from `start`, looking only at the first `limit` words. Those words must be sorted.
     #[inline(always)]
     pub fn count_below(self, start: usize, limit: usize, key: i64) -> usize {
         match self.touch(start..start + Self::SEARCH_WINDOW, Access::Read).first_chunk() {
@@ -119,19 +124,20 @@ impl<'a, C: Cpu> Page<'a, C> {
 
     pub const SEARCH_WINDOW: usize = search::WINDOW;
 
-    /// Starts to load a word that will be wanted soon.
+    /// Prefetches the cache line of a word that will be read soon.
     #[inline(always)]
     pub fn prefetch(self, index: usize) {
         search::prefetch(&self.frame.0[index % PAGE_WORDS]);
     }
 
-    /// For a reader of every row. Rows lie backwards, which the CPU does not foresee.
+    /// Prefetches the whole page, for a scan of every tuple. Tuples are stored from the end of the
+    /// page backwards, an order that the hardware prefetcher does not predict.
     #[inline]
     pub fn prefetch_all(self) {
         self.frame.0.iter().step_by(8).for_each(search::prefetch);
     }
 
-    /// Sets hint bits, which any latch allows.
+    /// Sets hint bits. A shared content lock is enough.
     pub fn set_bits(self, index: usize, bits: u64) {
         self.touch_word(index, Access::Update).fetch_or(bits, Relaxed);
     }
@@ -150,7 +156,7 @@ impl<'a, C: Cpu> Page<'a, C> {
     }
 }
 
-/// A page that the caller alone may change.
+/// Write access to a page that no other client may change meanwhile.
 pub struct PageMut<'a, C>(Page<'a, C>);
 
 impl<'a, C: Cpu> PageMut<'a, C> {
@@ -196,7 +202,7 @@ impl<'a, C: Cpu> PageMut<'a, C> {
         self.set(LSN_WORD, lsn.0);
     }
 
-    /// Tells a page in use from one that has only been allocated.
+    /// Flags the page as in use, which distinguishes it from a page that has only been allocated.
     #[inline(always)]
     pub fn mark_written(&self) {
         self.set(FLAGS_WORD, WRITTEN);
@@ -217,13 +223,20 @@ impl PageImage {
         Lsn(self.0[LSN_WORD])
     }
 
-    /// Adds the checksum, for writing as page `id`.
-    pub fn seal(&mut self, id: PageId) {
+    /// Stores the checksum in the image, before the image is written as page `id`.
+    ///
+    /// Follows `PageSetChecksumInplace` in `storage/page/bufpage.c`.
+    #[doc(alias = "PageSetChecksumInplace")]
+    pub fn set_checksum(&mut self, id: PageId) {
         self.0[FLAGS_WORD] = u64::from(self.checksum(id)) << 32 | WRITTEN;
     }
 
-    /// Checks and removes the checksum, after reading page `id`.
-    pub fn unseal(&mut self, id: PageId) -> Result<(), Damage> {
+    /// Verifies and then removes the checksum, after the image was read as page `id`. A page of
+    /// zeros passes.
+    ///
+    /// Follows `PageIsVerified` in `storage/page/bufpage.c`.
+    #[doc(alias = "PageIsVerified")]
+    pub fn verify_checksum(&mut self, id: PageId) -> Result<(), Damage> {
         let stored = self.0[FLAGS_WORD];
         if stored == 0 && self.0.iter().all(|&word| word == 0) {
             return Ok(());
@@ -233,7 +246,8 @@ impl PageImage {
         if intact { Ok(()) } else { Err(Damage("its checksum does not match")) }
     }
 
-    /// With the page's id in place of the flags, so that a page in the wrong place fails too.
+    /// Computes the checksum with the page's id in place of the flags word, so that a page written
+    /// to the wrong place also fails verification.
     fn checksum(&mut self, id: PageId) -> u32 {
         self.0[FLAGS_WORD] = id.0;
         crc_fast::crc32_iscsi(bytemuck::cast_slice(&self.0))

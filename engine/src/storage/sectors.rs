@@ -1,7 +1,9 @@
-//! A file of pages that have no header and no logged images: the commit log and its kin.
+//! The file behind an SLRU, such as the clog. Its pages have no header, and the WAL holds no
+//! full-page images of them.
 //!
-//! Such a page may be torn by a crash and still be right, since each of its bits is either old or
-//! new. So each 512-byte sector has its own checksum: 63 words of the page, then one of checksum.
+//! An SLRU page that a crash has torn is still usable, because each bit has either its old or its
+//! new value. A checksum of the whole page would reject such a page, so each 512-byte sector has
+//! its own: 63 words of the page, then one word of checksum.
 
 use std::fs::File;
 
@@ -39,6 +41,10 @@ impl SectorFile {
         })
     }
 
+    /// Reads one page, and verifies the checksum of each sector. A sector of zeros passes.
+    ///
+    /// Follows `SlruPhysicalReadPage` in `access/transam/slru.c`.
+    #[doc(alias = "SlruPhysicalReadPage")]
     pub fn read(&self, cpu: &impl Cpu, page: u64, image: &mut PageImage) -> Result<()> {
         let mut sectors: Sectors = [[0; _]; _];
         cpu.read_at(
@@ -68,13 +74,17 @@ impl SectorFile {
         cpu.sync(&self.file).map_err(|cause| Error::io(format_args!("sync {}", self.label), cause))
     }
 
-    /// Frees the disk under the pages before `page`, which may then read as zeros.
+    /// Frees the disk space of the pages before `page`. Those pages may then read as zeros.
     pub fn discard_before(&self, cpu: &impl Cpu, page: u64) {
         if let Ok(bytes @ 1..) = self.offset(page) {
             cpu.deallocate(&self.file, 0, bytes);
         }
     }
 
+    /// Writes one page, with a checksum in each sector.
+    ///
+    /// Follows `SlruPhysicalWritePage` in `access/transam/slru.c`.
+    #[doc(alias = "SlruPhysicalWritePage")]
     pub fn write(&self, cpu: &impl Cpu, page: u64, image: &PageImage) -> Result<()> {
         let mut sectors: Sectors = [[0; _]; _];
         for (sector, words) in sectors.iter_mut().zip(image.0.chunks(PAYLOAD_WORDS)) {

@@ -20,10 +20,10 @@ proptest! {
     #[test]
     fn any_flipped_bit_fails_the_checksum(fill: u64, word in prop_oneof![0..3usize, 0..PAGE_WORDS], bit in 0..64u32) {
         let mut page = image(fill);
-        page.seal(PAGE);
-        prop_assert!(PageImage(page.0).unseal(PAGE).is_ok());
+        page.set_checksum(PAGE);
+        prop_assert!(PageImage(page.0).verify_checksum(PAGE).is_ok());
         page.0[word] ^= 1u64 << bit;
-        prop_assert!(page.unseal(PAGE).is_err());
+        prop_assert!(page.verify_checksum(PAGE).is_err());
     }
 
     #[test]
@@ -43,19 +43,19 @@ fn ids_skip_the_reserved_low_halves() {
 fn a_page_in_the_wrong_place_or_without_a_checksum_is_damaged() {
     for elsewhere in [PageId::new(PAGE.file(), Block(8)), PageId::new(FileId(2), PAGE.block())] {
         let mut page = image(5);
-        page.seal(PAGE);
-        assert!(page.unseal(elsewhere).is_err());
+        page.set_checksum(PAGE);
+        assert!(page.verify_checksum(elsewhere).is_err());
     }
     let mut page = image(0);
     page.0[PAGE_WORDS - 1] = 1;
-    assert!(page.unseal(PAGE).is_err());
+    assert!(page.verify_checksum(PAGE).is_err());
 }
 
 #[test]
 fn a_file_grows_with_empty_pages_and_returns_what_was_written() {
     let (files, id) = files();
     let file = files.get(id).unwrap();
-    // Few pages are written, and many are allocated.
+    // The small extension writes zeros, and the large extension uses `fallocate`.
     for (count, blocks) in [(2, 2), (20, 22)] {
         file.grow(&Native, count).unwrap();
         assert_eq!(file.blocks(&Native), blocks);

@@ -1,15 +1,16 @@
 //! Copying and clearing runs of a page's words.
 //!
-//! The compiler moves atomic words one at a time, so long runs go to a string instruction where
-//! there is one. As in [`search`](super::search), it cannot see into the assembly, which behaves as
-//! some sequence of relaxed accesses to whole words would.
+//! The compiler moves atomic words one at a time, so long runs use a string instruction where the
+//! CPU has one. As in [`search`](super::search), the compiler cannot see into the assembly, and the
+//! assembly behaves like some sequence of relaxed accesses to whole words.
 #![allow(unsafe_code, clippy::disallowed_types)]
 
 use std::sync::atomic::AtomicU64;
 
 use latchlab_cpu::Ordering::Relaxed;
 
-/// A string instruction takes about as long to start as this many words take without it.
+/// The shortest run that uses a string instruction. Starting the instruction takes about as long as
+/// copying this many words one at a time.
 #[cfg(target_arch = "x86_64")]
 const LONG: usize = 64;
 
@@ -25,13 +26,13 @@ unsafe fn copy_long(from: *const u64, to: *mut u64, count: usize) {
     }
 }
 
-/// Copies as many words as both have.
+/// Copies words out of a page, up to the length of the shorter slice.
 #[inline(always)]
 pub fn load(from: &[AtomicU64], to: &mut [u64]) {
     let count = from.len().min(to.len());
     #[cfg(target_arch = "x86_64")]
     if count >= LONG {
-        // SAFETY: both have `count` words, and `to` is borrowed exclusively.
+        // SAFETY: both slices have `count` words, and `to` is borrowed exclusively.
         return unsafe { copy_long(from.as_ptr().cast(), to.as_mut_ptr(), count) };
     }
     for index in 0..count {
@@ -39,14 +40,14 @@ pub fn load(from: &[AtomicU64], to: &mut [u64]) {
     }
 }
 
-/// Copies as many words as both have.
+/// Copies words into a page, up to the length of the shorter slice.
 #[inline(always)]
 pub fn store(from: &[u64], to: &[AtomicU64]) {
     let count = from.len().min(to.len());
     #[cfg(target_arch = "x86_64")]
     if count >= LONG {
-        // SAFETY: both have `count` words. Atomics may be written through a shared reference, and
-        // plain words may not, so the two are apart.
+        // SAFETY: both slices have `count` words. Atomics may be written through a shared reference
+        // and plain words may not, so the two slices cannot overlap.
         return unsafe { copy_long(from.as_ptr(), to.as_ptr().cast_mut().cast(), count) };
     }
     for index in 0..count {
@@ -58,7 +59,7 @@ pub fn store(from: &[u64], to: &[AtomicU64]) {
 pub fn zero(words: &[AtomicU64]) {
     #[cfg(target_arch = "x86_64")]
     if words.len() >= LONG {
-        // SAFETY: it writes exactly `words`, which are atomics.
+        // SAFETY: the instruction writes exactly `words`, which are atomics.
         return unsafe {
             std::arch::asm!("rep stosq", in("rax") 0_u64, inout("rdi") words.as_ptr() => _, inout("rcx") words.len() => _, options(nostack, preserves_flags));
         };
