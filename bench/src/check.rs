@@ -22,7 +22,7 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments) -> Result<Exit, Failure> {
     let found = latchlab_workloads::verify(&arguments.data_dir, &*signals::catch()?)?;
-    if arguments.json { console::json(&found) } else { console::result(Report(&found)) }?;
+    if arguments.json { console::json(&found) } else { console::result(CheckReport(&found)) }?;
     Ok(conclude(found.check, &found.check_failures))
 }
 
@@ -38,9 +38,9 @@ pub fn conclude(check: Check, failures: &[String]) -> Exit {
     }
 }
 
-struct Report<'a>(&'a Verification);
+struct CheckReport<'a>(&'a Verification);
 
-impl Display for Report<'_> {
+impl Display for CheckReport<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let Verification { check, tables, pgbench, .. } = self.0;
         if let Some(width) = tables.keys().map(String::len).max() {

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use latchlab_engine::lock_patiently;
 
-use super::saved::{self, RESULTS};
 use crate::console;
 use crate::exit::Failure;
 use crate::report::{self, Format};
 use crate::results::Results;
+use crate::results::saved::{self, RESULTS};
 
 const REPORT: &str = "report.html";
 /// Each file is written under this name first. A kill may leave it behind.

@@ -3,23 +3,31 @@
 //! Filtering the words as typed would have to know every spelling: `-o DIR`, `-SoDIR`, `--output=DIR`.
 
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Command, CommandFactory};
+use clap::{Arg, ArgMatches, Command};
 
 use crate::flags::SCRIPT_FLAGS;
 
-/// The command that repeats this process's comparison.
-pub fn repeating(seed: u64) -> String {
-    let program = crate::Cli::command();
-    let matches = program.clone().get_matches();
-    let mut words = vec![program.get_name().to_owned()];
-    if let Some((name, matches)) = matches.subcommand()
-        && let Some(command) = program.find_subcommand(name)
-    {
-        words.push(name.into());
-        let repeats = |id: &str| !["output", "resume", "json", "random_seed"].contains(&id);
-        words.extend(given(command, matches, repeats));
+/// The command line of a comparison, without its seed and the flags that say where results go.
+pub struct CommandLine(String);
+
+impl CommandLine {
+    /// Rebuilds the line from the definition of the whole `program` and the `matches` that it parsed.
+    pub fn new(program: &Command, matches: &ArgMatches) -> Self {
+        let mut words = vec![program.get_name().to_owned()];
+        if let Some((name, matches)) = matches.subcommand()
+            && let Some(command) = program.find_subcommand(name)
+        {
+            words.push(name.into());
+            let repeats = |id: &str| !["output", "resume", "json", "random_seed"].contains(&id);
+            words.extend(given(command, matches, repeats));
+        }
+        Self(words.join(" "))
     }
-    format!("{} --random-seed {seed}", words.join(" "))
+
+    /// Returns the command that repeats the comparison with this seed.
+    pub fn with_seed(&self, seed: u64) -> String {
+        format!("{} --random-seed {seed}", self.0)
+    }
 }
 
 /// Each wanted flag that was given, with its value.

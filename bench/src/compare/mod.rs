@@ -13,7 +13,6 @@ mod pool;
 mod progress;
 mod resume;
 mod runner;
-pub mod saved;
 mod schedule;
 mod sweep;
 
@@ -27,7 +26,8 @@ use crate::report::{self, Format};
 use crate::results::{Comparison, Results, Verdict, label};
 use crate::{console, run, signals};
 use folder::Folder;
-pub use sweep::{Entrant, Subject, Sweep, SweepFlags};
+pub use line::CommandLine;
+pub use sweep::{PlannedArm, Subject, Sweep, SweepFlags};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -69,7 +69,11 @@ fn percent(text: &str) -> Result<f64, &'static str> {
     percent.filter(|percent| (0.0..100.0).contains(percent)).ok_or("expected from 0 to below 100")
 }
 
-pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failure> {
+pub fn execute(
+    arguments: Arguments,
+    matches: &ArgMatches,
+    line: &CommandLine,
+) -> Result<Exit, Failure> {
     let Arguments { machine, sweep, output } = arguments;
     if sweep.asks_for_list() {
         return run::list_workloads(output.json);
@@ -77,7 +81,7 @@ pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failu
     if machine.asks_for_list() {
         return machine::list(output.json);
     }
-    conduct(None, vec![sweep.into_sweep(matches, machine.load()?.as_ref())?], &output)
+    conduct(None, vec![sweep.into_sweep(matches, machine.load()?.as_ref())?], &output, line)
 }
 
 /// Checks, runs, saves and reports the sweeps, one after the other.
@@ -85,6 +89,7 @@ pub fn conduct(
     question: Option<String>,
     mut sweeps: Vec<Sweep>,
     output: &OutputFlags,
+    line: &CommandLine,
 ) -> Result<Exit, Failure> {
     sweeps.iter().try_for_each(Sweep::check_source)?;
     let cancel = signals::catch()?;
@@ -92,7 +97,7 @@ pub fn conduct(
     let earlier = folder.as_ref().map(|folder| folder.earlier(output.resume)).transpose()?;
     let mut results = match earlier.flatten() {
         Some(earlier) => resume::adopt(earlier, question.as_deref(), &mut sweeps)?,
-        None => begin(question, &mut sweeps)?,
+        None => begin(question, &mut sweeps, line)?,
     };
 
     let mut ending = Ok(());
@@ -115,7 +120,11 @@ pub fn conduct(
 }
 
 /// Results with no runs yet.
-fn begin(question: Option<String>, sweeps: &mut [Sweep]) -> Result<Results, Failure> {
+fn begin(
+    question: Option<String>,
+    sweeps: &mut [Sweep],
+    line: &CommandLine,
+) -> Result<Results, Failure> {
     sweeps.iter_mut().try_for_each(pool::settle)?;
     let seeding = sweeps.iter().find(|sweep| sweep.is_seeded).or(sweeps.first());
     let seed = seeding.ok_or_else(|| Failure::bad_input("there is nothing to compare"))?.plan.seed;
@@ -123,7 +132,7 @@ fn begin(question: Option<String>, sweeps: &mut [Sweep]) -> Result<Results, Fail
     Ok(Results {
         source: machine.source(),
         measured_by: console::VERSION.into(),
-        command: line::repeating(seed),
+        command: line.with_seed(seed),
         seed,
         question,
         machine,

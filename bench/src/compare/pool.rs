@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use latchlab_engine::ByteSize;
 use latchlab_workloads::fit;
 
-use super::{Entrant, Sweep};
+use super::{PlannedArm, Sweep};
 use crate::exit::Failure;
 use crate::results::label;
 
@@ -27,7 +27,7 @@ pub fn settle(sweep: &mut Sweep) -> Result<(), Failure> {
     outcome
 }
 
-pub fn replace_auto(arm: &mut Entrant, size: &str) -> Result<(), Failure> {
+pub fn replace_auto(arm: &mut PlannedArm, size: &str) -> Result<(), Failure> {
     match arm.plan_mut().filter(|plan| plan.settings.shared_buffers().is_none()) {
         Some(plan) => Ok(plan.settings.set(SETTING, size)?),
         None => Ok(()),

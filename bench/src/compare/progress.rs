@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use latchlab_workloads::{Event, Length, Plan};
 
-use super::schedule::Turn;
+use super::schedule::PlannedRun;
 use crate::console;
 use crate::run::Progress;
 
@@ -23,7 +23,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn start(turns: &[Turn], resumed: usize) -> Self {
+    pub fn start(turns: &[PlannedRun], resumed: usize) -> Self {
         let total = resumed + turns.len();
         let runs = match (resumed, total) {
             (0, 1) => "1 run".into(),
@@ -75,7 +75,7 @@ impl Meter {
     }
 }
 
-fn planned_seconds(turn: &Turn) -> Option<f64> {
+fn planned_seconds(turn: &PlannedRun) -> Option<f64> {
     let Length::Time(time) = turn.arm.plan().unwrap_or(&turn.sweep.plan).length else {
         return None;
     };

@@ -13,33 +13,33 @@ pub fn adopt(
     question: Option<&str>,
     sweeps: &mut [Sweep],
 ) -> Result<Results, Failure> {
-    let mut differences = Differences::default();
-    differences.note("the question", saved.question.as_deref(), question);
+    let mut mismatches = Mismatches::default();
+    mismatches.note("the question", saved.question.as_deref(), question);
     let machine = host::testbed(sweeps);
-    let is_same_kind = differences.note_model(saved.model(), machine.model.as_ref());
+    let is_same_kind = mismatches.note_model(saved.model(), machine.model.as_ref());
     let names: Vec<_> = sweeps.iter().map(|sweep| &sweep.name).collect();
-    differences.note("the parts", saved.parts.iter().map(|part| &part.name).collect(), names);
+    mismatches.note("the parts", saved.parts.iter().map(|part| &part.name).collect(), names);
     if let Some(sweep) = sweeps.iter().find(|sweep| sweep.is_seeded) {
-        differences.note("--random-seed", saved.seed, sweep.plan.seed);
+        mismatches.note("--random-seed", saved.seed, sweep.plan.seed);
     }
     for (part, sweep) in saved.parts.iter().zip(&mut *sweeps) {
         // `auto` follows the free memory, which has changed since.
-        for (arm, entrant) in part.arms.iter().zip(&mut sweep.arms) {
+        for (arm, planned_arm) in part.arms.iter().zip(&mut sweep.arms) {
             if let Some(size) = arm.settings.get(pool::SETTING) {
-                pool::replace_auto(entrant, size)?;
+                pool::replace_auto(planned_arm, size)?;
             }
         }
-        differences.note_part(part, &sweep.part());
+        mismatches.note_part(part, &sweep.part());
     }
     if !saved.complete && is_same_kind {
-        differences.note("latchlab's version", &*saved.measured_by, console::VERSION);
-        differences.note("the CPU", &saved.machine.cpu, &machine.cpu);
-        differences.note("the number of CPUs", saved.machine.cpus, machine.cpus);
+        mismatches.note("latchlab's version", &*saved.measured_by, console::VERSION);
+        mismatches.note("the CPU", &saved.machine.cpu, &machine.cpu);
+        mismatches.note("the number of CPUs", saved.machine.cpus, machine.cpus);
     }
-    if !differences.0.is_empty() {
+    if !mismatches.0.is_empty() {
         return Err(Failure::bad_input(format!(
             "--resume: the saved results are of a different comparison\n  {}\nIt was: {}",
-            differences.0.join("\n  "),
+            mismatches.0.join("\n  "),
             saved.command
         )));
     }
@@ -50,9 +50,9 @@ pub fn adopt(
 }
 
 #[derive(Default)]
-struct Differences(Vec<String>);
+struct Mismatches(Vec<String>);
 
-impl Differences {
+impl Mismatches {
     /// Says whether the two agree.
     fn note<T: Debug + PartialEq>(&mut self, what: &str, saved: T, now: T) -> bool {
         if saved != now {

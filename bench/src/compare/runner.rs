@@ -7,7 +7,7 @@ use latchlab_workloads::{Check, Series};
 use super::folder::Folder;
 use super::host::Steal;
 use super::progress::Meter;
-use super::schedule::{self, Turn};
+use super::schedule::{self, PlannedRun};
 use super::{Subject, Sweep, outside};
 use crate::exit::{Exit, Failure};
 use crate::results::{Figures, Results, Run, label};
@@ -35,7 +35,7 @@ pub fn run(
         if is_cancelled() {
             return Err(interrupted());
         }
-        let Turn { sweep, arm, clients, round } = *turn;
+        let PlannedRun { sweep, arm, clients, round } = *turn;
         let figures = match measure(turn, results.seed, &mut series, cancel, &mut meter) {
             Ok(Some(figures)) => figures,
             Err(cause) if !is_cancelled() => {
@@ -66,7 +66,7 @@ pub fn run(
 
 /// `None` if the run was cut short.
 fn measure(
-    turn: &Turn,
+    turn: &PlannedRun,
     seed: u64,
     series: &mut Series,
     cancel: &AtomicBool,

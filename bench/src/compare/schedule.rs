@@ -2,20 +2,20 @@
 
 use std::collections::HashSet;
 
-use super::{Entrant, Sweep};
+use super::{PlannedArm, Sweep};
 use crate::results::Run;
 
 /// One run that is to be made.
-pub struct Turn<'a> {
+pub struct PlannedRun<'a> {
     pub sweep: &'a Sweep,
-    pub arm: &'a Entrant,
+    pub arm: &'a PlannedArm,
     pub clients: usize,
     /// From 1.
     pub round: usize,
 }
 
 /// The runs that are not among `finished`, in order.
-pub fn remaining<'a>(sweeps: &'a [Sweep], finished: &[Run]) -> Vec<Turn<'a>> {
+pub fn remaining<'a>(sweeps: &'a [Sweep], finished: &[Run]) -> Vec<PlannedRun<'a>> {
     let finished: HashSet<_> =
         finished.iter().map(|run| (&run.part, &run.arm, run.clients(), run.round)).collect();
     let mut turns = Vec::new();
@@ -24,7 +24,7 @@ pub fn remaining<'a>(sweeps: &'a [Sweep], finished: &[Run]) -> Vec<Turn<'a>> {
             for &clients in &sweep.clients {
                 for arm in order(sweep.arms.len(), round).into_iter().map(|arm| &sweep.arms[arm]) {
                     if !finished.contains(&(&sweep.name, &arm.name, clients, round)) {
-                        turns.push(Turn { sweep, arm, clients, round });
+                        turns.push(PlannedRun { sweep, arm, clients, round });
                     }
                 }
             }

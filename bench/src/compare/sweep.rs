@@ -75,7 +75,7 @@ pub struct Sweep {
     pub clients: Vec<usize>,
     pub rounds: usize,
     /// The first is the baseline.
-    pub arms: Vec<Entrant>,
+    pub arms: Vec<PlannedArm>,
     /// The flags that the arms share, but for the scale and the length.
     shared: Vec<String>,
     /// Whether the plan's seed was chosen, not drawn.
@@ -84,7 +84,7 @@ pub struct Sweep {
 
 /// An arm that is yet to run.
 #[derive(Clone)]
-pub struct Entrant {
+pub struct PlannedArm {
     pub name: String,
     /// The rates that others have published for it, by client count.
     pub published: BTreeMap<usize, f64>,
@@ -102,7 +102,7 @@ pub enum Subject {
     },
 }
 
-impl Entrant {
+impl PlannedArm {
     fn new(name: String, subject: Subject) -> Self {
         Self { name, published: BTreeMap::new(), subject }
     }
@@ -179,7 +179,7 @@ impl Sweep {
             notes: self.notes.clone(),
             clients: self.clients.clone(),
             rounds: self.rounds,
-            arms: self.arms.iter().map(Entrant::arm).collect(),
+            arms: self.arms.iter().map(PlannedArm::arm).collect(),
         }
     }
 }
@@ -261,7 +261,7 @@ impl SweepFlags {
     }
 }
 
-fn outsider(name: String, command: String, plan: &Plan) -> Result<Entrant, Failure> {
+fn outsider(name: String, command: String, plan: &Plan) -> Result<PlannedArm, Failure> {
     let cause = if name.is_empty() || name.contains(char::is_control) {
         "needs a NAME of one line before its `=`"
     } else if command.is_empty() {
@@ -271,7 +271,7 @@ fn outsider(name: String, command: String, plan: &Plan) -> Result<Entrant, Failu
             Length::Time(time) if time.is_zero() => "needs a time above 0 seconds",
             Length::Transactions(0) => "needs a number of transactions above 0",
             Length::Transactions(_) if command.contains("{seconds}") => "needs -T for {seconds}",
-            _ => return Ok(Entrant::new(name, Subject::Command(command))),
+            _ => return Ok(PlannedArm::new(name, Subject::Command(command))),
         }
     };
     Err(Failure::bad_input(format!("--command {name:?} {cause}")))
@@ -289,7 +289,11 @@ fn combinations(varied: &[(String, String)]) -> Vec<Vec<(&str, &str)>> {
 }
 
 /// The arm with these values, over `--set`, over the preset.
-fn variant(choices: &[(&str, &str)], base: &EngineFlags, plan: &Plan) -> Result<Entrant, Failure> {
+fn variant(
+    choices: &[(&str, &str)],
+    base: &EngineFlags,
+    plan: &Plan,
+) -> Result<PlannedArm, Failure> {
     let mut engine = base.clone();
     for &(name, value) in choices {
         if name.eq_ignore_ascii_case(PRESET) {
@@ -307,11 +311,11 @@ fn variant(choices: &[(&str, &str)], base: &EngineFlags, plan: &Plan) -> Result<
     plan.settings = engine.settings()?;
     let words: Vec<_> = choices.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let name = if words.is_empty() { engine.preset.clone() } else { words.join(",") };
-    Ok(Entrant::new(name, Subject::Engine { preset: engine.preset, plan }))
+    Ok(PlannedArm::new(name, Subject::Engine { preset: engine.preset, plan }))
 }
 
 /// The second arm called `a` becomes `a#2`.
-fn number_twins(arms: &mut [Entrant]) {
+fn number_twins(arms: &mut [PlannedArm]) {
     let mut seen = HashMap::new();
     for arm in arms {
         let count = seen.entry(arm.name.clone()).and_modify(|count| *count += 1).or_insert(1);

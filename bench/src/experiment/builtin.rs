@@ -1,6 +1,6 @@
 //! The experiments that are compiled in.
 
-use super::file::File;
+use super::file::ExperimentFile;
 
 macro_rules! files {
     ($($name:literal),+) => {
@@ -24,6 +24,6 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     FILES.iter().map(|&(name, _)| name)
 }
 
-pub fn all() -> impl Iterator<Item = File> {
-    FILES.iter().map(|&(name, text)| File { name: name.into(), text: text.into() })
+pub fn all() -> impl Iterator<Item = ExperimentFile> {
+    FILES.iter().map(|&(name, text)| ExperimentFile { name: name.into(), text: text.into() })
 }

@@ -23,22 +23,22 @@ pub struct Experiment {
     pub source: Option<String>,
     /// The one for `--machine auto`.
     pub machine: Option<Machine>,
-    pub comparisons: Vec<Comparison>,
+    pub comparisons: Vec<ComparisonSpec>,
 }
 
-pub struct Comparison {
+pub struct ComparisonSpec {
     pub name: String,
     pub note: Option<String>,
     pub flags: Flags,
     /// What `--quick` changes, or `None` if it leaves the comparison out.
     pub quick: Option<Flags>,
-    pub modelled: Modelled,
+    pub modelled: ModelledOverrides,
     /// Empty if the flags make the arms.
-    pub arms: Vec<Arm>,
+    pub arms: Vec<ArmSpec>,
 }
 
 /// What holds for a comparison only on a modelled machine.
-pub struct Modelled {
+pub struct ModelledOverrides {
     /// Follows the comparison's.
     pub note: Option<String>,
     /// Go over those of the comparison and its arms.
@@ -47,7 +47,7 @@ pub struct Modelled {
     pub quick: Option<Flags>,
 }
 
-pub struct Arm {
+pub struct ArmSpec {
     pub name: String,
     pub flags: Flags,
     pub published: BTreeMap<usize, f64>,
@@ -56,13 +56,13 @@ pub struct Arm {
 /// Flags, and where they were written.
 pub struct Flags {
     pub layer: Layer,
-    pub place: Place,
+    pub place: FileLine,
 }
 
 /// A file and a line.
-pub struct Place(String);
+pub struct FileLine(String);
 
-impl Place {
+impl FileLine {
     pub fn fault(&self, cause: impl Display) -> Failure {
         Failure::bad_input(format!("{}: {cause}", self.0))
     }
@@ -70,7 +70,7 @@ impl Place {
 
 /// Read first, so that a newer file is called newer, not blamed for its keys.
 #[derive(Deserialize)]
-struct Versioned {
+struct FormatKey {
     format: Option<Spanned<i64>>,
 }
 
@@ -123,24 +123,14 @@ struct ArmTable {
 }
 
 /// The text of an experiment, and the name that messages give it.
-pub struct File {
+pub struct ExperimentFile {
     pub name: String,
     pub text: String,
 }
 
-impl File {
-    /// Takes UTF-8 or UTF-16.
-    pub fn decode(name: String, bytes: &[u8]) -> Result<Self, Failure> {
-        let (text, encoding, malformed) = latchlab_sql::source::encoding(bytes).decode(bytes);
-        let file = Self { name, text: text.into_owned() };
-        match file.text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
-            Some(at) => Err(file.place(at..at).fault(format_args!("not {} text", encoding.name()))),
-            None => Ok(file),
-        }
-    }
-
+impl ExperimentFile {
     pub fn parse(&self) -> Result<Experiment, Failure> {
-        let Versioned { format } = self.read()?;
+        let FormatKey { format } = self.read()?;
         if let Some(format) = format.filter(|format| *format.get_ref() != FORMAT) {
             let cause = format!("this latchlab reads format {FORMAT}, not {}", format.get_ref());
             return Err(self.place(format.span()).fault(cause));
@@ -169,9 +159,9 @@ impl File {
         })
     }
 
-    fn place(&self, span: Range<usize>) -> Place {
+    fn place(&self, span: Range<usize>) -> FileLine {
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        Place(format!("{}:{line}", self.name))
+        FileLine(format!("{}:{line}", self.name))
     }
 
     fn check_names<'a>(
@@ -239,14 +229,14 @@ impl File {
         }
     }
 
-    fn comparison(&self, table: ComparisonTable) -> Result<Comparison, Failure> {
+    fn comparison(&self, table: ComparisonTable) -> Result<ComparisonSpec, Failure> {
         let ComparisonTable { name, note, flags, quick, modelled, arm } = table;
         let flags = self.flags_of(flags, &name)?;
         if !arm.is_empty() && flags.layer.decides(ARMS) {
             let cause = "a comparison has either named arms, or --vary and --command in its flags";
             return Err(flags.place.fault(cause));
         }
-        let modelled = Modelled {
+        let modelled = ModelledOverrides {
             note: modelled.note.as_deref().map(one_line),
             flags: self.flags_of(modelled.flags, &name)?,
             quick: self.quick(modelled.quick.as_ref().or(quick.as_ref()), &name)?,
@@ -255,10 +245,10 @@ impl File {
         self.check_names("arm", arm.iter().map(|table| &table.name))?;
         let arms = arm.into_iter().map(|table| self.arm(table)).collect::<Result<_, _>>()?;
         let note = note.as_deref().map(one_line);
-        Ok(Comparison { name: name.into_inner(), note, flags, quick, modelled, arms })
+        Ok(ComparisonSpec { name: name.into_inner(), note, flags, quick, modelled, arms })
     }
 
-    fn arm(&self, table: ArmTable) -> Result<Arm, Failure> {
+    fn arm(&self, table: ArmTable) -> Result<ArmSpec, Failure> {
         let flags = self.flags_of(table.flags, &table.name)?;
         let shared = [CLIENTS, LENGTH, ROUNDS, SEED]
             .into_iter()
@@ -281,7 +271,7 @@ impl File {
                 return Err(place.fault(format_args!("a second rate for {clients} clients")));
             }
         }
-        Ok(Arm { name: table.name.into_inner(), flags, published })
+        Ok(ArmSpec { name: table.name.into_inner(), flags, published })
     }
 }
 

@@ -18,14 +18,14 @@ use latchlab_engine::unknown_name;
 use latchlab_workloads::{Length, Machine, Plan};
 use serde::Serialize;
 
-use crate::compare::{self, OutputFlags, Sweep, SweepFlags};
-use crate::console;
+use crate::compare::{self, CommandLine, OutputFlags, Sweep, SweepFlags};
 use crate::exit::{Exit, Failure};
 use crate::figures::count;
 use crate::machine::{self, MachineFlag};
-use file::{Experiment, File};
+use crate::{console, decode};
+use file::{Experiment, ExperimentFile};
 use layer::Layer;
-use sweep::Form;
+use sweep::ComparisonOnMachine;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -64,7 +64,11 @@ pub struct Arguments {
     _overrides: SweepFlags,
 }
 
-pub fn execute(arguments: &Arguments, matches: &ArgMatches) -> Result<Exit, Failure> {
+pub fn execute(
+    arguments: &Arguments,
+    matches: &ArgMatches,
+    line: &CommandLine,
+) -> Result<Exit, Failure> {
     if arguments.machine.asks_for_list() {
         return machine::list(arguments.output.json);
     }
@@ -89,38 +93,38 @@ pub fn execute(arguments: &Arguments, matches: &ArgMatches) -> Result<Exit, Fail
     };
     // A fault of the host, such as a missing TMPDIR, must not be blamed on a line of the file.
     scale::check_plan(&Plan::default())?;
-    forms(&experiment, machine.as_ref()).try_for_each(Form::check)?;
+    forms(&experiment, machine.as_ref()).try_for_each(ComparisonOnMachine::check)?;
     if machine.is_none() && experiment.machine.is_some() {
-        forms(&experiment, experiment.machine.as_ref()).try_for_each(Form::check)?;
+        forms(&experiment, experiment.machine.as_ref()).try_for_each(ComparisonOnMachine::check)?;
     }
 
     let given = Layer::given(matches);
     let chosen = choose(forms(&experiment, machine.as_ref()).collect(), arguments)?;
-    let prepare = |form: Form| form.prepare(arguments.quick, &given);
+    let prepare = |form: ComparisonOnMachine| form.prepare(arguments.quick, &given);
     let mut sweeps: Vec<_> = chosen.into_iter().map(prepare).collect::<Result<_, _>>()?;
     if let Some((first, source)) = sweeps.first_mut().zip(experiment.source) {
         first.notes.insert(0, format!("Source: {source}"));
     }
-    compare::conduct(Some(experiment.question), sweeps, &arguments.output)
+    compare::conduct(Some(experiment.question), sweeps, &arguments.output, line)
 }
 
 fn forms<'a>(
     experiment: &'a Experiment,
     machine: Option<&'a Machine>,
-) -> impl Iterator<Item = Form<'a>> {
-    experiment.comparisons.iter().map(move |comparison| Form { comparison, machine })
+) -> impl Iterator<Item = ComparisonOnMachine<'a>> {
+    experiment.comparisons.iter().map(move |comparison| ComparisonOnMachine { comparison, machine })
 }
 
-fn built_in(name: &str) -> Result<File, Failure> {
+fn built_in(name: &str) -> Result<ExperimentFile, Failure> {
     let file = builtin::all().find(|file| file.name == name);
     Ok(file.ok_or_else(|| unknown_name("experiment", name, builtin::names()))?)
 }
 
 /// A built-in's name comes first, since `-o` is likely to give a folder the same one.
-fn open(path: &Path) -> Result<File, Failure> {
+fn open(path: &Path) -> Result<ExperimentFile, Failure> {
     let name = path.display().to_string();
     built_in(&name).or_else(|unknown| match fs::read(path) {
-        Ok(bytes) => File::decode(name, &bytes),
+        Ok(bytes) => Ok(ExperimentFile { text: decode::text(&name, &bytes)?, name }),
         Err(cause) if cause.kind() == ErrorKind::NotFound && !name.contains(['/', '.']) => {
             Err(unknown)
         }
@@ -129,13 +133,17 @@ fn open(path: &Path) -> Result<File, Failure> {
 }
 
 /// The comparisons that `--only` names, or else all that suit `--quick`.
-fn choose<'a>(forms: Vec<Form<'a>>, arguments: &Arguments) -> Result<Vec<Form<'a>>, Failure> {
+fn choose<'a>(
+    forms: Vec<ComparisonOnMachine<'a>>,
+    arguments: &Arguments,
+) -> Result<Vec<ComparisonOnMachine<'a>>, Failure> {
     let Arguments { only, quick, .. } = arguments;
     let names = || forms.iter().map(|form| form.comparison.name.as_str());
     if let Some(name) = only.iter().find(|name| names().all(|known| known != *name)) {
         return Err(unknown_name("comparison", name, names()).into());
     }
-    let is_wanted = |form: &Form| only.is_empty() || only.contains(&form.comparison.name);
+    let is_wanted =
+        |form: &ComparisonOnMachine| only.is_empty() || only.contains(&form.comparison.name);
     let (chosen, left_out): (Vec<_>, Vec<_>) =
         forms.into_iter().filter(is_wanted).partition(|form| !quick || form.quick().is_some());
     let left_out: Vec<_> = left_out.iter().map(|form| form.comparison.name.as_str()).collect();
@@ -150,7 +158,7 @@ fn choose<'a>(forms: Vec<Form<'a>>, arguments: &Arguments) -> Result<Vec<Form<'a
 }
 
 fn show(name: &str, json: bool) -> Result<(), Failure> {
-    let File { name, text } = built_in(name)?;
+    let ExperimentFile { name, text } = built_in(name)?;
     if json {
         return console::json(serde_json::json!({ "name": name, "text": text }));
     }
@@ -158,7 +166,7 @@ fn show(name: &str, json: bool) -> Result<(), Failure> {
 }
 
 #[derive(Serialize)]
-struct Entry {
+struct ListedExperiment {
     name: String,
     question: String,
     /// The one for `--machine auto`.
@@ -169,8 +177,8 @@ struct Entry {
     seconds: f64,
 }
 
-impl Entry {
-    fn new(file: File) -> Result<Self, Failure> {
+impl ListedExperiment {
+    fn new(file: ExperimentFile) -> Result<Self, Failure> {
         let Experiment { question, machine, comparisons, .. } = file.parse()?;
         let machine = machine.map(|machine| machine.name().into());
         let mut entry = Self {
@@ -183,7 +191,7 @@ impl Entry {
         };
         for comparison in &comparisons {
             let Sweep { name, plan, clients, rounds, arms, .. } =
-                Form { comparison, machine: None }.build(&Layer::default())?;
+                ComparisonOnMachine { comparison, machine: None }.build(&Layer::default())?;
             let runs = clients.len() * rounds * arms.len();
             if let Length::Time(time) = plan.length {
                 entry.seconds += runs as f64 * (time + plan.warmup).as_secs_f64();
@@ -196,15 +204,17 @@ impl Entry {
 }
 
 fn list(json: bool) -> Result<(), Failure> {
-    let entries = builtin::all().map(Entry::new).collect::<Result<Vec<_>, _>>()?;
+    let entries = builtin::all().map(ListedExperiment::new).collect::<Result<Vec<_>, _>>()?;
     if json {
         return console::json(serde_json::json!({ "experiments": entries }));
     }
-    let describe = |Entry { name, question, machine, runs, seconds, .. }: &Entry| {
-        let minutes = count((seconds / 60.0).round() as usize, "minute");
-        let model = machine.as_ref().map_or(String::new(), |it| format!(", or modelled on {it}"));
-        format!("{name}: {runs} runs, {minutes} of measuring{model}\n  {question}\n\n")
-    };
+    let describe =
+        |ListedExperiment { name, question, machine, runs, seconds, .. }: &ListedExperiment| {
+            let minutes = count((seconds / 60.0).round() as usize, "minute");
+            let model =
+                machine.as_ref().map_or(String::new(), |it| format!(", or modelled on {it}"));
+            format!("{name}: {runs} runs, {minutes} of measuring{model}\n  {question}\n\n")
+        };
     let closing = "Loading, restoring and checking large data can double or treble the time.\n\
                    With --quick, each takes under 30 s, or about a minute with --machine auto.\n";
     console::result(entries.iter().map(describe).collect::<String>() + closing)

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use latchlab_workloads::Machine;
 
-use super::file::{Arm, Comparison, Flags};
+use super::file::{ArmSpec, ComparisonSpec, Flags};
 use super::layer::{ARMS, CLIENTS, LENGTH, Layer, ROUNDS, SEED, WARMUP, WORKLOAD};
 use super::scale::{self, check_plan};
-use crate::compare::{Entrant, Sweep};
+use crate::compare::{PlannedArm, Sweep};
 use crate::exit::Failure;
 
 /// What `--quick` changes in every comparison, under the comparison's own `quick`.
@@ -15,12 +15,12 @@ const QUICK: &str = "-T 0.2 --warmup 0 --runs 3";
 
 /// A comparison on the host, or on a modelled machine.
 #[derive(Clone, Copy)]
-pub struct Form<'a> {
-    pub comparison: &'a Comparison,
+pub struct ComparisonOnMachine<'a> {
+    pub comparison: &'a ComparisonSpec,
     pub machine: Option<&'a Machine>,
 }
 
-impl<'a> Form<'a> {
+impl<'a> ComparisonOnMachine<'a> {
     /// What `--quick` changes, or `None` if it leaves the comparison out.
     pub fn quick(self) -> Option<&'a Flags> {
         match self.machine {
@@ -40,7 +40,7 @@ impl<'a> Form<'a> {
 
     /// Finds its faults as it is written, in its quick form too, and names their lines.
     pub fn check(self) -> Result<(), Failure> {
-        let Comparison { flags, arms, modelled, .. } = self.comparison;
+        let ComparisonSpec { flags, arms, modelled, .. } = self.comparison;
         let verify = |sweep: Result<Sweep, Failure>| {
             sweep.and_then(|sweep| scale::plans(&sweep).try_for_each(|plan| check_plan(&plan)))
         };
@@ -70,7 +70,7 @@ impl<'a> Form<'a> {
 
     /// The comparison as it will run: under the `given` flags, and fitted to the host.
     pub fn prepare(self, quick: bool, given: &Layer) -> Result<Sweep, Failure> {
-        let Comparison { name, note, modelled, .. } = self.comparison;
+        let ComparisonSpec { name, note, modelled, .. } = self.comparison;
         let in_context = |Failure { exit, message }| Failure {
             exit,
             message: format!("comparison \"{name}\": {message}"),
@@ -101,7 +101,7 @@ impl<'a> Form<'a> {
 
     /// The comparison, with `upper` over its flags, those of its arms and those of the machine.
     pub fn build(self, upper: &Layer) -> Result<Sweep, Failure> {
-        let Comparison { name, flags, arms, .. } = self.comparison;
+        let ComparisonSpec { name, flags, arms, .. } = self.comparison;
         let upper = &self.modelled().under(upper);
         let keeps_arms = !upper.decides(ARMS);
         if let Some(subject) = lost_difference(self.comparison, upper).filter(|_| keeps_arms) {
@@ -114,24 +114,24 @@ impl<'a> Form<'a> {
         sweep.name.clone_from(name);
         if keeps_arms && !arms.is_empty() {
             sweep.arms =
-                arms.iter().map(|arm| self.entrant(arm, upper)).collect::<Result<_, _>>()?;
+                arms.iter().map(|arm| self.planned_arm(arm, upper)).collect::<Result<_, _>>()?;
         }
         Ok(sweep)
     }
 
-    fn entrant(self, arm: &Arm, upper: &Layer) -> Result<Entrant, Failure> {
+    fn planned_arm(self, arm: &ArmSpec, upper: &Layer) -> Result<PlannedArm, Failure> {
         let own = self.comparison.flags.layer.under(&arm.flags.layer);
         let flags = own.under(upper);
-        let Ok([mut entrant]) = <[Entrant; 1]>::try_from(self.parse(&flags)?.arms) else {
+        let Ok([mut planned_arm]) = <[PlannedArm; 1]>::try_from(self.parse(&flags)?.arms) else {
             let message = format!("the flags of \"{}\" make several arms", arm.name);
             return Err(Failure::bad_input(message));
         };
-        entrant.name.clone_from(&arm.name);
+        planned_arm.name.clone_from(&arm.name);
         // Rates of another workload would only mislead.
         if flags.about(WORKLOAD) == own.about(WORKLOAD) {
-            entrant.published.clone_from(&arm.published);
+            planned_arm.published.clone_from(&arm.published);
         }
-        Ok(entrant)
+        Ok(planned_arm)
     }
 }
 
@@ -140,7 +140,7 @@ fn quick_flags(own: &Flags) -> Result<Layer, Failure> {
 }
 
 /// Something that the arms vary, and `upper` would make the same for all.
-fn lost_difference(comparison: &Comparison, upper: &Layer) -> Option<String> {
+fn lost_difference(comparison: &ComparisonSpec, upper: &Layer) -> Option<String> {
     let shared = &comparison.flags.layer;
     let before: Vec<_> = comparison.arms.iter().map(|arm| shared.under(&arm.flags.layer)).collect();
     let after: Vec<_> = before.iter().map(|flags| flags.under(upper)).collect();

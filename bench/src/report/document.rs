@@ -30,24 +30,24 @@ pub enum Topic {
 /// Rows of short cells. Names can be of any length, so they head groups of rows instead.
 pub struct Table {
     pub columns: Vec<Column>,
-    pub groups: Vec<Group>,
+    pub groups: Vec<RowGroup>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Column {
     pub title: &'static str,
-    pub kind: Kind,
+    pub kind: ColumnKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ColumnKind {
     Number,
     Verdict,
     /// Phrases, one to a line. Only the last column can hold them.
     Remarks,
 }
 
-pub struct Group {
+pub struct RowGroup {
     pub name: String,
     pub rows: Vec<Row>,
 }
@@ -60,7 +60,7 @@ pub struct Row {
 
 impl Table {
     /// Leaves out the groups and columns that have nothing in them.
-    pub fn new(columns: &[(&'static str, Kind)], mut groups: Vec<Group>) -> Self {
+    pub fn new(columns: &[(&'static str, ColumnKind)], mut groups: Vec<RowGroup>) -> Self {
         groups.retain(|group| !group.rows.is_empty());
         let columns = columns.iter().map(|&(title, kind)| Column { title, kind }).collect();
         let mut table = Self { columns, groups };

@@ -1,7 +1,7 @@
 //! A document as one page, which has no scripts and loads nothing.
 
 use super::chart::{self, escape};
-use super::document::{Block, Document, Kind, Row, Table};
+use super::document::{Block, ColumnKind, Document, Row, Table};
 use super::shell;
 
 const STYLE: &str = include_str!("page.css");
@@ -39,11 +39,11 @@ fn block(block: &Block) -> String {
     }
 }
 
-fn class(kind: Kind) -> &'static str {
+fn class(kind: ColumnKind) -> &'static str {
     match kind {
-        Kind::Number => "number",
-        Kind::Verdict => "verdict",
-        Kind::Remarks => "remarks",
+        ColumnKind::Number => "number",
+        ColumnKind::Verdict => "verdict",
+        ColumnKind::Remarks => "remarks",
     }
 }
 
@@ -65,7 +65,7 @@ fn table(table: &Table) -> String {
 
 fn cells(table: &Table, row: &Row) -> String {
     let cells = row.cells.iter().zip(&table.columns).map(|(cell, column)| {
-        let verdict = row.verdict.filter(|_| column.kind == Kind::Verdict);
+        let verdict = row.verdict.filter(|_| column.kind == ColumnKind::Verdict);
         let class = verdict.map_or(class(column.kind), |verdict| verdict.name());
         let lines: Vec<_> = cell.lines().map(escape).collect();
         format!("<td class=\"{class}\">{}</td>", lines.join("<br>"))

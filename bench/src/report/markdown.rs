@@ -1,6 +1,6 @@
 //! A document as Markdown, with GitHub's tables.
 
-use super::document::{Block, Document, Kind, Table};
+use super::document::{Block, ColumnKind, Document, Table};
 use super::shell;
 use crate::figures::printable;
 
@@ -54,7 +54,7 @@ fn fenced(code: &str) -> String {
 
 fn table(table: &Table) -> String {
     let line = |first: &str, cells: Vec<String>| format!("| {first} | {} |\n", cells.join(" | "));
-    let rule = |kind| if kind == Kind::Number { "--:" } else { "---" };
+    let rule = |kind| if kind == ColumnKind::Number { "--:" } else { "---" };
     let mut text = line("arm", table.columns.iter().map(|column| column.title.into()).collect());
     text += &line("---", table.columns.iter().map(|column| rule(column.kind).into()).collect());
     for group in &table.groups {

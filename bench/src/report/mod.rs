@@ -19,9 +19,9 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
+use crate::console;
 use crate::exit::{Exit, Failure};
-use crate::results::Results;
-use crate::{compare, console};
+use crate::results::{Results, saved};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -46,7 +46,7 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<Exit, Failure> {
-    let results = compare::saved::load(&arguments.folder)?;
+    let results = saved::load(&arguments.folder)?;
     console::result(render(&results, arguments.format))?;
     Ok(Exit::Success)
 }

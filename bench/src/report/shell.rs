@@ -2,9 +2,10 @@
 
 use textwrap::core::display_width;
 
-use super::text::WIDTH;
 use crate::figures::is_unprintable;
 
+/// The columns that a folded command may fill. The rest of a text report is as wide.
+pub const WIDTH: usize = 78;
 const INDENT: &str = "  ";
 /// Leaves room to close a quote and add a backslash.
 const ROOM: usize = WIDTH - 2;

@@ -7,10 +7,10 @@ use crate::results::{Results, Run};
 
 const OF_EVERY_RUN: [&str; 7] = ["part", "arm", "round", "clients", "source", "seconds", "tps"];
 
-type Figure = fn(&Outcome) -> Option<String>;
+type CsvField = fn(&Outcome) -> Option<String>;
 
 /// These are empty for an outside program.
-const OF_OUR_RUNS: [(&str, Figure); 14] = [
+const OF_OUR_RUNS: [(&str, CsvField); 14] = [
     ("transactions", |run| Some(run.transactions.to_string())),
     ("failures", |run| Some(run.failures.to_string())),
     ("latency_mean_ns", |run| Some(run.latency_ns?.mean.to_string())),
@@ -28,7 +28,7 @@ const OF_OUR_RUNS: [(&str, Figure); 14] = [
 ];
 
 /// Only the results of a modelled machine have these.
-const OF_MODELLED_RUNS: [(&str, Figure); 6] = [
+const OF_MODELLED_RUNS: [(&str, CsvField); 6] = [
     ("machine", |run| Some(inert(&run.machine.as_ref()?.name))),
     ("latency_factor", |run| Some(run.machine.as_ref()?.latency_factor.to_string())),
     ("retention_factor", |run| Some(run.machine.as_ref()?.retention_factor.to_string())),
@@ -49,7 +49,7 @@ pub fn render(results: &Results) -> String {
     String::from_utf8_lossy(&writer.into_inner().expect("rows go to memory")).into()
 }
 
-fn row(run: &Run, columns: &[(&str, Figure)]) -> Vec<String> {
+fn row(run: &Run, columns: &[(&str, CsvField)]) -> Vec<String> {
     let mut row = vec![
         inert(&run.part),
         inert(&run.arm),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::document::{Group, Kind, Row, Table};
+use super::document::{ColumnKind, Row, RowGroup, Table};
 use crate::figures::{self, duration, factor, number, percent};
 use crate::results::{
     self, Arm, Comparison, LineTraffic, Part, REASONS, Results, Summary, Verdict,
@@ -38,9 +38,9 @@ pub fn label(part: &Part, index: usize) -> String {
     format!("{}{role}", part.arms[index].name)
 }
 
-fn groups(part: &Part, row: impl Fn(&Arm, usize) -> Option<Row>) -> Vec<Group> {
+fn groups(part: &Part, row: impl Fn(&Arm, usize) -> Option<Row>) -> Vec<RowGroup> {
     let counts = client_counts(part);
-    let group = |(index, arm)| Group {
+    let group = |(index, arm)| RowGroup {
         name: label(part, index),
         rows: counts.iter().filter_map(|&clients| row(arm, clients)).collect(),
     };
@@ -53,13 +53,13 @@ fn row<const N: usize>(cells: [Option<String>; N], verdict: Option<Verdict>) -> 
 
 pub fn verdicts(results: &Results, part: &Part) -> Table {
     let columns = [
-        ("clients", Kind::Number),
-        (if results.model().is_some() { "modelled tps" } else { "tps" }, Kind::Number),
-        ("ratio", Kind::Number),
-        ("95% interval", Kind::Number),
-        ("published", Kind::Number),
-        ("verdict", Kind::Verdict),
-        ("needs", Kind::Number),
+        ("clients", ColumnKind::Number),
+        (if results.model().is_some() { "modelled tps" } else { "tps" }, ColumnKind::Number),
+        ("ratio", ColumnKind::Number),
+        ("95% interval", ColumnKind::Number),
+        ("published", ColumnKind::Number),
+        ("verdict", ColumnKind::Verdict),
+        ("needs", ColumnKind::Number),
     ];
     let groups = groups(part, |arm, clients| {
         let tps = Summary::of(&results.series(part, arm, clients)).tps;
@@ -94,13 +94,13 @@ fn needs(results: &Results, cell: &Comparison) -> Option<String> {
 
 pub fn reasons(results: &Results, part: &Part) -> Table {
     let columns = [
-        ("clients", Kind::Number),
-        ("verdict", Kind::Verdict),
-        (if results.model().is_some() { "modelled p50" } else { "p50" }, Kind::Number),
-        ("p99", Kind::Number),
-        ("p99.9", Kind::Number),
-        ("CPUs busy", Kind::Number),
-        ("wait per transaction, where it changed most", Kind::Remarks),
+        ("clients", ColumnKind::Number),
+        ("verdict", ColumnKind::Verdict),
+        (if results.model().is_some() { "modelled p50" } else { "p50" }, ColumnKind::Number),
+        ("p99", ColumnKind::Number),
+        ("p99.9", ColumnKind::Number),
+        ("CPUs busy", ColumnKind::Number),
+        ("wait per transaction, where it changed most", ColumnKind::Remarks),
     ];
     let groups = groups(part, |arm, clients| {
         let summary = Summary::of(&results.series(part, arm, clients));
@@ -128,9 +128,9 @@ pub fn reasons(results: &Results, part: &Part) -> Table {
 /// Has rows only on a modelled machine.
 pub fn hot_lines(results: &Results, part: &Part) -> Table {
     let columns = [
-        ("clients", Kind::Number),
-        ("modelled transfers per transaction", Kind::Number),
-        ("those of the hottest lines", Kind::Remarks),
+        ("clients", ColumnKind::Number),
+        ("modelled transfers per transaction", ColumnKind::Number),
+        ("those of the hottest lines", ColumnKind::Remarks),
     ];
     let describe = |LineTraffic { name, transfers, cross_socket_share, false_sharing }| {
         let (transfers, crossing) = (number(transfers), percent(cross_socket_share, 1.0, 0));

@@ -3,11 +3,10 @@
 use textwrap::core::display_width;
 use textwrap::{Options, WordSplitter};
 
-use super::document::{Block, Document, Kind, Table};
-use super::shell;
+use super::document::{Block, ColumnKind, Document, Table};
+use super::shell::{self, WIDTH};
 use crate::figures::printable;
 
-pub const WIDTH: usize = 78;
 /// A longer label has a line to itself.
 const LONGEST_LABEL: usize = 16;
 const GAP: &str = "  ";
@@ -66,9 +65,11 @@ fn table(table: &Table) -> String {
         let margin = " ".repeat(widths[0]) + GAP + GAP;
         for ((cell, column), &width) in cells.iter().zip(&table.columns).zip(&widths) {
             match column.kind {
-                Kind::Number => aligned.push(format!("{cell:>width$}")),
-                Kind::Verdict => aligned.push(format!("{cell:<width$}")),
-                Kind::Remarks => remarks.extend(cell.lines().map(|it| wrap(it, &margin, &margin))),
+                ColumnKind::Number => aligned.push(format!("{cell:>width$}")),
+                ColumnKind::Verdict => aligned.push(format!("{cell:<width$}")),
+                ColumnKind::Remarks => {
+                    remarks.extend(cell.lines().map(|it| wrap(it, &margin, &margin)))
+                }
             }
         }
         // Only outlandish figures make a row so wide that it wraps.

@@ -4,6 +4,7 @@
 
 mod hot_lines;
 mod placement;
+pub mod saved;
 mod statistics;
 mod verdict;
 mod warnings;
@@ -14,8 +15,8 @@ use latchlab_workloads::{MachineUse, Outcome, Warning};
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use hot_lines::{LineTraffic, hot_lines};
-pub use statistics::NEGLIGIBLE;
-pub use verdict::{Comparison, REASONS, Summary, Verdict, wait_ns};
+pub use statistics::{NEGLIGIBLE, Verdict};
+pub use verdict::{Comparison, REASONS, Summary, wait_ns};
 pub use warnings::label;
 
 /// One `compare`, or one `experiment`.

@@ -7,12 +7,12 @@ use super::{Arm, Part, Results, Run};
 use crate::figures::list;
 
 /// A setting that places something, and two values of it.
-struct Difference<'a> {
+struct SettingDifference<'a> {
     name: &'a str,
     values: [&'a str; 2],
 }
 
-impl Difference<'_> {
+impl SettingDifference<'_> {
     fn is_placement(&self) -> bool {
         match self.name.split('.').next() {
             Some("affinity" | "memory" | "huge_pages") => true,
@@ -29,14 +29,14 @@ impl Difference<'_> {
 
 /// How an arm's placement differs from the baseline's. An outside program has no settings, so
 /// against one the arm is set beside our other arms, as a reader would set it.
-fn differences<'a>(part: &'a Part, arm: &'a Arm) -> impl Iterator<Item = Difference<'a>> {
+fn differences<'a>(part: &'a Part, arm: &'a Arm) -> impl Iterator<Item = SettingDifference<'a>> {
     let is_outside = part.arms.first().is_some_and(|baseline| baseline.command.is_some());
     let others = part.arms.iter().take(if is_outside { usize::MAX } else { 1 });
     let pairs = others.flat_map(|other| &other.settings).filter_map(|(name, theirs)| {
         let ours = arm.settings.get(name).filter(|&ours| ours != theirs)?;
-        Some(Difference { name, values: [ours, theirs] })
+        Some(SettingDifference { name, values: [ours, theirs] })
     });
-    pairs.filter(Difference::is_placement)
+    pairs.filter(SettingDifference::is_placement)
 }
 
 /// Why these runs, of an arm and its baseline, do not compare the placements that they name.
@@ -80,7 +80,7 @@ pub fn withheld(results: &Results) -> Option<Warning> {
 }
 
 pub fn single_node(results: &Results) -> Option<Warning> {
-    let applies = |each: &Difference| results.model().is_none() || !is_unmodelled(each.name);
+    let applies = |each: &SettingDifference| results.model().is_none() || !is_unmodelled(each.name);
     let varies_nodes = |part: &Part| {
         let mut differences = part.arms.iter().flat_map(|arm| differences(part, arm));
         differences.any(|each| each.needs_nodes() && applies(&each))

@@ -3,15 +3,38 @@
 //! The unit is the run, not the transaction: transactions of one run share its noise. Each round
 //! gives one ratio, so drift between rounds cancels. Their logarithms get Student's interval.
 
+use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
-
-use super::Verdict;
 
 /// The chance that an interval misses the true ratio.
 pub const RISK: f64 = 0.05;
 /// A difference that is known to be smaller than this counts as none.
 pub const NEGLIGIBLE: f64 = 0.02;
 const MOST_ROUNDS: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Faster,
+    Slower,
+    Same,
+    CannotTell,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Faster => "faster",
+            Self::Slower => "slower",
+            Self::Same => "same",
+            Self::CannotTell => "cannot-tell",
+        }
+    }
+
+    pub fn is_difference(self) -> bool {
+        matches!(self, Self::Faster | Self::Slower)
+    }
+}
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<_> = values.into_iter().collect();

@@ -5,35 +5,11 @@ use std::collections::BTreeSet;
 use latchlab_workloads::Outcome;
 use serde::Serialize;
 
-use super::statistics::{Estimate, median};
+use super::statistics::{Estimate, Verdict, median};
 use super::{Arm, LineTraffic, Part, Results, Run, hot_lines, placement};
 
 /// The locks, and the cache lines, named beside a verdict.
 pub const REASONS: usize = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    Faster,
-    Slower,
-    Same,
-    CannotTell,
-}
-
-impl Verdict {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Faster => "faster",
-            Self::Slower => "slower",
-            Self::Same => "same",
-            Self::CannotTell => "cannot-tell",
-        }
-    }
-
-    pub fn is_difference(self) -> bool {
-        matches!(self, Self::Faster | Self::Slower)
-    }
-}
 
 /// One arm against the baseline, at one client count.
 #[derive(Clone, Debug, Serialize)]

@@ -63,7 +63,7 @@ pub fn all(results: &Results) -> Vec<Warning> {
 }
 
 /// The rates of one arm at one client count.
-struct Cell<'a> {
+struct CellRates<'a> {
     part: &'a Part,
     arm: &'a Arm,
     label: String,
@@ -78,7 +78,7 @@ pub fn label(part: &str, arm: &str) -> String {
     if part.is_empty() { arm.to_owned() } else { format!("{arm} ({part})") }
 }
 
-fn cells(results: &Results) -> Vec<Cell<'_>> {
+fn cells(results: &Results) -> Vec<CellRates<'_>> {
     let mut cells = Vec::new();
     for part in &results.parts {
         for (arm, &clients) in
@@ -91,7 +91,7 @@ fn cells(results: &Results) -> Vec<Cell<'_>> {
                 let label = label(&part.name, &arm.name);
                 let latency_spread = range(series, |machine| machine.latency_factor)
                     .map_or(1.0, |(low, high)| high / low);
-                cells.push(Cell { part, arm, label, clients, rates, latency_spread });
+                cells.push(CellRates { part, arm, label, clients, rates, latency_spread });
             }
         }
     }
@@ -128,7 +128,7 @@ fn short_run(results: &Results) -> Option<Warning> {
     ))
 }
 
-fn few_runs(cells: &[Cell]) -> Option<Warning> {
+fn few_runs(cells: &[CellRates]) -> Option<Warning> {
     let cause = match cells
         .iter()
         .map(|cell| cell.rates.len())
@@ -163,7 +163,7 @@ fn oversubscribed(results: &Results) -> Option<Warning> {
 }
 
 /// A modelled rate may follow the latencies, which the rounds vary. More than that is a cliff.
-fn unstable(results: &Results, cells: &[Cell]) -> Option<Warning> {
+fn unstable(results: &Results, cells: &[CellRates]) -> Option<Warning> {
     let (unit, remedy) = match results.model() {
         Some(_) => (
             "modelled tps",
@@ -176,7 +176,7 @@ fn unstable(results: &Results, cells: &[Cell]) -> Option<Warning> {
         ),
     };
     let cases = some_of(cells.iter().filter_map(|cell| {
-        let Cell { label, clients, rates, latency_spread, .. } = cell;
+        let CellRates { label, clients, rates, latency_spread, .. } = cell;
         let (low, high) = (rates.first()?, rates.last()?);
         (*high > low * STABLE_SPREAD * latency_spread)
             .then(|| format!("{label} with -c {clients} ran at {low:.0} to {high:.0} {unit}"))
@@ -185,16 +185,16 @@ fn unstable(results: &Results, cells: &[Cell]) -> Option<Warning> {
 }
 
 /// The cells that have the very figures of an earlier one that they should differ from.
-fn twins(cells: &[Cell], should_differ: fn(&Cell, &Cell) -> bool) -> Option<String> {
+fn twins(cells: &[CellRates], should_differ: fn(&CellRates, &CellRates) -> bool) -> Option<String> {
     some_of(cells.iter().enumerate().filter_map(|(index, cell)| {
-        let is_twin = |other: &&Cell| other.rates == cell.rates && should_differ(cell, other);
+        let is_twin = |other: &&CellRates| other.rates == cell.rates && should_differ(cell, other);
         let twin = cells[..index].iter().find(is_twin)?;
         Some(format!("{} and {} with -c {}", twin.label, cell.label, cell.clients))
     }))
 }
 
 /// A model repeats itself, so equal figures are news only if a setting should have changed them.
-fn alike_in_model(cells: &[Cell]) -> Option<Warning> {
+fn alike_in_model(cells: &[CellRates]) -> Option<Warning> {
     let cases = twins(cells, |a, b| {
         (&a.part.name, a.clients) == (&b.part.name, b.clients)
             && a.clients > 1
@@ -207,7 +207,7 @@ fn alike_in_model(cells: &[Cell]) -> Option<Warning> {
     Some(Warning::new("identical-samples", message))
 }
 
-fn identical(cells: &[Cell]) -> Option<Warning> {
+fn identical(cells: &[CellRates]) -> Option<Warning> {
     let cases = twins(cells, |a, b| a.label != b.label)?;
     Some(Warning::new(
         "identical-samples",

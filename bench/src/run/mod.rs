@@ -16,7 +16,7 @@ use crate::flags::{EngineFlags, LengthFlags, SessionFlags, WorkloadFlags};
 use crate::machine::{self, MachineFlag};
 use crate::{check, console, signals};
 pub use progress::Progress;
-use text::Report;
+use text::RunReport;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -91,7 +91,7 @@ pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failu
             outcome: &outcome,
         })?;
     } else {
-        console::result(Report { outcome: &outcome, engine: &engine })?;
+        console::result(RunReport { outcome: &outcome, engine: &engine })?;
     }
     Ok(conclude(&outcome))
 }

@@ -10,12 +10,12 @@ use crate::figures::{count, layout, line, percent, ratio, time, verdict};
 use crate::flags::EngineFlags;
 use crate::machine;
 
-pub struct Report<'a> {
+pub struct RunReport<'a> {
     pub outcome: &'a Outcome,
     pub engine: &'a EngineFlags,
 }
 
-impl Display for Report<'_> {
+impl Display for RunReport<'_> {
     fn fmt(&self, f: &mut Formatter) -> Result {
         self.conditions(f)?;
         let note = if self.outcome.complete { "" } else { " (incomplete: the run was cut short)" };
@@ -33,7 +33,7 @@ impl Display for Report<'_> {
     }
 }
 
-impl Report<'_> {
+impl RunReport<'_> {
     fn mark(&self) -> &'static str {
         machine::mark(self.outcome.machine.is_some())
     }

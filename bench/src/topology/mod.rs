@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::console;
 use crate::exit::{Exit, Failure};
 use crate::machine::{self, MachineFlag};
+use text::{TopologyReport, memory_bytes};
 
 const MACHINE_HELP: &str =
     "Print the file of a modelled machine instead; `list` names the built-ins";
@@ -60,7 +61,7 @@ fn describe_host(arguments: &Arguments) -> Result<(), Failure> {
     if arguments.json {
         console::json(as_json(&topology, probe.as_ref()))
     } else {
-        console::result(text::Machine { topology: &topology, probe: probe.as_ref() })
+        console::result(TopologyReport { topology: &topology, probe: probe.as_ref() })
     }
 }
 
@@ -118,8 +119,4 @@ fn probe_as_json(probe: &Probe) -> Value {
         "buffer_bytes": probe.buffer_bytes,
         "skipped": skipped.collect::<Vec<_>>(),
     })
-}
-
-fn memory_bytes(topology: &Topology) -> u64 {
-    topology.nodes().iter().map(|node| node.memory_bytes).fold(0, u64::saturating_add)
 }

@@ -8,12 +8,12 @@ use latchlab_numa::topology::{Node, Ranges, Source, Topology};
 
 use crate::figures::{count, line, number};
 
-pub struct Machine<'a> {
+pub struct TopologyReport<'a> {
     pub topology: &'a Topology,
     pub probe: Option<&'a Probe>,
 }
 
-impl Display for Machine<'_> {
+impl Display for TopologyReport<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         self.counts(f)?;
         self.groups(f)?;
@@ -32,7 +32,7 @@ impl Display for Machine<'_> {
     }
 }
 
-impl Machine<'_> {
+impl TopologyReport<'_> {
     fn counts(&self, f: &mut Formatter) -> fmt::Result {
         let topology = self.topology;
         let source = match topology.source() {
@@ -57,7 +57,7 @@ impl Machine<'_> {
         line(f, "cores", topology.cores().len())?;
         let (allowed, online) = (topology.allowed_cpus(), topology.online_cpus().len());
         line(f, "CPUs", format!("{} allowed of {online}: {}", allowed.len(), Ranges(&allowed)))?;
-        line(f, "memory", self.memory(super::memory_bytes(topology)))
+        line(f, "memory", self.memory(memory_bytes(topology)))
     }
 
     fn groups(&self, f: &mut Formatter) -> fmt::Result {
@@ -137,6 +137,11 @@ impl Machine<'_> {
         }
         Ok(())
     }
+}
+
+/// Adds up the memory of all nodes.
+pub fn memory_bytes(topology: &Topology) -> u64 {
+    topology.nodes().iter().map(|node| node.memory_bytes).fold(0, u64::saturating_add)
 }
 
 /// On as many lines as it takes.

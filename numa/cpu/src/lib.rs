@@ -40,6 +40,15 @@ pub use region::{Arena, RegionName, Shared, SharedSlice};
 #[doc(hidden)]
 pub use word::{Packed, Word};
 
+/// Processor time, summed over threads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuTime {
+    /// Time in the program's own code.
+    pub user: Duration,
+    /// Time in the kernel.
+    pub system: Duration,
+}
+
 /// How a client is about to touch shared memory.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

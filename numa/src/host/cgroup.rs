@@ -11,18 +11,18 @@ use std::time::Duration;
 use super::field;
 
 #[derive(Clone, Copy)]
-enum Version {
+enum CgroupVersion {
     V1,
     V2,
 }
 
-struct Group {
-    version: Version,
+struct Cgroup {
+    version: CgroupVersion,
     folder: PathBuf,
 }
 
 pub(super) fn memory_available(root: &Path) -> Option<u64> {
-    groups(root, "memory").iter().filter_map(Group::memory_available).min()
+    groups(root, "memory").iter().filter_map(Cgroup::memory_available).min()
 }
 
 pub(super) fn memory_limit(root: &Path) -> Option<u64> {
@@ -32,28 +32,30 @@ pub(super) fn memory_limit(root: &Path) -> Option<u64> {
 }
 
 pub(super) fn cpu_quota(root: &Path) -> Option<f64> {
-    groups(root, "cpu").iter().filter_map(Group::cpu_quota).reduce(f64::min)
+    groups(root, "cpu").iter().filter_map(Cgroup::cpu_quota).reduce(f64::min)
 }
 
 /// A group counts only the throttling by its own quota, so the groups' times add up.
 pub(super) fn throttled_time(root: &Path) -> Duration {
-    groups(root, "cpu").iter().filter_map(Group::throttled_time).sum()
+    groups(root, "cpu").iter().filter_map(Cgroup::throttled_time).sum()
 }
 
-impl Group {
+impl Cgroup {
     fn memory_limit(&self) -> Option<u64> {
         let files: &[&str] = match self.version {
-            Version::V1 => &["memory.limit_in_bytes"],
+            CgroupVersion::V1 => &["memory.limit_in_bytes"],
             // Above `memory.high` the kernel throttles the process, which ruins a measurement.
-            Version::V2 => &["memory.max", "memory.high"],
+            CgroupVersion::V2 => &["memory.max", "memory.high"],
         };
         files.iter().filter_map(|file| self.number(file, 0)).min()
     }
 
     fn memory_available(&self) -> Option<u64> {
         let (usage, cache) = match self.version {
-            Version::V1 => ("memory.usage_in_bytes", ["total_active_file", "total_inactive_file"]),
-            Version::V2 => ("memory.current", ["active_file", "inactive_file"]),
+            CgroupVersion::V1 => {
+                ("memory.usage_in_bytes", ["total_active_file", "total_inactive_file"])
+            }
+            CgroupVersion::V2 => ("memory.current", ["active_file", "inactive_file"]),
         };
         let limit = self.memory_limit()?;
         let statistics = read(&self.folder.join("memory.stat"));
@@ -63,10 +65,10 @@ impl Group {
 
     fn cpu_quota(&self) -> Option<f64> {
         let (quota, period) = match self.version {
-            Version::V1 => {
+            CgroupVersion::V1 => {
                 (self.number("cpu.cfs_quota_us", 0)?, self.number("cpu.cfs_period_us", 0)?)
             }
-            Version::V2 => (self.number("cpu.max", 0)?, self.number("cpu.max", 1)?),
+            CgroupVersion::V2 => (self.number("cpu.max", 0)?, self.number("cpu.max", 1)?),
         };
         (period > 0).then(|| quota as f64 / period as f64)
     }
@@ -74,8 +76,8 @@ impl Group {
     fn throttled_time(&self) -> Option<Duration> {
         let statistics = read(&self.folder.join("cpu.stat"));
         match self.version {
-            Version::V1 => field(&statistics, "throttled_time").map(Duration::from_nanos),
-            Version::V2 => field(&statistics, "throttled_usec").map(Duration::from_micros),
+            CgroupVersion::V1 => field(&statistics, "throttled_time").map(Duration::from_nanos),
+            CgroupVersion::V2 => field(&statistics, "throttled_usec").map(Duration::from_micros),
         }
     }
 
@@ -85,7 +87,7 @@ impl Group {
 }
 
 /// The process's groups that may hold `controller`, with their visible ancestors.
-fn groups(root: &Path, controller: &str) -> Vec<Group> {
+fn groups(root: &Path, controller: &str) -> Vec<Cgroup> {
     let memberships = read(&root.join("proc/self/cgroup"));
     let mounts = read(&root.join("proc/self/mountinfo"));
     let groups_of = |line| {
@@ -94,24 +96,28 @@ fn groups(root: &Path, controller: &str) -> Vec<Group> {
         let below = Path::new(own).strip_prefix(&mount.top_group).ok()?;
         let point = root.join(mount.point.trim_start_matches('/'));
         let version = mount.version;
-        Some(below.ancestors().map(move |path| Group { version, folder: point.join(path) }))
+        Some(below.ancestors().map(move |path| Cgroup { version, folder: point.join(path) }))
     };
     mounts.lines().filter_map(groups_of).flatten().collect()
 }
 
 /// The group's path in a line such as `4:cpu,cpuacct:/a/b`, or `0::/a/b` for version 2.
-fn membership<'a>(memberships: &'a str, version: Version, controller: &str) -> Option<&'a str> {
+fn membership<'a>(
+    memberships: &'a str,
+    version: CgroupVersion,
+    controller: &str,
+) -> Option<&'a str> {
     memberships.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         match version {
-            Version::V1 => lists(controllers, controller).then_some(path),
-            Version::V2 => controllers.is_empty().then_some(path),
+            CgroupVersion::V1 => lists(controllers, controller).then_some(path),
+            CgroupVersion::V2 => controllers.is_empty().then_some(path),
         }
     })
 }
 
 struct Mount {
-    version: Version,
+    version: CgroupVersion,
     /// The group at the mount point. A container sees only its own part of the hierarchy.
     top_group: String,
     point: String,
@@ -121,8 +127,8 @@ impl Mount {
     fn parse(line: &str, controller: &str) -> Option<Self> {
         let (place, file_system) = line.split_once(" - ")?;
         let version = match file_system.split(' ').collect::<Vec<_>>()[..] {
-            ["cgroup2", ..] => Version::V2,
-            ["cgroup", _, options] if lists(options, controller) => Version::V1,
+            ["cgroup2", ..] => CgroupVersion::V2,
+            ["cgroup", _, options] if lists(options, controller) => CgroupVersion::V1,
             _ => return None,
         };
         let unescape = |path: &str| path.replace(r"\040", " ").replace(r"\134", r"\");

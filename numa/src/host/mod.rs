@@ -14,14 +14,7 @@ use nix::sys::statvfs::statvfs;
 use nix::sys::time::{TimeVal, TimeValLike};
 use nix::unistd::Pid;
 
-/// Processor time, summed over threads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CpuTime {
-    /// Time in the program's own code.
-    pub user: Duration,
-    /// Time in the kernel.
-    pub system: Duration,
-}
+pub use latchlab_cpu::CpuTime;
 
 /// How many more bytes the process can map and fill, without swapping or meeting a limit.
 ///

@@ -34,7 +34,7 @@ pub struct SkippedNode {
 }
 
 #[repr(align(64))]
-struct Line {
+struct ChainLink {
     next: usize,
 }
 
@@ -68,7 +68,11 @@ pub(super) fn measure(topology: &Topology, probe: &mut Probe) -> io::Result<()> 
 }
 
 /// Twice `bytes` of lines: the chain, and then as many again, to push it out of the caches.
-fn bound_chain(node: &Node, node_count: usize, bytes: u64) -> Result<SharedSlice<Line>, String> {
+fn bound_chain(
+    node: &Node,
+    node_count: usize,
+    bytes: u64,
+) -> Result<SharedSlice<ChainLink>, String> {
     let allowed = memory_nodes();
     if !allowed.is_empty() && !allowed.contains(&node.id) {
         return Err("the cgroup's cpuset does not allow its memory".into());
@@ -82,11 +86,13 @@ fn bound_chain(node: &Node, node_count: usize, bytes: u64) -> Result<SharedSlice
         return Err(format!("the probe needs {needed}MB and a margin, and {available}MB is free"));
     }
 
-    let lines = bytes as usize / size_of::<Line>();
+    let lines = bytes as usize / size_of::<ChainLink>();
     let policies = RegionName::ALL.map(|_| MemoryPolicy::Bind(node.id));
     let placement = Placement { policies, ..Placement::default() };
     let (chain, regions) = Arena::build_placed(&placement, |arena| {
-        arena.slice(RegionName::Buffers, 2 * lines, |line| Line { next: successor(line, lines) })
+        arena.slice(RegionName::Buffers, 2 * lines, |line| ChainLink {
+            next: successor(line, lines),
+        })
     })
     .map_err(|cause| format!("cannot map a buffer: {cause}"))?;
     match regions.iter().find_map(|region| region.denied()) {
@@ -101,7 +107,7 @@ fn successor(line: usize, lines: usize) -> usize {
     line.wrapping_mul(1_664_525).wrapping_add(1_013_904_223) & (lines - 1)
 }
 
-fn chase(chain: &[Line], place: &mut usize, batches: usize) -> Option<f64> {
+fn chase(chain: &[ChainLink], place: &mut usize, batches: usize) -> Option<f64> {
     let batch = |_| {
         let start = Instant::now();
         let end = (0..LOADS_PER_BATCH).fold(*place, |line, _| chain[line].next);

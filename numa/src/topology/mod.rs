@@ -17,6 +17,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
+use latchlab_sim::model::Layout;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
@@ -107,7 +108,9 @@ impl Topology {
     }
 
     /// A machine with a node for each socket, numbered as Linux would: SMT siblings come last.
-    pub(crate) fn uniform(sockets: u32, l3_groups: u32, cores: u32, cpus: u32) -> Self {
+    pub(crate) fn uniform(Layout { sockets, l3_groups, cores, cpus }: Layout) -> Self {
+        let [sockets, l3_groups, cores, cpus] =
+            [sockets, l3_groups, cores, cpus].map(|count| count as u32);
         let first_of = |core: u32, groups: u32| core - core % (cores / groups);
         let cpu = |id: u32| {
             let core = id % cores;

@@ -9,13 +9,13 @@ const HEIGHT: f64 = 200.0;
 const SMALLEST: f64 = 1e-9;
 const LARGEST: f64 = 1e18;
 
-pub struct Scale {
+pub struct AxisScale {
     low: f64,
     high: f64,
     is_logarithmic: bool,
 }
 
-impl Scale {
+impl AxisScale {
     pub fn from_zero(values: impl IntoIterator<Item = f64>) -> Self {
         let highest = values.into_iter().fold(0.0, f64::max);
         let high = if highest < SMALLEST { 1.0 } else { highest.min(LARGEST) * 1.05 };
@@ -73,12 +73,17 @@ pub fn short(value: f64) -> String {
 /// The area of a plot, with its vertical scale.
 pub struct Frame {
     top: f64,
-    pub scale: Scale,
+    pub scale: AxisScale,
 }
 
 impl Frame {
     /// Draws the grid, and names the horizontal axis.
-    pub fn new(canvas: &mut Canvas, scale: Scale, label: fn(f64) -> String, across: &str) -> Self {
+    pub fn new(
+        canvas: &mut Canvas,
+        scale: AxisScale,
+        label: fn(f64) -> String,
+        across: &str,
+    ) -> Self {
         let frame = Self { top: canvas.bottom + LINE, scale };
         for tick in frame.scale.ticks() {
             let y = frame.y(tick);
@@ -134,9 +139,9 @@ mod tests {
 
     #[test]
     fn ticks_are_round_and_few() {
-        let labels = |scale: Scale| scale.ticks().into_iter().map(short).collect::<Vec<_>>();
-        assert_eq!(labels(Scale::from_zero([1.6e6])), ["0", "500k", "1M", "1.5M"]);
-        assert_eq!(labels(Scale::logarithmic([0.9, 1.1])), ["0.9", "0.95", "1", "1.05", "1.1"]);
-        assert_eq!(labels(Scale::logarithmic([0.1, 1.0])), ["0.1", "0.2", "0.5", "1"]);
+        let labels = |scale: AxisScale| scale.ticks().into_iter().map(short).collect::<Vec<_>>();
+        assert_eq!(labels(AxisScale::from_zero([1.6e6])), ["0", "500k", "1M", "1.5M"]);
+        assert_eq!(labels(AxisScale::logarithmic([0.9, 1.1])), ["0.9", "0.95", "1", "1.05", "1.1"]);
+        assert_eq!(labels(AxisScale::logarithmic([0.1, 1.0])), ["0.1", "0.2", "0.5", "1"]);
     }
 }

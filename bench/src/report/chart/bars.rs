@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Grid;
-use super::axes::{RIGHT, Scale};
+use super::axes::{AxisScale, RIGHT};
 use super::canvas::{Canvas, LINE, MARGIN};
 use crate::figures::{count, duration, false_sharing, number, percent};
 use crate::results::{self, LineTraffic, wait_ns};
@@ -12,7 +12,7 @@ use crate::results::{self, LineTraffic, wait_ns};
 const BARS: usize = 14;
 
 /// A lock or a cache line.
-struct Subject {
+struct BarGroup {
     name: String,
     remark: Option<String>,
     bars: Vec<Bar>,
@@ -26,7 +26,7 @@ struct Bar {
     text: String,
 }
 
-impl Subject {
+impl BarGroup {
     fn longest(&self) -> f64 {
         self.bars.iter().map(|bar| bar.value).fold(0.0, f64::max)
     }
@@ -36,14 +36,14 @@ impl Subject {
 fn draw(
     grid: &Grid,
     mut canvas: Canvas,
-    mut subjects: Vec<Subject>,
+    mut groups: Vec<BarGroup>,
     least: usize,
     room: f64,
 ) -> String {
-    subjects.sort_by(|a, b| b.longest().total_cmp(&a.longest()));
-    subjects.truncate((BARS / grid.series.len()).max(least));
-    let scale = Scale::from_zero(subjects.iter().map(Subject::longest));
-    for Subject { name, remark, bars } in subjects {
+    groups.sort_by(|a, b| b.longest().total_cmp(&a.longest()));
+    groups.truncate((BARS / grid.series.len()).max(least));
+    let scale = AxisScale::from_zero(groups.iter().map(BarGroup::longest));
+    for BarGroup { name, remark, bars } in groups {
         canvas.bottom += 6.0;
         canvas.paragraph("name", &name);
         remark.iter().for_each(|remark| canvas.paragraph("caption", remark));
@@ -77,16 +77,16 @@ pub fn waits(grid: &Grid) -> Option<String> {
     outcomes.first()?;
     let names: BTreeSet<_> =
         outcomes.iter().flat_map(|run| &run.locks).map(|it| &it.name).collect();
-    let subject = |name: &String| {
+    let group = |name: &String| {
         let ours =
             (0..).zip(&arms).filter(|(_, runs)| runs.iter().any(|it| it.outcome().is_some()));
         let bars = ours.map(|(arm, runs)| {
             let value = wait_ns(runs, name);
             Bar { arm, value, solid: 1.0, text: duration(value) }
         });
-        Subject { name: name.clone(), remark: None, bars: bars.collect() }
+        BarGroup { name: name.clone(), remark: None, bars: bars.collect() }
     };
-    let locks: Vec<_> = names.into_iter().map(subject).filter(|it| it.longest() >= 1.0).collect();
+    let locks: Vec<_> = names.into_iter().map(group).filter(|it| it.longest() >= 1.0).collect();
 
     let clients = count(clients, "client");
     let caption = format!("The longest waits for each transaction, with {clients}.");
@@ -102,7 +102,7 @@ pub fn hot_lines(grid: &Grid) -> Option<String> {
     let (clients, arms) = grid.busiest()?;
     let traffic: Vec<_> = arms.iter().map(|runs| results::hot_lines(runs)).collect();
     let names: BTreeSet<_> = traffic.iter().flatten().map(|line| &line.name).collect();
-    let subject = |name: &String| {
+    let group = |name: &String| {
         let of_arm = |arm: usize| traffic[arm].iter().find(|line| line.name == *name);
         let have_run = || (0..arms.len()).filter(|&arm| !arms[arm].is_empty());
         let fields: BTreeSet<_> =
@@ -115,9 +115,9 @@ pub fn hot_lines(grid: &Grid) -> Option<String> {
             None => Bar { arm, value: 0.0, solid: 1.0, text: "not among its hottest".into() },
         });
         let remark = (!fields.is_empty()).then(|| false_sharing(fields.len()));
-        Subject { name: name.clone(), remark, bars: bars.collect() }
+        BarGroup { name: name.clone(), remark, bars: bars.collect() }
     };
-    let lines: Vec<_> = names.into_iter().map(subject).collect();
+    let lines: Vec<_> = names.into_iter().map(group).collect();
 
     let caption = format!(
         "Transfers for each transaction, with {}. The solid share of a bar went between sockets.",

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Grid;
-use super::axes::{Bands, Frame, LEFT, RIGHT, Scale, short};
+use super::axes::{AxisScale, Bands, Frame, LEFT, RIGHT, short};
 use crate::figures::{count, duration, number};
 use crate::results::{Run, Summary};
 
@@ -20,7 +20,7 @@ pub fn latency(grid: &Grid) -> Option<String> {
     }
     cells.first()?;
     let mut canvas = grid.canvas("Latency", "Solid shapes are p50, hollow ones p99, caps p99.9.");
-    let scale = Scale::logarithmic(cells.iter().flat_map(|cell| cell.2));
+    let scale = AxisScale::logarithmic(cells.iter().flat_map(|cell| cell.2));
     let frame = Frame::new(&mut canvas, scale, duration, "clients");
     let bands = Bands::new(&mut canvas, &frame, &grid.counts, grid.series.len());
     for (arm, band, percentiles) in cells {
@@ -46,9 +46,9 @@ pub fn timeline(grid: &Grid) -> Option<String> {
     let points = || courses.iter().flatten().copied().flatten();
     let caption = format!("A line for each run with {}, in tps.", count(clients, "client"));
     let mut canvas = grid.canvas("Throughput over time", &caption);
-    let scale = Scale::from_zero(points().map(|point| point.1));
+    let scale = AxisScale::from_zero(points().map(|point| point.1));
     let frame = Frame::new(&mut canvas, scale, short, "seconds into the run");
-    let across = Scale::from_zero(points().map(|point| point.0));
+    let across = AxisScale::from_zero(points().map(|point| point.0));
     let x = |seconds| LEFT + (RIGHT - LEFT) * across.share(seconds);
     for tick in across.ticks() {
         frame.label(&mut canvas, x(tick), &short(tick));
@@ -77,7 +77,7 @@ pub fn rounds(grid: &Grid) -> Option<String> {
     let caption =
         format!("Each run with {}, in tps. {cause} moves all arms.", count(clients, "client"));
     let mut canvas = grid.canvas("Throughput by round", &caption);
-    let scale = Scale::from_zero(runs().map(|run| run.tps()));
+    let scale = AxisScale::from_zero(runs().map(|run| run.tps()));
     let frame = Frame::new(&mut canvas, scale, short, "round");
     let bands = Bands::new(&mut canvas, &frame, &rounds, 1);
     let place = |run: &&Run| {

@@ -1,7 +1,7 @@
 //! The charts that show which arm is faster.
 
 use super::Grid;
-use super::axes::{Bands, Frame, LEFT, RIGHT, Scale, short};
+use super::axes::{AxisScale, Bands, Frame, LEFT, RIGHT, short};
 use crate::figures::{factor, number};
 use crate::report::tables::{client_counts, comparison, published_ratio};
 use crate::results::{NEGLIGIBLE, Summary};
@@ -13,7 +13,7 @@ pub fn throughput(grid: &Grid) -> Option<String> {
     grid.counts.first()?;
     let caption = "Transactions a second. Dots are runs; shapes are medians.";
     let mut canvas = grid.canvas("Throughput", caption);
-    let scale = Scale::from_zero(grid.series.iter().flatten().flatten().map(|run| run.tps()));
+    let scale = AxisScale::from_zero(grid.series.iter().flatten().flatten().map(|run| run.tps()));
     let frame = Frame::new(&mut canvas, scale, short, "clients");
     let bands = Bands::new(&mut canvas, &frame, &grid.counts, grid.series.len());
     let spread = (bands.step * 0.8).min(36.0);
@@ -56,7 +56,7 @@ pub fn ratios(grid: &Grid) -> Option<String> {
         extent.push(cell.low.unwrap_or(ratio).max(ratio / REACH));
         extent.push(cell.high.unwrap_or(ratio).min(ratio * REACH));
     }
-    let scale = Scale::logarithmic(extent);
+    let scale = AxisScale::logarithmic(extent);
 
     let ends = || ours.iter().flat_map(|(.., cell)| [cell.low, cell.high]).flatten();
     let mut caption = String::from("Above 1 is faster. ");

@@ -14,7 +14,7 @@ pub fn seeds(default_count: u64) -> impl Iterator<Item = u64> {
     let chosen = variable("LATCHLAB_SEED");
     let count =
         if chosen.is_some() { 0 } else { variable("LATCHLAB_SEEDS").unwrap_or(default_count) };
-    let mut current = Current(None);
+    let mut current = CurrentSeed(None);
     chosen.into_iter().chain(0..count).inspect(move |&seed| current.set(seed))
 }
 
@@ -24,15 +24,15 @@ fn variable(name: &str) -> Option<u64> {
     Some(number.unwrap_or_else(|| panic!("{name} must be a whole number, not {value:?}")))
 }
 
-struct Current(Option<u64>);
+struct CurrentSeed(Option<u64>);
 
-impl Current {
+impl CurrentSeed {
     fn set(&mut self, seed: u64) {
         self.0 = Some(seed);
     }
 }
 
-impl Drop for Current {
+impl Drop for CurrentSeed {
     fn drop(&mut self) {
         if let Some(seed) = self.0.filter(|_| thread::panicking()) {
             eprintln!("replay this failure with LATCHLAB_SEED={seed}");

@@ -40,12 +40,12 @@ pub(super) struct Delays {
     random: Rng,
     /// The least `rarity` of any mood. All clients of a run share it.
     least_rarity: u32,
-    mood: Mood,
+    phase: StallPhase,
     just_wrote: bool,
 }
 
 #[derive(Default)]
-struct Mood {
+struct StallPhase {
     steps_left: u32,
     /// One step in `2^rarity` stalls, and four times as many next to a write.
     rarity: u32,
@@ -61,17 +61,17 @@ impl Delays {
         std::iter::repeat_with(move || Self {
             random: random.fork(),
             least_rarity,
-            mood: Mood::default(),
+            phase: StallPhase::default(),
             just_wrote: false,
         })
     }
 
     #[inline]
     pub(super) fn before(&mut self, step: Step) -> Nanos {
-        if self.mood.steps_left == 0 {
-            self.change_mood();
+        if self.phase.steps_left == 0 {
+            self.start_phase();
         }
-        self.mood.steps_left -= 1;
+        self.phase.steps_left -= 1;
 
         let writes = matches!(step, Step::Access(access) if access != Access::Read);
         let near_write = std::mem::replace(&mut self.just_wrote, writes) || writes;
@@ -83,8 +83,8 @@ impl Delays {
             Step::SystemCall => 20 + jitter % 256,
             Step::Io => 1000 + jitter % 8192,
         };
-        let stalls = bits.trailing_zeros() + 2 * u32::from(near_write) >= self.mood.rarity;
-        if stalls { usual + self.up_to_power(self.mood.reach) } else { usual }
+        let stalls = bits.trailing_zeros() + 2 * u32::from(near_write) >= self.phase.rarity;
+        if stalls { usual + self.up_to_power(self.phase.reach) } else { usual }
     }
 
     /// From a wake, or the end of a sleep, until the client runs.
@@ -102,8 +102,8 @@ impl Delays {
     }
 
     #[cold]
-    fn change_mood(&mut self) {
-        self.mood = Mood {
+    fn start_phase(&mut self) {
+        self.phase = StallPhase {
             steps_left: 1 << self.random.u32(6..=13),
             rarity: self.least_rarity + self.random.u32(..10),
             reach: self.random.u32(8..=18),

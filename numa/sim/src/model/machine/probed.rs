@@ -1,37 +1,41 @@
-//! A machine from measurements of this one.
+//! Builds a machine from measurements of the host.
 
-use super::Machine;
 use super::figures::{Basis, Figure, KEYS, Key};
-use crate::probe::{Probe, Relation};
-use crate::topology::Topology;
+use super::{Layout, Machine};
 
-/// For a machine with too few cores to measure anything.
+/// The latency that is assumed if the host has too few cores to measure any.
 const UNKNOWN_LATENCY_NS: f64 = 45.0;
 
+/// The measured times to move a cache line. Each is `None` if no two CPUs are related in that way.
+#[derive(Clone, Copy, Debug)]
+pub struct Latencies {
+    /// The time between two cores of one L3 group.
+    pub same_l3_ns: Option<f64>,
+    /// The time between two L3 groups of one socket.
+    pub same_socket_ns: Option<f64>,
+    /// The time between two sockets.
+    pub cross_socket_ns: Option<f64>,
+}
+
 impl Machine {
-    /// The allowed CPUs' layout, evened out, with the latencies between them. The rest is assumed.
-    #[doc(hidden)]
-    pub fn from_probe(topology: &Topology, probe: &Probe) -> Self {
-        let (sockets, cores) = (topology.sockets().len(), topology.cores().len());
-        let (l3_groups, cpus) = (topology.l3_groups().len().max(sockets), topology.cpus().len());
+    /// Builds a machine with these latencies, and with `layout` rounded so that all sockets, groups
+    /// and cores are alike. Every other figure gets its default.
+    pub fn from_measurements(layout: Layout, latencies: Latencies) -> Self {
+        let Layout { sockets, l3_groups, cores, cpus } = layout;
         let each = |many: usize, few: usize| {
             let basis = if many.is_multiple_of(few) { Basis::Measured } else { Basis::Assumed };
             Figure::new(basis, (many as f64 / few as f64).round())
         };
-        let latency = |relations: &[Relation], nearer: f64| match relations
-            .iter()
-            .find_map(|&relation| probe.median_nanos(relation))
-        {
+        let latency = |measured: Option<f64>, nearer: f64| match measured {
             Some(nanos) => Figure::new(Basis::Measured, nanos.round()),
             None => Figure {
                 note: Some("no two CPUs are related in this way".into()),
                 ..Figure::new(Basis::Assumed, nearer)
             },
         };
-        let within_socket = [Relation::SameL3, Relation::SameNode, Relation::SameSocket];
-        let same_l3 = latency(&within_socket, UNKNOWN_LATENCY_NS);
-        let same_socket = latency(&within_socket[1..], same_l3.value);
-        let cross_socket = latency(&[Relation::OtherSocket], same_socket.value);
+        let same_l3 = latency(latencies.same_l3_ns, UNKNOWN_LATENCY_NS);
+        let same_socket = latency(latencies.same_socket_ns, same_l3.value);
+        let cross_socket = latency(latencies.cross_socket_ns, same_socket.value);
 
         let figure = |key: &Key| {
             let figure = match key.name {

@@ -7,9 +7,10 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use latchlab_cpu::CpuTime;
+
 use super::machine::Costs;
 use crate::agenda::{ClientId, Nanos};
-use crate::host::CpuTime;
 
 #[derive(Default)]
 struct Processor {

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 use std::{io, mem, panic, thread};
 
-use super::world::{State, World};
+use super::world::{ThreadState, World};
 use super::{Model, Modelled};
 use crate::agenda::{Nanos, nanos};
 use crate::coroutine::Coroutine;
@@ -75,7 +75,8 @@ impl<'a> Session<'a> {
     pub fn hurry(&mut self) {
         let world = &mut *self.model.world.borrow_mut();
         if mem::replace(&mut world.longest_sleep, HURRIED_SLEEP) != HURRIED_SLEEP {
-            let asleep = world.threads.iter().enumerate().filter(|it| it.1.state == State::Asleep);
+            let asleep =
+                world.threads.iter().enumerate().filter(|it| it.1.state == ThreadState::Asleep);
             asleep.for_each(|(id, _)| world.agenda.hasten(id, world.now + nanos(HURRIED_SLEEP)));
         }
     }
@@ -112,7 +113,7 @@ impl<'a> Session<'a> {
                 self.last_client_turn = world.now;
             }
             if let Some(result) = ended {
-                world.block(id, State::Finished, None);
+                world.block(id, ThreadState::Finished, None);
                 (self.bodies[id], self.unfinished[role as usize]) =
                     (None, self.unfinished(role) - 1);
                 let now = Duration::from_nanos(world.now);
@@ -133,10 +134,10 @@ impl<'a> Session<'a> {
         for (id, role) in roles {
             let thread = &world.threads[id];
             match (thread.state, world.agenda.has_turn(id), role) {
-                (State::Waiting(_), false, _) => {
+                (ThreadState::Waiting(_), false, _) => {
                     waiters.entry(thread.awaits).or_default().push(thread.name.clone());
                 }
-                (State::Waiting(_), true, Role::Helper) => {}
+                (ThreadState::Waiting(_), true, Role::Helper) => {}
                 _ => return None,
             }
         }

@@ -10,24 +10,24 @@ use latchlab_workloads::Check;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
+use super::{Figures, Part, Results, Run, Testbed};
 use crate::console::JSON_FORMAT;
+use crate::decode;
 use crate::exit::Failure;
-use crate::results::{Figures, Part, Results, Run, Testbed};
 
-pub(super) const RESULTS: &str = "results.json";
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub const RESULTS: &str = "results.json";
 
 /// The results in a folder, analysed.
 pub fn load(folder: &Path) -> Result<Results, Failure> {
     let path = folder.join(RESULTS);
-    let file = path.display();
+    let file = path.display().to_string();
     // Reading a pipe or a device might never end.
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return Err(Failure::bad_input(format!("{file} is not a file")));
     }
     let bytes = fs::read(&path)
         .map_err(|cause| Failure::bad_input(format!("cannot read {file}: {cause}")))?;
-    parse(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes))
+    parse(&decode::text(&file, &bytes)?)
         .map_err(|Fault { line, cause }| Failure::bad_input(format!("{file}:{line}: {cause}")))
 }
 
@@ -44,21 +44,21 @@ impl From<serde_json::Error> for Fault {
     }
 }
 
-fn parse(json: &[u8]) -> Result<Results, Fault> {
+fn parse(json: &str) -> Result<Results, Fault> {
     #[derive(Deserialize)]
     #[serde(expecting = "the results of a comparison")]
     struct Header {
         format: u32,
     }
-    let fault = |field, index, cause| Fault { line: Place { field, index }.line(json), cause };
+    let fault = |field, index, cause| Fault { line: JsonPlace { field, index }.line(json), cause };
 
-    let Header { format } = serde_json::from_slice(json)?;
+    let Header { format } = serde_json::from_str(json)?;
     if format != JSON_FORMAT {
         let remedy = if format > JSON_FORMAT { "; it takes a newer latchlab" } else { "" };
         let cause = format!("this is format {format}, not {JSON_FORMAT}{remedy}");
         return Err(fault("format", 0, cause));
     }
-    let mut results: Results = serde_json::from_slice(json)?;
+    let mut results: Results = serde_json::from_str(json)?;
     if results.parts.is_empty() {
         return Err(fault("parts", 0, "there are no parts".into()));
     }
@@ -144,19 +144,19 @@ fn first<const N: usize>(faults: [(bool, &'static str); N]) -> Option<&'static s
 ///
 /// `serde_json` tells a line only with an error, so this reads up to the place and fails there.
 #[derive(Clone, Copy)]
-struct Place {
+struct JsonPlace {
     field: &'static str,
     index: usize,
 }
 
-impl Place {
-    fn line(self, json: &[u8]) -> usize {
-        let reading = self.deserialize(&mut serde_json::Deserializer::from_slice(json));
+impl JsonPlace {
+    fn line(self, json: &str) -> usize {
+        let reading = self.deserialize(&mut serde_json::Deserializer::from_str(json));
         reading.err().map_or(1, |error| error.line())
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Place {
+impl<'de> DeserializeSeed<'de> for JsonPlace {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
@@ -164,7 +164,7 @@ impl<'de> DeserializeSeed<'de> for Place {
     }
 }
 
-impl<'de> Visitor<'de> for Place {
+impl<'de> Visitor<'de> for JsonPlace {
     type Value = ();
 
     fn expecting(&self, f: &mut Formatter) -> fmt::Result {

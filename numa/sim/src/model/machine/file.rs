@@ -15,7 +15,7 @@ const MOST_CPUS: usize = 8192;
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
-struct Source<'a> {
+struct MachineFile<'a> {
     text: &'a str,
     origin: &'a str,
 }
@@ -23,7 +23,7 @@ struct Source<'a> {
 impl Machine {
     /// Reads the text of a machine file. Errors call it `origin`.
     pub fn parse(text: &str, origin: &str) -> Result<Self, MachineError> {
-        let source = Source { text, origin };
+        let source = MachineFile { text, origin };
         let file = DeTable::parse(text)
             .map_err(|error| source.fault(error.span().unwrap_or_default(), error.message()))?;
         let file = file.get_ref();
@@ -60,7 +60,7 @@ fn number(value: &Value) -> Option<f64> {
     }
 }
 
-impl Source<'_> {
+impl MachineFile<'_> {
     fn fault(&self, at: Range<usize>, cause: impl Display) -> MachineError {
         let line = 1 + self.text.bytes().take(at.start).filter(|&byte| byte == b'\n').count();
         MachineError(format!("{}:{line}: {cause}", self.origin))

@@ -30,12 +30,13 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+use latchlab_cpu::CpuTime;
+
 pub use cpu::Modelled;
 pub use lines::Traffic;
-pub use machine::{Machine, MachineError};
+pub use machine::{Latencies, Layout, Machine, MachineError};
 pub use session::{Role, Session, Stuck};
 
-use crate::host::CpuTime;
 use world::World;
 
 /// A machine, with the threads that run on it and what its caches hold.

@@ -22,7 +22,7 @@ const LEAD_NS: Nanos = 64;
 const STREAM_LINES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum ThreadState {
     /// It has a CPU, or is in a queue for one.
     Runnable,
     /// Until its turn.
@@ -36,7 +36,7 @@ pub(super) enum State {
 
 pub(super) struct Thread {
     pub name: String,
-    pub state: State,
+    pub state: ThreadState,
     /// What it last said that it would wait for.
     pub awaits: &'static str,
     pub first_level: FirstLevel,
@@ -79,14 +79,14 @@ impl World {
             threads: Vec::new(),
             waiters: HashMap::new(),
             lines: Lines::new(costs, regions, random.fork()),
-            kernel: Kernel::new(costs, machine.topology().scatter_order(), now),
+            kernel: Kernel::new(costs, machine.layout().scatter_order(), now),
             disk: Disk::default(),
             random,
         }
     }
 
     pub fn add_thread(&mut self, name: String, cpus: &[u32]) -> ClientId {
-        let state = State::Finished;
+        let state = ThreadState::Finished;
         self.threads.push(Thread {
             name,
             state,
@@ -105,15 +105,15 @@ impl World {
         let (thread, time) = self.agenda.pop()?;
         self.now = time;
         match self.threads[thread].state {
-            State::Runnable => {
+            ThreadState::Runnable => {
                 (self.running, self.core) = (Some(thread), self.kernel.core_of(thread));
                 self.renew_limit(thread);
                 return Some(thread);
             }
-            State::Waiting(address) => {
+            ThreadState::Waiting(address) => {
                 self.waiters.entry(address).or_default().retain(|&waiter| waiter != thread);
             }
-            State::Asleep | State::Flushing | State::Finished => {}
+            ThreadState::Asleep | ThreadState::Flushing | ThreadState::Finished => {}
         }
         self.make_ready(thread);
         None
@@ -161,16 +161,16 @@ impl World {
     }
 
     pub fn make_ready(&mut self, thread: ClientId) {
-        self.threads[thread].state = State::Runnable;
+        self.threads[thread].state = ThreadState::Runnable;
         self.agenda.cancel(thread);
         let start = self.kernel.make_ready(thread, self.now);
         self.start(start);
     }
 
     /// Takes the running thread off its CPU.
-    pub fn block(&mut self, thread: ClientId, state: State, until: Option<Nanos>) {
+    pub fn block(&mut self, thread: ClientId, state: ThreadState, until: Option<Nanos>) {
         self.threads[thread].state = state;
-        if let State::Waiting(address) = state {
+        if let ThreadState::Waiting(address) = state {
             self.waiters.entry(address).or_default().push(thread);
         }
         // Leaves the clock room to go on from there.

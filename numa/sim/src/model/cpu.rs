@@ -11,15 +11,15 @@ use latchlab_cpu::{Access, Cpu, Native, Ordering, Word};
 
 use super::lines::LINE_BYTES;
 use super::machine::Costs;
-use super::world::{State, World};
+use super::world::{ThreadState, World};
 use crate::agenda::{ClientId, Nanos, nanos};
 use crate::coroutine::Suspender;
 
 /// The [`Cpu`] of one thread of a [`Model`](super::Model).
 #[derive(Clone)]
-pub struct Modelled(Rc<Handle>);
+pub struct Modelled(Rc<ThreadHandle>);
 
-struct Handle {
+struct ThreadHandle {
     id: ClientId,
     world: Rc<RefCell<World>>,
     suspender: Rc<Suspender>,
@@ -27,7 +27,7 @@ struct Handle {
 
 impl Modelled {
     pub(super) fn new(id: ClientId, world: Rc<RefCell<World>>) -> Self {
-        Self(Rc::new(Handle { id, world, suspender: Rc::default() }))
+        Self(Rc::new(ThreadHandle { id, world, suspender: Rc::default() }))
     }
 
     pub(super) fn parts(&self) -> (ClientId, Rc<Suspender>) {
@@ -84,7 +84,7 @@ impl Modelled {
         true
     }
 
-    fn block(&self, state: State, time: Option<Duration>) {
+    fn block(&self, state: ThreadState, time: Option<Duration>) {
         let mut world = self.world();
         let until = time.map(|time| world.now.saturating_add(nanos(time)));
         world.block(self.0.id, state, until);
@@ -134,7 +134,7 @@ impl Modelled {
                 let World { disk, now, costs, .. } = &mut *self.world();
                 disk.flush(file, *now, costs) - *now
             };
-            self.block(State::Flushing, Some(Duration::from_nanos(time)));
+            self.block(ThreadState::Flushing, Some(Duration::from_nanos(time)));
         }
         if self.world().disk.is_real { really() } else { Ok(()) }
     }
@@ -187,7 +187,7 @@ impl Cpu for Modelled {
     fn wait(&self, word: &Word<u32>, expected: u32, timeout: Option<Duration>) {
         assert!(self.call(|costs| costs.call_ns), "a modelled thread waited outside a session");
         if word.peek() == expected {
-            self.block(State::Waiting(word.address()), timeout);
+            self.block(ThreadState::Waiting(word.address()), timeout);
         }
     }
 
@@ -199,7 +199,7 @@ impl Cpu for Modelled {
     fn sleep(&self, time: Duration) {
         assert!(self.call(|costs| costs.call_ns), "a modelled thread slept outside a session");
         let time = time.min(self.world().longest_sleep);
-        self.block(State::Asleep, Some(time));
+        self.block(ThreadState::Asleep, Some(time));
     }
 
     fn give_way(&self) {

@@ -9,8 +9,7 @@ use std::io::{self, Read};
 
 pub(super) use figures::Costs;
 use figures::Figure;
-
-use crate::topology::Topology;
+pub use probed::Latencies;
 
 const BUILT_IN: [&str; 5] = [
     include_str!("../../../machines/desktop-8t.toml"),
@@ -28,6 +27,36 @@ const RETENTION_BAND: f64 = 0.3;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct MachineError(String);
+
+/// How many sockets, L3 groups, cores and hardware threads a whole machine has. No count is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// The number of sockets, each of which is one NUMA node.
+    pub sockets: usize,
+    /// The number of groups of cores that share an L3 cache.
+    pub l3_groups: usize,
+    /// The number of cores.
+    pub cores: usize,
+    /// The number of hardware threads.
+    pub cpus: usize,
+}
+
+impl Layout {
+    /// Lists the CPUs so that consecutive ones are as far apart as possible.
+    ///
+    /// The list takes turns over the sockets and over each socket's L3 groups, and has one CPU of
+    /// every core before any SMT sibling. CPUs are numbered as Linux numbers them, siblings last.
+    pub fn scatter_order(self) -> Vec<u32> {
+        let Self { sockets, l3_groups, cores, cpus } = self;
+        let cpu_at = |position: usize| {
+            let (sibling, turn) = (position / cores, position % cores);
+            let (socket, group) = (turn % sockets, turn % l3_groups / sockets);
+            let core = socket * (cores / sockets) + group * (cores / l3_groups) + turn / l3_groups;
+            (sibling * cores + core) as u32
+        };
+        (0..cpus).map(cpu_at).collect()
+    }
+}
 
 /// A machine's layout and costs. It displays as the text of its file.
 #[derive(Clone, Debug, PartialEq)]
@@ -113,13 +142,11 @@ impl Machine {
         (self.latency_factor, self.retention_factor)
     }
 
-    #[doc(hidden)]
-    pub fn topology(&self) -> Topology {
+    /// Returns how many sockets, L3 groups, cores and hardware threads the machine has.
+    pub fn layout(&self) -> Layout {
         let costs = self.costs();
         let l3_groups = costs.sockets * costs.l3_groups_per_socket;
-        let [sockets, l3_groups, cores, cpus] =
-            [costs.sockets, l3_groups, costs.cores(), costs.cpus()].map(|count| count as u32);
-        Topology::uniform(sockets, l3_groups, cores, cpus)
+        Layout { sockets: costs.sockets, l3_groups, cores: costs.cores(), cpus: costs.cpus() }
     }
 
     pub(super) fn costs(&self) -> Costs {

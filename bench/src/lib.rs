@@ -1,0 +1,93 @@
+//! The `latchlab` command, as a library whose only export is [`main`].
+//!
+//! Each module uses only those in the rows below its own, so there are no circles:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `experiment` | Reads comparisons from a file, and has `compare` run them |
+//! | `compare` | Runs arms in interleaved rounds |
+//! | `run`, `report`, `topology` | Makes one measurement; writes reports; describes the host |
+//! | `check`, `sql`, `settings`, `results`, `machine` | The small subcommands, saved results, `--machine` |
+//! | `flags`, `console`, `decode`, `figures`, `signals` | Input and output that subcommands share |
+//! | `exit` | Failures and exit codes |
+
+mod check;
+mod compare;
+mod console;
+mod decode;
+mod exit;
+mod experiment;
+mod figures;
+mod flags;
+mod machine;
+mod report;
+mod results;
+mod run;
+mod settings;
+mod signals;
+mod sql;
+mod topology;
+
+use std::process::ExitCode;
+
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use compare::CommandLine;
+use exit::{Exit, Failure};
+
+/// Measures the contested mechanisms of a small, real storage engine.
+#[derive(Parser)]
+#[command(name = "latchlab", version, propagate_version = true, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: CliCommand,
+}
+
+#[derive(Subcommand)]
+enum CliCommand {
+    /// Load pgbench's tables, run clients on them, and say where they waited
+    #[command(after_help = run::EXAMPLES)]
+    Run(Box<run::Arguments>),
+    /// Run several configurations in interleaved rounds, and say which is faster
+    #[command(after_help = compare::EXAMPLES)]
+    Compare(Box<compare::Arguments>),
+    /// Run a saved set of comparisons: a built-in thread from pgsql-hackers, or a file
+    #[command(after_help = experiment::EXAMPLES)]
+    Experiment(Box<experiment::Arguments>),
+    /// Print the report of saved results again, as text, Markdown, CSV or HTML
+    Report(report::Arguments),
+    /// Recover kept data, and verify its pages, indexes and catalog
+    Check(check::Arguments),
+    /// Run SQL statements on kept data, and print their rows as psql -At does
+    Sql(sql::Arguments),
+    /// List the settings, their values and the presets
+    Settings(settings::Arguments),
+    /// Show the machine's sockets, nodes, caches and cores, and measure their latencies
+    Topology(topology::Arguments),
+}
+
+/// Runs the subcommand that the process's arguments name, and returns the exit code.
+pub fn main() -> ExitCode {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let exit = execute(cli.command, &matches).unwrap_or_else(|failure| {
+        console::note(format_args!("error: {}", failure.message));
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn execute(command: CliCommand, all_matches: &ArgMatches) -> Result<Exit, Failure> {
+    let matches = all_matches.subcommand().map_or(all_matches, |(_, matches)| matches);
+    let line = || CommandLine::new(&Cli::command(), all_matches);
+    match command {
+        CliCommand::Run(arguments) => run::execute(*arguments, matches),
+        CliCommand::Compare(arguments) => compare::execute(*arguments, matches, &line()),
+        CliCommand::Experiment(arguments) => experiment::execute(&arguments, matches, &line()),
+        CliCommand::Report(arguments) => report::execute(&arguments),
+        CliCommand::Check(arguments) => check::execute(&arguments),
+        CliCommand::Sql(arguments) => sql::execute(&arguments),
+        CliCommand::Settings(arguments) => settings::execute(&arguments),
+        CliCommand::Topology(arguments) => topology::execute(&arguments),
+    }
+}
