@@ -43,6 +43,10 @@ mod heap;
 mod catalog;
 mod settings;
 
+mod instance;
+
+mod executor;
+
 mod database;
 
 #[doc(hidden)]
@@ -50,11 +54,10 @@ pub mod internals;
 
 pub use buffer::MIN_BUFFERS_PER_CLIENT;
 pub use catalog::{Index, PartitionBound, Partitioning, Table, TableSpec};
-pub use database::{
-    Action, Admin, Capacity, Connection, Database, Image, Isolation, MAX_CLIENTS, RegionInfo,
-    RegionPlan, Rows, Sleeper, Statement, Stored, Worker,
-};
+pub use database::{Admin, Database, Image, RegionInfo, RegionPlan, Stored, Worker};
 pub use error::{Error, ErrorKind, Result, unknown_name};
+pub use executor::{Action, Connection, Isolation, Rows, Sleeper, Statement};
+pub use instance::{Capacity, MAX_CLIENTS};
 pub use latchlab_cpu::{Affinity, Cpu, HugePages, MemoryPolicy, Native};
 pub use row::{Column, ColumnType, Row, RowBatch};
 pub use settings::{Preset, Setting, Settings};

@@ -6,10 +6,10 @@ use std::ops::ControlFlow;
 use latchlab_cpu::{Cpu, Native};
 
 use super::Database;
-use super::control::State;
-use super::insert::Origin;
 use crate::catalog::{Table, TableSpec};
 use crate::error::{Error, Result};
+use crate::executor::Origin;
+use crate::instance::State;
 use crate::row::{Row, RowBatch};
 use crate::storage::{Block, FileId, PageId};
 
@@ -38,24 +38,24 @@ impl<C: Cpu> Admin<'_, C> {
         spec: &TableSpec,
         mut next_row: impl FnMut(&mut Row) -> Result<bool>,
     ) -> Result<()> {
-        self.db.log().check(&self.cpu)?;
-        let loaded = spec.create(&self.cpu, &mut self.db.files).and_then(|table| {
+        self.db.instance.log().check(&self.cpu)?;
+        let loaded = spec.create(&self.cpu, &mut self.db.instance.files).and_then(|table| {
             self.refuse_taken_names(names_in(&table))?;
             self.fill(&table, &mut next_row)?;
             Ok(table)
         });
         let table = loaded.or_else(|error| self.remove_unused_files().and(Err(error)))?;
-        table.logged_files().for_each(|file| self.db.files.start_logging(file));
-        self.db.tables.push(table);
+        table.logged_files().for_each(|file| self.db.instance.files.start_logging(file));
+        self.db.instance.tables.push(table);
         self.keep_catalog()
     }
 
     /// Removes a table with its partitions, or one partition, and their files.
     pub fn drop_table(&mut self, name: &str) -> Result<()> {
-        self.db.log().check(&self.cpu)?;
+        self.db.instance.log().check(&self.cpu)?;
         self.db.table(name)?;
-        self.db.tables.retain(|table| table.name() != name);
-        self.db.tables.iter_mut().for_each(|table| table.remove_partition(name));
+        self.db.instance.tables.retain(|table| table.name() != name);
+        self.db.instance.tables.iter_mut().for_each(|table| table.remove_partition(name));
         self.keep_removal()
     }
 
@@ -69,17 +69,17 @@ impl<C: Cpu> Admin<'_, C> {
 
     /// Stores a text with the data, such as a note of how it was loaded.
     pub fn set_property(&mut self, name: &str, value: &str) -> Result<()> {
-        self.db.log().check(&self.cpu)?;
-        self.db.properties.insert(name.into(), value.into());
+        self.db.instance.log().check(&self.cpu)?;
+        self.db.instance.properties.insert(name.into(), value.into());
         self.keep_catalog()
     }
 
     /// The catalog is not logged, and nor is a load. A checkpoint makes both durable in one step.
     pub(super) fn keep_catalog(&self) -> Result<()> {
-        if self.db.kept.is_none() {
+        if self.db.instance.kept.is_none() {
             return Ok(());
         }
-        self.db.checkpoint(&self.db.connect_on(self.cpu.clone())?.backend, State::Open)
+        self.db.instance.checkpoint(&self.db.connect_on(self.cpu.clone())?.backend, State::Open)
     }
 
     /// Tables, partitions and indexes share one set of names.
@@ -87,7 +87,7 @@ impl<C: Cpu> Admin<'_, C> {
         &self,
         names: impl IntoIterator<Item = &'n str>,
     ) -> Result<()> {
-        let mut taken: BTreeSet<&str> = self.db.tables.iter().flat_map(names_in).collect();
+        let mut taken: BTreeSet<&str> = self.db.instance.tables.iter().flat_map(names_in).collect();
         for name in names {
             if !taken.insert(name) {
                 return Err(Error::invalid(format_args!(
@@ -124,7 +124,7 @@ impl<C: Cpu> Admin<'_, C> {
 
     /// Returns the files that are in use.
     fn discard_unused_pages(&self) -> Result<BTreeSet<FileId>> {
-        let used: BTreeSet<_> = self.db.tables.iter().flat_map(Table::files).collect();
+        let used: BTreeSet<_> = self.db.instance.tables.iter().flat_map(Table::files).collect();
         self.db.connect_on(self.cpu.clone())?.backend.buffers.discard(|file| !used.contains(&file));
         Ok(used)
     }
@@ -133,7 +133,7 @@ impl<C: Cpu> Admin<'_, C> {
     /// failed checkpoint, which is why each change starts by checking the log.
     pub(super) fn remove_unused_files(&mut self) -> Result<()> {
         let used = self.discard_unused_pages()?;
-        self.db.files.retain(&self.cpu, |file| used.contains(&file))
+        self.db.instance.files.retain(&self.cpu, |file| used.contains(&file))
     }
 
     /// Brings as much as fits into the pool, indexes first, with its hint bits set, and leaves no
@@ -141,17 +141,21 @@ impl<C: Cpu> Admin<'_, C> {
     pub fn prewarm(&mut self) -> Result<()> {
         let db = &*self.db;
         db.connect_on(self.cpu.clone())?.statement(|statement| {
-            let (backend, mut room) = (statement.backend, db.shared.pool.buffers());
+            let (backend, mut room) = (statement.backend, db.instance.shared.pool.buffers());
             backend.txn.doubt_below(&backend.cx().cpu, backend.txn.next_xid(backend.cx()));
-            for &tree in
-                db.tables.iter().flat_map(Table::relations).flat_map(|relation| &relation.trees)
+            for &tree in db
+                .instance
+                .tables
+                .iter()
+                .flat_map(Table::relations)
+                .flat_map(|relation| &relation.trees)
             {
                 for block in (0..backend.blocks(tree)?).take(room) {
                     drop(backend.buffers.pin(PageId::new(tree, Block(block)))?);
                     room -= 1;
                 }
             }
-            for table in &db.tables {
+            for table in &db.instance.tables {
                 for relation in table.relations() {
                     let _ = statement.heap(relation).scan(
                         statement.snapshot,

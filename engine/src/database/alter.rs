@@ -5,10 +5,11 @@ use std::ops::ControlFlow;
 use latchlab_cpu::Cpu;
 
 use super::admin::names_in;
-use super::insert::Origin;
 use super::{Admin, Database};
 use crate::catalog::{Index, PartitionBound};
 use crate::error::{Error, Result};
+use crate::executor::Origin;
+use crate::instance::Instance;
 
 impl Database {
     /// Whether some table has an index of this name. A primary key's is `TABLE_pkey`.
@@ -18,7 +19,7 @@ impl Database {
 
     /// The position of its table, and its number there.
     fn find_index(&self, name: &str) -> Option<(usize, usize)> {
-        let mut tables = self.tables.iter().enumerate();
+        let mut tables = self.instance.tables.iter().enumerate();
         tables.find_map(|(position, table)| {
             Some((position, table.index_names().iter().position(|each| each == name)?))
         })
@@ -28,10 +29,10 @@ impl Database {
 impl<C: Cpu> Admin<'_, C> {
     /// The position of a table that is to get something named `name`.
     fn owner(&self, table: &str, name: &str) -> Result<usize> {
-        self.db.log().check(&self.cpu)?;
+        self.db.instance.log().check(&self.cpu)?;
         self.refuse_taken_names([name])?;
         let id = self.db.table(table)?.id;
-        self.db.tables.iter().position(|table| table.id == id).ok_or_else(|| {
+        self.db.instance.tables.iter().position(|table| table.id == id).ok_or_else(|| {
             Error::invalid(format_args!(
                 "\"{table}\" is a partition, which cannot have indexes or partitions of its own"
             ))
@@ -41,7 +42,7 @@ impl<C: Cpu> Admin<'_, C> {
     /// Keeps what has been added to the table at `position`, or else removes its files.
     fn keep_addition(&mut self, position: usize, added: Result<()>) -> Result<()> {
         added.or_else(|error| self.remove_unused_files().and(Err(error)))?;
-        let Database { tables, files, .. } = &mut *self.db;
+        let Instance { tables, files, .. } = &mut self.db.instance;
         tables[position].logged_files().for_each(|file| files.start_logging(file));
         self.keep_catalog()
     }
@@ -49,12 +50,12 @@ impl<C: Cpu> Admin<'_, C> {
     /// Creates each of `model`'s tables, with its partitions and indexes and without its rows.
     #[doc(hidden)]
     pub fn copy_catalog(&mut self, model: &Database) -> Result<()> {
-        self.db.log().check(&self.cpu)?;
-        for table in &model.tables {
+        self.db.instance.log().check(&self.cpu)?;
+        for table in &model.instance.tables {
             self.refuse_taken_names(names_in(table))?;
-            let position = self.db.tables.len();
-            let twin = table.empty_twin(&self.cpu, &mut self.db.files);
-            let added = twin.map(|twin| self.db.tables.push(twin));
+            let position = self.db.instance.tables.len();
+            let twin = table.empty_twin(&self.cpu, &mut self.db.instance.files);
+            let added = twin.map(|twin| self.db.instance.tables.push(twin));
             self.keep_addition(position, added)?;
         }
         Ok(())
@@ -63,7 +64,7 @@ impl<C: Cpu> Admin<'_, C> {
     /// Chooses whether the partitions that a table is to get are unlogged, as any that it has must be.
     #[doc(hidden)]
     pub fn set_partitions_unlogged(&mut self, parent: &str, unlogged: bool) -> Result<()> {
-        let table = self.db.tables.iter_mut().find(|table| table.name() == parent);
+        let table = self.db.instance.tables.iter_mut().find(|table| table.name() == parent);
         table.map_or(Ok(()), |table| table.set_partitions_unlogged(unlogged))
     }
 
@@ -75,8 +76,12 @@ impl<C: Cpu> Admin<'_, C> {
         bound: PartitionBound,
     ) -> Result<()> {
         let position = self.owner(parent, name)?;
-        let added =
-            self.db.tables[position].add_partition(&self.cpu, &mut self.db.files, name, bound);
+        let added = self.db.instance.tables[position].add_partition(
+            &self.cpu,
+            &mut self.db.instance.files,
+            name,
+            bound,
+        );
         self.keep_addition(position, added)
     }
 
@@ -90,18 +95,23 @@ impl<C: Cpu> Admin<'_, C> {
     ) -> Result<()> {
         let position = self.owner(table, name)?;
         // Old versions in a chain may differ in the new key, so only the newest may be left.
-        self.db.connect_on(self.cpu.clone())?.vacuum(&self.db.tables[position])?;
-        let added =
-            self.db.tables[position].add_index(&self.cpu, &mut self.db.files, name, column, unique);
+        self.db.connect_on(self.cpu.clone())?.vacuum(&self.db.instance.tables[position])?;
+        let added = self.db.instance.tables[position].add_index(
+            &self.cpu,
+            &mut self.db.instance.files,
+            name,
+            column,
+            unique,
+        );
         let built = added.and_then(|index| {
             self.build(position, index)
-                .inspect_err(|_| self.db.tables[position].remove_index(index.number))
+                .inspect_err(|_| self.db.instance.tables[position].remove_index(index.number))
         });
         self.keep_addition(position, built)
     }
 
     fn build(&self, position: usize, index: Index) -> Result<()> {
-        let table = &self.db.tables[position];
+        let table = &self.db.instance.tables[position];
         self.db.connect_on(self.cpu.clone())?.statement(|statement| {
             table.relations().try_for_each(|relation| {
                 statement.build_index(table, relation, index, Origin::Transaction)
@@ -111,19 +121,19 @@ impl<C: Cpu> Admin<'_, C> {
 
     /// Removes an index.
     pub fn drop_index(&mut self, name: &str) -> Result<()> {
-        self.db.log().check(&self.cpu)?;
+        self.db.instance.log().check(&self.cpu)?;
         let (position, number) = self
             .db
             .find_index(name)
             .ok_or_else(|| Error::invalid(format_args!("index \"{name}\" does not exist")))?;
-        self.db.tables[position].remove_index(number);
+        self.db.instance.tables[position].remove_index(number);
         self.keep_removal()
     }
 
     /// Serials are not logged, so after a crash each goes on from the highest value in its column.
     pub(super) fn catch_up_serials(&self) -> Result<()> {
         let mut connection = self.db.connect_on(self.cpu.clone())?;
-        for table in &self.db.tables {
+        for table in &self.db.instance.tables {
             for (_, column) in table.columns() {
                 let Some(counter) = table.schema.serial(column) else { continue };
                 connection.statement(|statement| {

@@ -6,11 +6,10 @@ use std::path::Path;
 
 use latchlab_cpu::Native;
 
-use super::control::{Control, State};
-use super::state::Config;
-use super::{Capacity, Database};
+use super::Database;
 use crate::catalog::CatalogRecord;
 use crate::error::{Error, Result};
+use crate::instance::{Capacity, Config, Control, State};
 use crate::settings::Settings;
 use crate::storage::{DataFile, Directory, FileSet, Xid};
 
@@ -28,25 +27,25 @@ fn cannot_copy(cause: io::Error) -> Error {
 impl Database {
     /// Sets the data of a database that was made by [`temporary`](Self::temporary) aside.
     pub fn into_image(self) -> Result<Image> {
-        if self.kept.is_some() || self.files.iter().any(DataFile::is_restored) {
+        if self.instance.kept.is_some() || self.instance.files.iter().any(DataFile::is_restored) {
             return Err(Error::invalid("only a new, temporary database can become an image"));
         }
         let connection = self.connect()?;
         let (cx, txn) = (connection.backend.cx(), &connection.backend.txn);
         // Syncing now keeps the kernel from writing the data out during a later measurement.
-        self.checkpoint(&connection.backend, State::Closed)?;
-        let commit_log = self.txn_files.commit_log().try_clone().map_err(cannot_copy)?;
+        self.instance.checkpoint(&connection.backend, State::Closed)?;
+        let commit_log = self.instance.txn_files.commit_log().try_clone().map_err(cannot_copy)?;
         let has_commits = commit_log.metadata().map_err(cannot_copy)?.len() > 0;
-        let first_xid = Xid(self.settings.first_xid.0).or_next_valid();
+        let first_xid = Xid(self.instance.settings.first_xid.0).or_next_valid();
         let control = Control {
-            redo: self.log().inserted(cx),
+            redo: self.instance.log().inserted(cx),
             next_xid: if has_commits { txn.checkpoint(cx, false)? } else { first_xid },
-            properties: self.properties.clone(),
-            catalog: CatalogRecord::new(&Native, &self.tables, &self.files)?,
-            ..Control::new(first_xid, self.ring_bytes)
+            properties: self.instance.properties.clone(),
+            catalog: CatalogRecord::new(&Native, &self.instance.tables, &self.instance.files)?,
+            ..Control::new(first_xid, self.instance.ring_bytes)
         };
         drop(connection);
-        Ok(Image { control, files: self.files, commit_log })
+        Ok(Image { control, files: self.instance.files, commit_log })
     }
 }
 
@@ -71,9 +70,9 @@ impl Image {
         )?;
         self.commit_log
             .rewind()
-            .and_then(|()| io::copy(&mut self.commit_log, &mut db.txn_files.commit_log()))
+            .and_then(|()| io::copy(&mut self.commit_log, &mut db.instance.txn_files.commit_log()))
             .map_err(cannot_copy)?;
-        db.start_log(&db.connect()?.backend, self.control.redo, 1)?;
+        db.instance.start_log(&db.connect()?.backend, self.control.redo, 1)?;
         Ok(db)
     }
 }

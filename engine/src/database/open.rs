@@ -5,13 +5,13 @@ use std::path::Path;
 
 use latchlab_cpu::{Arena, Cpu, Native};
 
-use super::checkpoint::Kept;
-use super::control::{COMMIT_LOG, Control, LOG, State};
+use super::Database;
 use super::regions::{cannot_map, refuse_missing_nodes};
-use super::state::{Config, SharedState};
-use super::{Capacity, Database};
 use crate::catalog::Table;
 use crate::error::Result;
+use crate::instance::{
+    COMMIT_LOG, Capacity, Config, Control, Instance, Kept, LOG, SharedState, State,
+};
 use crate::settings::Settings;
 use crate::storage::{Directory, FileSet};
 use crate::txn::TxnFiles;
@@ -30,7 +30,7 @@ impl Database {
             settings,
             config,
         )?;
-        db.start_log(&db.connect()?.backend, control.redo, 1)?;
+        db.instance.start_log(&db.connect()?.backend, control.redo, 1)?;
         Ok(db)
     }
 
@@ -63,7 +63,7 @@ impl Database {
             }
         };
         let mut db = Self::assemble(&cpu, directory, &control, None, settings, config)?;
-        db.recover(&db.connect_on(cpu.clone())?.backend, &control)?;
+        db.instance.recover(&db.connect_on(cpu.clone())?.backend, &control)?;
         let mut admin = db.admin_on(cpu);
         admin.remove_unused_files()?;
         if control.state == State::Open {
@@ -108,10 +108,9 @@ impl Database {
         let built =
             Arena::build_placed(&config.placement, |arena| SharedState::new(arena, &config));
         let (shared, regions) = built.map_err(|cause| cannot_map(&config.placement, cause))?;
-        Ok(Self {
+        let instance = Instance {
             settings: settings.clone(),
             shared,
-            regions,
             placement: config.placement,
             log_file,
             ring_bytes: config.wal.ring_bytes,
@@ -120,7 +119,8 @@ impl Database {
             files,
             tables,
             properties: control.properties.clone(),
-        })
+        };
+        Ok(Self { instance, regions })
     }
 
     /// Writes everything out, so that the next opening needs no recovery and finds unlogged tables
@@ -131,9 +131,9 @@ impl Database {
 
     #[doc(hidden)]
     pub fn close_on<C: Cpu>(self, cpu: C) -> Result<()> {
-        if self.kept.is_none() {
-            return self.log().check(&cpu);
+        if self.instance.kept.is_none() {
+            return self.instance.log().check(&cpu);
         }
-        self.checkpoint(&self.connect_on(cpu)?.backend, State::Closed)
+        self.instance.checkpoint(&self.connect_on(cpu)?.backend, State::Closed)
     }
 }

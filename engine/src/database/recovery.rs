@@ -7,16 +7,15 @@ use std::collections::BTreeSet;
 
 use latchlab_cpu::Cpu;
 
-use super::Database;
-use super::control::{COMMIT_LOG, Control, State};
-use super::truncate;
 use crate::backend::Backend;
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, Result};
+use crate::executor::truncate_relations;
+use crate::instance::{COMMIT_LOG, Control, Instance, State};
 use crate::storage::{Block, Damage, FileId, Lsn};
 use crate::wal::{LogReader, Record};
 
-impl Database {
+impl Instance {
     pub(super) fn recover<C: Cpu>(&self, backend: &Backend<'_, C>, last: &Control) -> Result<()> {
         let Some(kept) = &self.kept else { return Ok(()) };
         let (cpu, directory) = (&backend.cx().cpu, self.files.directory());
@@ -85,7 +84,7 @@ impl Database {
     fn reset_unlogged_files<C: Cpu>(&self, backend: &Backend<'_, C>) -> Result<()> {
         let cpu = &backend.cx().cpu;
         let unlogged = self.tables.iter().filter(|table| table.is_unlogged());
-        truncate::empty(&backend.buffers, unlogged.flat_map(Table::relations))?;
+        truncate_relations(&backend.buffers, unlogged.flat_map(Table::relations))?;
         for relation in self.tables.iter().flat_map(Table::relations) {
             self.files.get(relation.heap.free_space)?.clear(cpu)?;
         }
@@ -102,7 +101,7 @@ impl Database {
                 Record::Commit(xids) => backend.txn.redo_commit(cx, xids)?,
                 Record::NewIds(next) => backend.txn.redo_new_ids(cx, next)?,
                 Record::Truncate(heaps) => {
-                    truncate::empty(&backend.buffers, self.truncated(heaps))?
+                    truncate_relations(&backend.buffers, self.truncated(heaps))?
                 }
             }
         }

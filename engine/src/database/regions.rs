@@ -3,21 +3,14 @@
 use std::io;
 use std::ops::Range;
 
-use latchlab_cpu::{
-    Arena, HugePages, LineName, MemoryPolicy, Placement, RegionName, Word, memory_nodes,
-};
+use latchlab_cpu::{Arena, HugePages, LineName, MemoryPolicy, Placement, RegionName, Word};
 
-use super::state::{Config, SharedState};
-use super::{Capacity, Database};
+use super::Database;
 use crate::catalog::Table;
 use crate::error::{Error, ErrorKind, Result};
+use crate::instance::{Capacity, Config, SharedState};
 use crate::settings::Settings;
 use crate::units::ByteSize;
-
-/// This many of the smallest slot, 128 bytes, fill a page.
-const SLOTS_PER_PAGE: usize = 32;
-/// A client's number has 16 bits, and idle clients need some.
-const MOST_PLACED_SLOTS: usize = 48_000;
 
 /// A region that a database would map.
 #[derive(Clone, Debug)]
@@ -43,25 +36,6 @@ pub struct RegionInfo {
     pub policy: MemoryPolicy,
     /// Why the kernel refused that, if it did.
     pub denied: Option<String>,
-}
-
-pub(super) fn placement(settings: &Settings, capacity: &Capacity) -> Result<Placement> {
-    let nodes = capacity.nodes.map_or_else(memory_nodes, |count| (0..count).collect());
-    let policies = settings.memory_policies();
-    let has_owners = |region: RegionName| policies[region as usize] == MemoryPolicy::Partitioned;
-    let mut slots_per_node = 0;
-    if nodes.len() > 1 && (has_owners(RegionName::ProcArray) || has_owners(RegionName::Statements))
-    {
-        let clients =
-            capacity.per_node.unwrap_or(capacity.active.div_ceil(nodes.len())).min(capacity.active);
-        slots_per_node = clients.next_multiple_of(SLOTS_PER_PAGE);
-        if slots_per_node * nodes.len() > MOST_PLACED_SLOTS {
-            return Err(Error::invalid(format_args!(
-                "{clients} clients on one node are too many for memory=partitioned; spread them out"
-            )));
-        }
-    }
-    Ok(Placement { nodes, policies, huge_pages: settings.huge_pages, slots_per_node })
 }
 
 /// Where the kernel names no nodes it will refuse to bind too, and the regions then say so.
@@ -103,11 +77,11 @@ impl Database {
     /// What ascending addresses of one cache line hold.
     #[doc(hidden)]
     pub fn name_line(&self, addresses: &[usize]) -> Option<LineName> {
-        let Some(mut line) = self.shared.atlas.name(addresses) else {
+        let Some(mut line) = self.instance.shared.atlas.name(addresses) else {
             let address = *addresses.first()?;
             return self.tables_and_partitions().find_map(|table| self.name_word(table, address));
         };
-        if let Some(page) = line.buffer.map(|buffer| self.shared.pool.page_in(buffer)) {
+        if let Some(page) = line.buffer.map(|buffer| self.instance.shared.pool.page_in(buffer)) {
             let mut files = self.tables_and_partitions();
             if let Some(file) = files.find_map(|table| table.describe_file(page.file())) {
                 line.name += &format!(" (block {} of {file})", page.block().0);
@@ -138,7 +112,7 @@ impl Database {
             return Some(name("relation", field, &owner));
         }
         relation.files().find_map(|file| {
-            let field = self.files.get(file).ok()?.field_at(address)?;
+            let field = self.instance.files.get(file).ok()?.field_at(address)?;
             Some(name("file", field, &table.describe_file(file)?))
         })
     }

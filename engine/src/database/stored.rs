@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::Database;
-use super::control::{Control, State};
 use crate::error::Result;
+use crate::instance::{Control, State};
 use crate::storage::{Directory, PAGE_BYTES};
 use crate::units::ByteSize;
 

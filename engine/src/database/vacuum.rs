@@ -5,11 +5,11 @@
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::Relaxed;
 
-use super::Connection;
 use crate::btree::BTree;
 use crate::buffer::Ring;
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, ErrorKind, Result};
+use crate::executor::Connection;
 use crate::heap::{Heap, rows_per_page};
 use crate::lock::{LockMode, LockTag};
 use crate::storage::{Block, RowId};
@@ -28,7 +28,7 @@ impl<C: Cpu> Connection<'_, C> {
 
     /// One round of the vacuum worker, which ends early once `go_on` says no.
     pub(super) fn vacuum_due_tables(&mut self, go_on: &dyn Fn() -> bool) -> Result<()> {
-        for relation in self.db.tables().iter().flat_map(Table::relations) {
+        for relation in self.instance.tables.iter().flat_map(Table::relations) {
             let garbage = relation.garbage.get(self.cpu());
             if garbage > LEAST_GARBAGE
                 && garbage > LEAST_GARBAGE + self.estimate_rows(relation)? / ROWS_PER_GARBAGE
@@ -74,7 +74,7 @@ impl<C: Cpu> Connection<'_, C> {
         locks.lock_relation(cx, relation.heap.rows, LockMode::RowExclusive)?;
         let _alone = locks.hold(cx, LockTag::Vacuum(relation.heap.rows), LockMode::Exclusive)?;
         let mut pace = || match go_on() {
-            true => self.db.make_log_room(backend),
+            true => self.instance.make_log_room(backend),
             false => Err(Error::new(ErrorKind::Interrupted, "vacuum was interrupted")),
         };
 
@@ -82,7 +82,8 @@ impl<C: Cpu> Connection<'_, C> {
         let horizon = backend.txn.horizon(cx).max(heap.early_horizon().unwrap_or_default());
         backend.txn.doubt_below(&cx.cpu, horizon);
         let blocks = backend.blocks(relation.heap.rows)?;
-        let (ring, mut dead, mut tuples) = (Ring::for_vacuum(&self.db.shared.pool), Vec::new(), 0);
+        let (ring, mut dead, mut tuples) =
+            (Ring::for_vacuum(&self.instance.shared.pool), Vec::new(), 0);
         let mut freed = 0;
         for block in 0..blocks {
             pace()?;

@@ -8,9 +8,10 @@ use std::time::Duration;
 use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Cpu, Native};
 
-use super::control::State;
-use super::{Connection, Database};
+use super::Database;
 use crate::error::{Error, ErrorKind, Result};
+use crate::executor::Connection;
+use crate::instance::{Instance, State};
 use crate::storage::Lsn;
 use crate::wal::Warming;
 
@@ -54,7 +55,10 @@ impl Database {
     /// The workers that its settings call for. Each needs a [`Connection::serve`].
     pub fn workers(&self) -> Vec<Worker> {
         let always = [Worker::LogWriter, Worker::BackgroundWriter, Worker::Checkpointer];
-        always.into_iter().chain(self.settings.autovacuum.then_some(Worker::Vacuum)).collect()
+        always
+            .into_iter()
+            .chain(self.instance.settings.autovacuum.then_some(Worker::Vacuum))
+            .collect()
     }
 
     /// Makes every [`Connection::serve`] return, until [`resume`](Self::resume).
@@ -64,16 +68,12 @@ impl Database {
 
     #[doc(hidden)]
     pub fn stop_workers_on(&self, cpu: &impl Cpu) {
-        self.shared.stopping.store(cpu, 1, Release);
-        cpu.wake(&self.shared.stopping);
+        self.instance.shared.stopping.store(cpu, 1, Release);
+        cpu.wake(&self.instance.shared.stopping);
     }
 
     pub(super) fn rearm_workers(&self) {
-        self.shared.stopping.store(&Native, 0, Release);
-    }
-
-    fn is_stopping(&self, cpu: &impl Cpu) -> bool {
-        self.shared.stopping.load(cpu, Acquire) != 0
+        self.instance.shared.stopping.store(&Native, 0, Release);
     }
 
     /// Runs `work` with each worker on a thread beside it. Fails if any of them did.
@@ -108,43 +108,47 @@ impl Database {
     }
 }
 
+fn is_stopping(instance: &Instance, cpu: &impl Cpu) -> bool {
+    instance.shared.stopping.load(cpu, Acquire) != 0
+}
+
 impl<C: Cpu> Connection<'_, C> {
     /// Does a worker's job until [`Database::stop_workers`], or an error.
     pub fn serve(&mut self, worker: Worker) -> Result<()> {
         if self.in_transaction() {
             return Err(Error::invalid("a worker cannot run inside a transaction"));
         }
-        let (db, cpu) = (self.db, self.cpu().clone());
+        let (instance, cpu) = (self.instance, self.cpu().clone());
         let (mut timer, mut warming) = (CheckpointTimer::default(), Warming::default());
         loop {
             if worker == Worker::LogWriter {
-                warming.step(db.log(), &cpu);
+                warming.step(instance.log(), &cpu);
             }
-            cpu.wait(&db.shared.stopping, 0, Some(worker.nap()));
-            if db.is_stopping(&cpu) {
+            cpu.wait(&instance.shared.stopping, 0, Some(worker.nap()));
+            if is_stopping(instance, &cpu) {
                 return Ok(());
             }
             match worker {
-                Worker::LogWriter => db.log().write_behind(self.backend.cx())?,
+                Worker::LogWriter => instance.log().write_behind(self.backend.cx())?,
                 Worker::BackgroundWriter => drop(self.backend.buffers.clean_ahead()?),
                 Worker::Checkpointer => self.checkpoint_if_due(&mut timer)?,
-                Worker::Vacuum => self.vacuum_due_tables(&|| !db.is_stopping(&cpu))?,
+                Worker::Vacuum => self.vacuum_due_tables(&|| !is_stopping(instance, &cpu))?,
             }
         }
     }
 
     fn checkpoint_if_due(&self, timer: &mut CheckpointTimer) -> Result<()> {
-        let (db, cpu) = (self.db, self.cpu());
+        let (instance, cpu) = (self.instance, self.cpu());
         // A stale value can only put a checkpoint off by one nap, or cause a needless one.
-        let redo = db.shared.checkpoint.unlocked().get(cpu);
-        if timer.redo != redo || db.log().flushed(cpu) <= redo {
+        let redo = instance.shared.checkpoint.unlocked().get(cpu);
+        if timer.redo != redo || instance.log().flushed(cpu) <= redo {
             *timer = CheckpointTimer { redo, since: None };
         } else if timer.since.is_none() {
             timer.since = Some(cpu.now());
         }
         let is_late = timer.since.is_some_and(|since| cpu.now() >= since + CHECKPOINT_INTERVAL);
-        let is_due = || is_late || db.log().wants_checkpoint(cpu);
-        if is_due() { db.checkpoint_if(&self.backend, State::Open, is_due) } else { Ok(()) }
+        let is_due = || is_late || instance.log().wants_checkpoint(cpu);
+        if is_due() { instance.checkpoint_if(&self.backend, State::Open, is_due) } else { Ok(()) }
     }
 }
 

@@ -4,7 +4,7 @@ use crate::{ColumnType, Database, Native, Result, TableSpec};
 
 /// Enters clients in the proc array, where they stay, idle, for as long as the database lasts.
 pub fn add_idle_clients(db: &Database, count: usize) -> Result<()> {
-    (0..count).try_for_each(|_| db.attach(Native).map(drop))
+    (0..count).try_for_each(|_| db.instance.attach(Native).map(drop))
 }
 
 /// Adds the columns `n` and `filler` to `spec`, loads the rows from 0 to below `rows`, and warms

@@ -8,11 +8,11 @@ mod tests;
 
 use latchlab_cpu::Cpu;
 
-use super::{Connection, Statement};
 use crate::btree::{BTree, Entry};
 use crate::buffer::Ring;
 use crate::catalog::{Index, Relation, Table};
 use crate::error::{Error, Result};
+use crate::executor::{Connection, Statement};
 use crate::lock::LockMode;
 use crate::row::Row;
 use crate::storage::{Block, Damage, FileId, PageId};
@@ -86,7 +86,8 @@ impl<C: Cpu> Verifier<'_, '_, C> {
     /// with no latch held.
     fn check_heap(&self, expect: &mut dyn FnMut(Index, Entry) -> Result<()>) -> Result<u64> {
         let Self { statement, table, relation } = *self;
-        let (heap, ring) = (statement.heap(relation), Ring::for_vacuum(&statement.db.shared.pool));
+        let (heap, ring) =
+            (statement.heap(relation), Ring::for_vacuum(&statement.instance.shared.pool));
         let (mut row, mut rows, mut entries) = (table.row(), 0, Vec::new());
         for block in (0..statement.backend.blocks(relation.heap.rows)?).map(Block) {
             heap.verify_page(block, statement.snapshot, &ring, &mut row, |row, root| {

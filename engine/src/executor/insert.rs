@@ -60,7 +60,7 @@ impl<C: Cpu> Statement<'_, C> {
     pub(super) fn prepare_write(&self, relation: &Relation) -> Result<Xid> {
         self.lock(relation.heap.rows, LockMode::RowExclusive)?;
         relation.trees.iter().try_for_each(|&tree| self.lock(tree, LockMode::RowExclusive))?;
-        self.db.make_log_room(self.backend)?;
+        self.instance.make_log_room(self.backend)?;
         self.backend.writer_xid()
     }
 
@@ -88,7 +88,7 @@ impl<C: Cpu> Statement<'_, C> {
         })
     }
 
-    pub(super) fn insert_batch(
+    pub(crate) fn insert_batch(
         &mut self,
         table: &Table,
         rows: &RowBatch,
@@ -103,7 +103,7 @@ impl<C: Cpu> Statement<'_, C> {
             routes.push((table.admit(rows.row(index as usize))? as u32, index));
         }
         routes.sort_unstable();
-        let (db, backend, snapshot) = (self.db, self.backend, &*self.snapshot);
+        let (instance, backend, snapshot) = (self.instance, self.backend, &*self.snapshot);
         for run in routes.chunk_by(|a, b| a.0 == b.0) {
             let relation = table.relation(run[0].0 as usize);
             let (heap, row) = (self.heap(relation), |index: usize| rows.row(run[index].1 as usize));
@@ -119,7 +119,7 @@ impl<C: Cpu> Statement<'_, C> {
             let (method, target) = self.writer.placing(relation, true);
             heap.insert_many(xid, (run.len(), row), method, target, |block, slots| {
                 for &slot in slots.iter().filter(|_| !table.indexes.is_empty()) {
-                    db.make_log_room(backend)?;
+                    instance.make_log_room(backend)?;
                     add_entries(
                         backend,
                         snapshot,
@@ -129,7 +129,7 @@ impl<C: Cpu> Statement<'_, C> {
                     )?;
                     next += 1;
                 }
-                db.make_log_room(backend)
+                instance.make_log_room(backend)
             })?;
         }
         self.writer.routes = routes;

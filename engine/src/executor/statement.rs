@@ -5,13 +5,14 @@ use std::ops::ControlFlow;
 use latchlab_cpu::{Cpu, Native};
 
 use super::connection::Isolation;
+use super::prefetch;
 use super::writer::Writer;
-use super::{Database, prefetch};
 use crate::backend::Backend;
 use crate::btree::{BTree, Entry};
 use crate::catalog::{Index, Relation, Table};
 use crate::error::{Error, Result};
 use crate::heap::Heap;
+use crate::instance::Instance;
 use crate::lock::LockMode;
 use crate::row::Row;
 use crate::storage::{FileId, RowId};
@@ -34,9 +35,9 @@ pub enum Rows {
 /// The reads and writes of one statement. They see one snapshot, and what the transaction itself
 /// has written. Under read committed, a read that follows a write takes a new snapshot.
 pub struct Statement<'a, C: Cpu = Native> {
-    pub(super) db: &'a Database,
+    pub(crate) instance: &'a Instance,
     pub(crate) backend: &'a Backend<'a, C>,
-    pub(super) snapshot: &'a mut Snapshot,
+    pub(crate) snapshot: &'a mut Snapshot,
     pub(super) isolation: Isolation,
     pub(super) writer: &'a mut Writer,
     /// Under read committed, a write may have overtaken the snapshot.
@@ -50,7 +51,7 @@ pub(super) type Visitor<'v> = &'v mut dyn FnMut(usize, RowId, &Row) -> Result<Co
 
 impl<'a, C: Cpu> Statement<'a, C> {
     #[inline(always)]
-    pub(super) fn lock(&self, relation: FileId, mode: LockMode) -> Result<()> {
+    pub(crate) fn lock(&self, relation: FileId, mode: LockMode) -> Result<()> {
         self.backend.txn.locks.lock_relation(self.backend.cx(), relation, mode)
     }
 
@@ -128,7 +129,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
                 let Some(words) = heap.fetch_directly(direct, id, self.snapshot, row) else {
                     return Ok(self.fetch_only_row(relation, id, row)?.map(|id| (0, id)));
                 };
-                if row.locality.guessed_row != id.0 && self.db.settings.prefetch {
+                if row.locality.guessed_row != id.0 && self.instance.settings.prefetch {
                     row.locality.learn(key, id, words);
                 }
                 return Ok(Some((0, id)));

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 impl<C: Cpu> Statement<'_, C> {
     /// A heap in key order, as a loaded one usually is, streams into the tree. Only one that turns
     /// out not to be is sorted, in memory.
-    pub(super) fn build_index(
+    pub(crate) fn build_index(
         &self,
         table: &Table,
         relation: &Relation,

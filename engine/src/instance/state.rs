@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use latchlab_cpu::{Arena, Atlas, Placement, RegionName, Shared, SharedSlice, Word};
+use latchlab_cpu::{
+    Arena, Atlas, MemoryPolicy, Placement, RegionName, Shared, SharedSlice, Word, memory_nodes,
+};
 
 use super::capacity::{Capacity, MAX_CLIENTS};
 use crate::buffer::{BufferConfig, BufferPool, MIN_BUFFERS_PER_CLIENT};
@@ -27,6 +29,11 @@ const DEFAULT_RING_BYTES: u64 = 1 << 30;
 /// Writers stop when a quarter of the ring is left, and each may then still log a quarter of this.
 const RING_BYTES_PER_CLIENT: u64 = 1 << 20;
 
+/// This many of the smallest slot, 128 bytes, fill a page.
+const SLOTS_PER_PAGE: usize = 32;
+/// A client's number has 16 bits, and idle clients need some.
+const MOST_PLACED_SLOTS: usize = 48_000;
+
 /// Each layer's sizes and variants, known to go together.
 pub struct Config {
     pub placement: Placement,
@@ -47,7 +54,7 @@ impl Config {
                 "{all} clients are too many; the limit is {MAX_CLIENTS}"
             )));
         }
-        let placement = super::regions::placement(settings, capacity)?;
+        let placement = placement(settings, capacity)?;
         let clients = (placement.slots_per_node * placement.nodes.len()).max(capacity.active)
             + capacity.idle
             + SPARE_CLIENTS;
@@ -112,6 +119,25 @@ impl Config {
             },
         })
     }
+}
+
+fn placement(settings: &Settings, capacity: &Capacity) -> Result<Placement> {
+    let nodes = capacity.nodes.map_or_else(memory_nodes, |count| (0..count).collect());
+    let policies = settings.memory_policies();
+    let has_owners = |region: RegionName| policies[region as usize] == MemoryPolicy::Partitioned;
+    let mut slots_per_node = 0;
+    if nodes.len() > 1 && (has_owners(RegionName::ProcArray) || has_owners(RegionName::Statements))
+    {
+        let clients =
+            capacity.per_node.unwrap_or(capacity.active.div_ceil(nodes.len())).min(capacity.active);
+        slots_per_node = clients.next_multiple_of(SLOTS_PER_PAGE);
+        if slots_per_node * nodes.len() > MOST_PLACED_SLOTS {
+            return Err(Error::invalid(format_args!(
+                "{clients} clients on one node are too many for memory=partitioned; spread them out"
+            )));
+        }
+    }
+    Ok(Placement { nodes, policies, huge_pages: settings.huge_pages, slots_per_node })
 }
 
 fn buffers(settings: &Settings, active_clients: usize) -> Result<usize> {

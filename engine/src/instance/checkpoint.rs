@@ -4,8 +4,8 @@ use std::fs::File;
 
 use latchlab_cpu::{Cpu, Word};
 
+use super::Instance;
 use super::control::{COMMIT_LOG, Control, State};
-use super::{Connection, Database};
 use crate::backend::Backend;
 use crate::catalog::CatalogRecord;
 use crate::error::Result;
@@ -37,37 +37,27 @@ impl Kept {
     }
 }
 
-impl<C: Cpu> Connection<'_, C> {
-    /// Writes all changes so far to the tables' files, so that recovery need not replay them.
-    pub fn checkpoint(&mut self) -> Result<()> {
-        self.db.checkpoint(&self.backend, State::Open)
-    }
-}
-
-impl Database {
+impl Instance {
     /// Waits until no checkpoint is running, and keeps others from starting.
-    pub(super) fn checkpoint_turn<'a, C: Cpu>(
-        &'a self,
-        backend: &'a Backend<'_, C>,
-    ) -> Turn<'a, C> {
+    pub fn checkpoint_turn<'a, C: Cpu>(&'a self, backend: &'a Backend<'_, C>) -> Turn<'a, C> {
         self.shared.checkpoint.acquire(backend.cx(), Mode::Exclusive)
     }
 
-    pub(super) fn checkpoint<C: Cpu>(&self, backend: &Backend<'_, C>, state: State) -> Result<()> {
+    pub fn checkpoint<C: Cpu>(&self, backend: &Backend<'_, C>, state: State) -> Result<()> {
         self.checkpoint_if(backend, state, || true)
     }
 
     /// Keeps the log from filling, by running a checkpoint or waiting for one. The caller holds no
     /// latch.
     #[inline(always)]
-    pub(super) fn make_log_room<C: Cpu>(&self, backend: &Backend<'_, C>) -> Result<()> {
+    pub fn make_log_room<C: Cpu>(&self, backend: &Backend<'_, C>) -> Result<()> {
         let is_crowded = || self.log().is_crowded(&backend.cx().cpu);
         if is_crowded() { self.checkpoint_if(backend, State::Open, is_crowded) } else { Ok(()) }
     }
 
     /// `is_needed` is asked once any checkpoint that is running has ended.
     #[cold]
-    pub(super) fn checkpoint_if<C: Cpu>(
+    pub fn checkpoint_if<C: Cpu>(
         &self,
         backend: &Backend<'_, C>,
         state: State,
@@ -88,12 +78,7 @@ impl Database {
     }
 
     /// Makes every change before `redo` durable in the files, and then says so in the control file.
-    pub(super) fn save<C: Cpu>(
-        &self,
-        backend: &Backend<'_, C>,
-        redo: Lsn,
-        state: State,
-    ) -> Result<()> {
+    pub fn save<C: Cpu>(&self, backend: &Backend<'_, C>, redo: Lsn, state: State) -> Result<()> {
         let (cx, cpu, fsync) = (backend.cx(), &backend.cx().cpu, self.settings.fsync);
         let next_xid = backend.txn.checkpoint(cx, fsync)?;
         backend.buffers.write_all()?;
@@ -126,12 +111,7 @@ impl Database {
     }
 
     /// Lets the log take records, from `end` on.
-    pub(super) fn start_log<C: Cpu>(
-        &self,
-        backend: &Backend<'_, C>,
-        end: Lsn,
-        epoch: u32,
-    ) -> Result<()> {
+    pub fn start_log<C: Cpu>(&self, backend: &Backend<'_, C>, end: Lsn, epoch: u32) -> Result<()> {
         self.checkpoint_turn(backend).set(&backend.cx().cpu, end);
         self.log().start_at(backend.cx(), end, epoch)
     }

@@ -2,11 +2,11 @@
 
 use latchlab_cpu::{Cpu, Native};
 
-use super::Database;
 use super::statement::Statement;
 use super::writer::Writer;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
+use crate::instance::{Instance, State};
 use crate::settings::Settings;
 use crate::statements::{Hooks, Protocol, Query, StatementStats};
 use crate::sync::Counters;
@@ -26,7 +26,7 @@ pub enum Isolation {
 
 /// One client. It runs one transaction at a time, and rolls back any that is open when it is dropped.
 pub struct Connection<'db, C: Cpu = Native> {
-    pub(super) db: &'db Database,
+    pub(crate) instance: &'db Instance,
     pub(crate) backend: Backend<'db, C>,
     pub(crate) snapshot: Snapshot,
     /// Set while a transaction is open.
@@ -40,18 +40,23 @@ pub struct Connection<'db, C: Cpu = Native> {
 }
 
 impl<'db, C: Cpu> Connection<'db, C> {
-    pub(super) fn new(db: &'db Database, backend: Backend<'db, C>) -> Self {
-        let Settings { track_planning, work, statement_snapshots, .. } = db.settings;
+    pub(crate) fn new(instance: &'db Instance, backend: Backend<'db, C>) -> Self {
+        let Settings { track_planning, work, statement_snapshots, .. } = instance.settings;
         Self {
-            db,
-            hooks: Hooks::new(&backend.cx().cpu, &db.shared.statements, track_planning, work.0),
+            instance,
+            hooks: Hooks::new(
+                &backend.cx().cpu,
+                &instance.shared.statements,
+                track_planning,
+                work.0,
+            ),
             backend,
             snapshot: Snapshot::default(),
             isolation: None,
             keeps_snapshot: false,
             takes_two_snapshots: statement_snapshots.0 == 2,
             has_savepoints: false,
-            writer: Writer::new(db),
+            writer: Writer::new(instance),
         }
     }
 
@@ -94,7 +99,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
         if !self.in_transaction() {
             return Ok(());
         }
-        self.writer.count_aborted(&self.backend.cx().cpu, self.db);
+        self.writer.count_aborted(&self.backend.cx().cpu, self.instance);
         self.end(Status::Aborted)
     }
 
@@ -116,10 +121,10 @@ impl<'db, C: Cpu> Connection<'db, C> {
     pub fn rollback_to(&mut self, savepoint: Savepoint) -> Result<()> {
         let first = self.backend.txn.first_xid_since(savepoint)?;
         if first.is_some() {
-            self.writer.count_aborted(&self.backend.cx().cpu, self.db);
+            self.writer.count_aborted(&self.backend.cx().cpu, self.instance);
         }
         let undone = first
-            .map_or(Ok(()), |first| self.writer.restore_locks(self.db, &self.backend, first))
+            .map_or(Ok(()), |first| self.writer.restore_locks(self.instance, &self.backend, first))
             .and_then(|()| self.backend.txn.rollback_to(self.backend.cx(), savepoint));
         undone.or_else(|error| self.rollback().and(Err(error)))
     }
@@ -193,7 +198,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
 
     /// The statistics of all connections, or `None` under `statement_stats=off`.
     pub fn statement_stats(&self) -> Option<StatementStats> {
-        self.db.shared.statements.read(self.backend.cx())
+        self.instance.shared.statements.read(self.backend.cx())
     }
 
     /// Returns whether the statement has a transaction of its own.
@@ -224,7 +229,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
     #[inline(always)]
     fn run<T>(&mut self, run: impl FnOnce(&mut Statement<'_, C>) -> Result<T>) -> Result<T> {
         let mut statement = Statement {
-            db: self.db,
+            instance: self.instance,
             backend: &self.backend,
             snapshot: &mut self.snapshot,
             isolation: self.isolation.unwrap_or_default(),
@@ -261,6 +266,11 @@ impl<'db, C: Cpu> Connection<'db, C> {
         self.end_statement(result, is_implicit).inspect(|_| self.hooks.work(self.backend.cx()))
     }
 
+    /// Writes all changes so far to the tables' files, so that recovery need not replay them.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        self.instance.checkpoint(&self.backend, State::Open)
+    }
+
     /// Whether a transaction is open.
     pub fn in_transaction(&self) -> bool {
         self.isolation.is_some()
@@ -273,6 +283,6 @@ impl<C: Cpu> Drop for Connection<'_, C> {
         self.backend.txn.release_snapshot(cx);
         // Whether or not the abort is recorded, the transaction counts as aborted.
         let _ = self.rollback();
-        self.db.detach(&self.backend);
+        self.instance.detach(&self.backend);
     }
 }

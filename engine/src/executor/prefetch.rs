@@ -38,7 +38,7 @@ impl<C: Cpu> Statement<'_, C> {
     #[inline(always)]
     pub(super) fn prefetch_room(&self, relation: &Relation, id: RowId) {
         if let Some(direct) =
-            self.backend.buffers.direct.as_ref().filter(|_| self.db.settings.prefetch)
+            self.backend.buffers.direct.as_ref().filter(|_| self.instance.settings.prefetch)
         {
             self.heap(relation).prefetch_spare(direct, id.block());
         }

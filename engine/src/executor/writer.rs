@@ -3,12 +3,12 @@
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::Relaxed;
 
-use super::Database;
 use crate::backend::Backend;
 use crate::buffer::Ring;
 use crate::catalog::{Relation, Table};
 use crate::error::Result;
 use crate::heap::{BatchKind, Heap, HeapFiles, InsertMethod, PruningKind, Target};
+use crate::instance::Instance;
 use crate::storage::{FileId, RowId, Xid};
 
 /// Dead versions are reported in batches, so that the count is no hot line of its own.
@@ -60,12 +60,12 @@ fn entry(heaps: &mut Vec<HeapUse>, heap: FileId) -> &mut HeapUse {
 }
 
 impl Writer {
-    pub fn new(db: &Database) -> Self {
+    pub fn new(instance: &Instance) -> Self {
         Self {
-            batch: db.settings.extension_batch,
-            use_fsm: db.settings.use_fsm,
-            pruning: db.settings.pruning,
-            ring: Ring::for_bulk_write(&db.shared.pool),
+            batch: instance.settings.extension_batch,
+            use_fsm: instance.settings.use_fsm,
+            pruning: instance.settings.pruning,
+            ring: Ring::for_bulk_write(&instance.shared.pool),
             heaps: Vec::new(),
             filled: Vec::new(),
             taken_locks: Vec::new(),
@@ -112,14 +112,14 @@ impl Writer {
     /// Gives rows back to their lockers, before the subtransactions from `first` on roll back.
     pub fn restore_locks<C: Cpu>(
         &mut self,
-        db: &Database,
+        instance: &Instance,
         backend: &Backend<'_, C>,
         first: Xid,
     ) -> Result<()> {
         while let Some(TakenLock { heap, id, locker, .. }) =
             self.taken_locks.pop_if(|taken| taken.ender >= first)
         {
-            db.make_log_room(backend)?;
+            instance.make_log_room(backend)?;
             Heap { backend, files: heap }.restore_lock(id, locker)?;
         }
         Ok(())
@@ -127,9 +127,9 @@ impl Writer {
 
     /// Counts the transaction's inserts so far as garbage. After a rollback to a savepoint that may
     /// be too many, which only brings a vacuum forward.
-    pub fn count_aborted(&mut self, cpu: &impl Cpu, db: &Database) {
+    pub fn count_aborted(&mut self, cpu: &impl Cpu, instance: &Instance) {
         for relation in
-            db.tables().iter().flat_map(Table::relations).filter(|_| !self.filled.is_empty())
+            instance.tables.iter().flat_map(Table::relations).filter(|_| !self.filled.is_empty())
         {
             if let inserted @ 1.. = entry(&mut self.heaps, relation.heap.rows).inserted {
                 relation.garbage.fetch_add(cpu, inserted, Relaxed);

@@ -17,28 +17,28 @@ impl<C: Cpu> Connection<'_, C> {
         if self.in_transaction() {
             return Err(Error::invalid("a table cannot be truncated inside a transaction"));
         }
-        let (db, log) = (self.db, self.db.log());
+        let (instance, log) = (self.instance, self.instance.log());
         self.statement(|statement| {
             let heaps: Vec<_> = table.relations().map(|relation| relation.heap.rows).collect();
             statement.lock(table.id, LockMode::AccessExclusive)?;
             heaps.iter().try_for_each(|&heap| statement.lock(heap, LockMode::AccessExclusive))?;
 
             let (backend, cx) = (statement.backend, statement.backend.cx());
-            db.make_log_room(backend)?;
+            instance.make_log_room(backend)?;
             // So a control file has either the new sizes, or a redo point before the record.
-            let _no_checkpoint = db.checkpoint_turn(backend);
+            let _no_checkpoint = instance.checkpoint_turn(backend);
             log.check(&cx.cpu)?;
             if !table.is_unlogged() {
                 log.flush(cx, backend.buffers.wal.log_truncate(cx, &heaps)?)?;
             }
-            empty(&backend.buffers, table.relations())
+            truncate_relations(&backend.buffers, table.relations())
                 .inspect_err(|error| log.poison(&cx.cpu, error))
         })
     }
 }
 
 /// Empties relations that no other client can reach. An empty index is one page of zeros.
-pub(super) fn empty<'a, C: Cpu>(
+pub fn truncate_relations<'a, C: Cpu>(
     buffers: &BufferClient<'_, C>,
     relations: impl Iterator<Item = &'a Relation>,
 ) -> Result<()> {

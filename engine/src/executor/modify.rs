@@ -189,7 +189,7 @@ impl<C: Cpu> Statement<'_, C> {
         let relation = table.relation(position);
         let (heap, cpu) = (self.heap(relation), &self.backend.cx().cpu);
         if action.only_locks() {
-            self.db.make_log_room(self.backend)?;
+            self.instance.make_log_room(self.backend)?;
 
             return heap
                 .claim(id, self.snapshot, action.waits())?

@@ -1,0 +1,34 @@
+//! Connections, their transactions, and the statements that read and write rows.
+//!
+//! # Invariants
+//!
+//! - A statement locks each relation before it touches the relation's pages, and the transaction
+//!   keeps those locks until it ends.
+//! - Each read goes through one snapshot. There are no command ids, so a statement finds all the
+//!   tuples that it will change before it changes any.
+//! - A write that fails may leave a tuple without its index entries, so it aborts its transaction,
+//!   whatever the caller does with the error.
+//! - A write makes room in the WAL before it takes a content lock, because making room may mean
+//!   running a checkpoint.
+//!
+//! # Lock order
+//!
+//! Relation locks come first: table, then partition, then index. A client holds no content lock
+//! when it asks for a relation lock, waits for another transaction or takes `LWLock:Checkpoint`.
+
+mod connection;
+mod index_build;
+mod insert;
+mod modify;
+mod prefetch;
+mod sleeper;
+mod statement;
+mod truncate;
+mod writer;
+
+pub use connection::{Connection, Isolation};
+pub use insert::Origin;
+pub use modify::Action;
+pub use sleeper::Sleeper;
+pub use statement::{Rows, Statement};
+pub use truncate::truncate_relations;

@@ -1,0 +1,102 @@
+//! What all clients of a running database share: its settings, shared memory, files and catalog.
+//!
+//! Checkpoints are here too, because any statement that finds the WAL crowded runs one.
+//!
+//! # Invariants
+//!
+//! - The catalog and the set of files do not change while a client is attached, so clients read
+//!   them without a lock.
+//! - The control file names only files, sizes and a redo pointer that are durable already. The WAL
+//!   from that redo pointer on is not reused until the next control file is durable.
+//!
+//! # Lock order
+//!
+//! `LWLock:Checkpoint` comes after relation locks and before every content lock. Its holder waits
+//! for no heavyweight lock.
+
+mod capacity;
+mod checkpoint;
+mod control;
+mod state;
+
+use std::collections::BTreeMap;
+
+use latchlab_cpu::Ordering::{Acquire, Release};
+use latchlab_cpu::{Cpu, Placement, Word};
+
+pub use capacity::{Capacity, MAX_CLIENTS};
+pub use checkpoint::Kept;
+pub use control::{COMMIT_LOG, Control, LOG, State};
+pub use state::{Config, SharedState};
+
+use crate::backend::Backend;
+use crate::buffer::BufferClient;
+use crate::catalog::Table;
+use crate::error::{Error, ErrorKind, Result};
+use crate::lock::LockClient;
+use crate::settings::Settings;
+use crate::storage::FileSet;
+use crate::sync::{ClientId, Context};
+use crate::txn::{TxnClient, TxnFiles};
+use crate::wal::{Log, LogFile};
+
+/// The part of a [`Database`](crate::Database) that its clients use.
+pub struct Instance {
+    pub settings: Settings,
+    pub shared: SharedState,
+    pub placement: Placement,
+    pub files: FileSet,
+    pub txn_files: TxnFiles,
+    pub log_file: LogFile,
+    pub ring_bytes: u64,
+    /// `None` if the database is temporary.
+    pub kept: Option<Kept>,
+    pub tables: Vec<Table>,
+    pub properties: BTreeMap<String, String>,
+}
+
+impl Instance {
+    #[inline(always)]
+    pub fn log(&self) -> Log<'_> {
+        Log { wal: &self.shared.wal, file: &self.log_file }
+    }
+
+    pub fn attach<C: Cpu>(&self, cpu: C) -> Result<Backend<'_, C>> {
+        self.attach_on(cpu, self.placement.nodes.len())
+    }
+
+    /// Prefers a slot of the node at `position`. Those past the last node belong to none.
+    pub fn attach_on<C: Cpu>(&self, cpu: C, position: usize) -> Result<Backend<'_, C>> {
+        let (shared, first) = (&self.shared, position * self.placement.slots_per_node);
+        let claim = |slot: &Word<bool>| !slot.get(&cpu) && !slot.swap(&cpu, true, Acquire);
+        let mut slots = (first..shared.connected.len()).chain(0..first);
+        let slot = slots.find(|&slot| claim(&shared.connected[slot])).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Resources,
+                "too many connections; open the database with a larger capacity",
+            )
+        })?;
+        let cx = Context::new(&shared.clients, ClientId::new(slot), cpu);
+        let txn = TxnClient::join(
+            &cx,
+            &shared.transactions,
+            &self.txn_files,
+            LockClient::new(&shared.locks, cx.id),
+            self.log(),
+        );
+        cx.counters.take();
+        Ok(Backend {
+            buffers: BufferClient::new(cx, &shared.pool, &self.files, self.log()),
+            txn,
+            prunes: self.settings.pruning.when_reading(),
+            victim_search: self.settings.extension_batch.victim_search(),
+        })
+    }
+
+    /// The client must have no transaction open.
+    pub fn detach<C: Cpu>(&self, backend: &Backend<'_, C>) {
+        let cx = backend.cx();
+        backend.txn.leave(cx);
+        self.shared.connected[cx.id.index()].store(&cx.cpu, false, Release);
+    }
+}
