@@ -55,10 +55,20 @@ fn a_fault_in_the_text_is_refused_before_anything_runs() {
 }
 
 #[test]
+fn an_invalid_byte_in_a_value_is_reported_with_its_file_and_line() {
+    let folder = TempDir::new().unwrap();
+    sql(&folder, b"-- caf\xe9\nSELECT 'caf\xe9';").assert_error(2, &["f.sql:2:", "not UTF-8"]);
+    sql(&folder, utf16("SELECT 1;")).assert_error(2, &["f.sql:1:", "not UTF-8"]);
+    fs::write(folder.path().join("rows.csv"), b"tea\ncaf\xe9\n").unwrap();
+    sql(&folder, "CREATE TABLE t (s text); COPY t FROM 'rows.csv'")
+        .assert_error(1, &["rows.csv, line 2", "invalid byte sequence"]);
+}
+
+#[test]
 fn copy_reads_a_whole_file_or_names_its_bad_line() {
     let folder = TempDir::new().unwrap();
     let rows: String = (1..=20_000).map(|n| format!("{n};\"é\"\n")).collect();
-    fs::write(folder.path().join("good.csv"), utf16(&format!("a;s\n{rows}0;\n"))).unwrap();
+    fs::write(folder.path().join("good.csv"), utf16(&format!("\u{feff}a;s\n{rows}0;\n"))).unwrap();
     fs::write(folder.path().join("bad.csv"), format!("a;s\n{rows};x\n")).unwrap();
     let copy = |file| format!("COPY t FROM '{file}' (FORMAT csv, HEADER, DELIMITER ';');");
     sql(&folder, "CREATE TABLE t (a int NOT NULL, s text)").succeeded();

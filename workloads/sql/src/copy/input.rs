@@ -1,17 +1,17 @@
-//! A file of any size as the bytes of UTF-8 text.
+//! Reads a file of any size in chunks, and converts each chunk to UTF-8.
 
 use std::io::Read;
 
-use encoding_rs::{Decoder, DecoderResult, WINDOWS_1252};
+use encoding_rs::{Decoder, DecoderResult, UTF_8, WINDOWS_1252};
 
-use crate::{Error, Result, source};
+use crate::{Error, Result};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// The encodings that `ENCODING` may name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Charset {
-    /// UTF-8, unless the file begins as UTF-16 does.
+    /// UTF-8, unless a byte-order mark declares UTF-16.
     Unicode,
     Latin1,
     Windows1252,
@@ -28,22 +28,33 @@ impl Charset {
     }
 }
 
-pub struct Input {
+/// The bytes of a file, after conversion to UTF-8.
+pub struct DecodedFile {
     file: Box<dyn Read>,
-    charset: Charset,
-    /// Chosen by the first chunk.
+    /// `None` for Latin-1, which needs no state: each byte is one character.
     decoder: Option<Decoder>,
+    /// The converted chunk, of which `position` bytes have been taken.
     text: String,
     position: usize,
-    is_last: bool,
-    /// What follows `text` is not text. That is reported once it is reached, with the right line.
-    is_malformed: bool,
+    after_text: AfterText,
 }
 
-impl Input {
+/// What the file holds after the converted chunk.
+enum AfterText {
+    NextChunk,
+    EndOfFile,
+    /// The error waits until the reader gets here, so that the error names the right line.
+    InvalidBytes,
+}
+
+impl DecodedFile {
     pub fn new(file: Box<dyn Read>, charset: Charset) -> Self {
-        let (text, decoder) = (String::new(), None);
-        Self { file, charset, decoder, text, position: 0, is_last: false, is_malformed: false }
+        let decoder = match charset {
+            Charset::Unicode => Some(UTF_8.new_decoder()),
+            Charset::Windows1252 => Some(WINDOWS_1252.new_decoder()),
+            Charset::Latin1 => None,
+        };
+        Self { file, decoder, text: String::new(), position: 0, after_text: AfterText::NextChunk }
     }
 
     #[inline]
@@ -66,33 +77,40 @@ impl Input {
     fn refill(&mut self) -> Result<()> {
         self.text.clear();
         self.position = 0;
-        if !self.is_last && !self.is_malformed {
-            let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-            let read = self.file.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut chunk);
-            self.is_last = read.map_err(Error::failed)? < CHUNK_BYTES;
-            self.decode(&chunk);
+        if let AfterText::NextChunk = self.after_text {
+            self.convert_chunk()?;
         }
-        if self.text.is_empty() && self.is_malformed {
-            return Err(Error::failed(
+        match self.after_text {
+            AfterText::InvalidBytes if self.text.is_empty() => Err(Error::failed(
                 "invalid byte sequence; save the file as UTF-8, or give COPY an ENCODING, such as \
                  'WIN1252'",
-            ));
+            )),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
-    fn decode(&mut self, chunk: &[u8]) {
-        if self.charset == Charset::Latin1 {
-            return self.text.push_str(&encoding_rs::mem::decode_latin1(chunk));
+    /// Reads the next chunk, and converts it into `text` up to its first invalid byte.
+    ///
+    /// Follows `CopyConvertBuf` in `commands/copyfromparse.c`.
+    #[doc(alias = "CopyConvertBuf")]
+    fn convert_chunk(&mut self) -> Result<()> {
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        let read = self.file.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut chunk);
+        let is_last = read.map_err(Error::failed)? < CHUNK_BYTES;
+        if is_last {
+            self.after_text = AfterText::EndOfFile;
         }
-        let decoder = self.decoder.get_or_insert_with(|| match self.charset {
-            Charset::Windows1252 => WINDOWS_1252.new_decoder(),
-            _ => source::encoding(chunk).new_decoder(),
-        });
+        let Some(decoder) = &mut self.decoder else {
+            self.text.push_str(&encoding_rs::mem::decode_latin1(&chunk));
+            return Ok(());
+        };
         let room = decoder.max_utf8_buffer_length_without_replacement(chunk.len());
         self.text.reserve(room.unwrap_or_default());
         let (result, _) =
-            decoder.decode_to_string_without_replacement(chunk, &mut self.text, self.is_last);
-        self.is_malformed = result != DecoderResult::InputEmpty;
+            decoder.decode_to_string_without_replacement(&chunk, &mut self.text, is_last);
+        if result != DecoderResult::InputEmpty {
+            self.after_text = AfterText::InvalidBytes;
+        }
+        Ok(())
     }
 }

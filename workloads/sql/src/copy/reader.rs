@@ -6,7 +6,7 @@ use std::io::Read;
 use std::ops::Range;
 
 use super::format::{Format, Quoting};
-use super::input::Input;
+use super::input::DecodedFile;
 use crate::{Error, Result};
 
 /// Far more than a row can hold, so that a stray quote does not swallow a large file.
@@ -14,7 +14,7 @@ const MAX_RECORD_BYTES: usize = 1 << 20;
 const END_OF_DATA: &[u8] = b"\\.";
 
 pub struct Reader<'a> {
-    input: Input,
+    input: DecodedFile,
     format: &'a Format,
     /// The record as the file spells it, without its line end.
     raw: Vec<u8>,
@@ -31,7 +31,7 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(file: Box<dyn Read>, format: &'a Format) -> Self {
         Self {
-            input: Input::new(file, format.charset),
+            input: DecodedFile::new(file, format.charset),
             format,
             raw: Vec::new(),
             values: Vec::new(),
@@ -205,6 +205,52 @@ mod tests {
     fn text_has_backslash_escapes() {
         let records = read("text", b"\\N\t\\\\N\t\\101\\x42\\xg\\t\\\t\n\t").unwrap();
         assert_eq!(records, ["1:NULL|\\N|ABxg\t\t", "2:|"]);
+    }
+
+    /// The first field of each CSV record, or the line and the message of the first error.
+    fn read_as(encoding: &str, bytes: &[u8]) -> Result<Vec<String>, (u64, String)> {
+        let options = [CopyOption::Format("csv".into()), CopyOption::Encoding(encoding.into())];
+        let format = Format::new(&options, &[]).unwrap();
+        let mut reader = Reader::new(Box::new(std::io::Cursor::new(bytes.to_vec())), &format);
+        let mut values = Vec::new();
+        let mut read_all = || {
+            while reader.advance()? {
+                values.extend(reader.fields().next().unwrap()?.map(String::from));
+            }
+            Ok(())
+        };
+        read_all().map_err(|error: Error| (reader.line(), error.to_string()))?;
+        Ok(values)
+    }
+
+    fn utf16(text: &str) -> Vec<u8> {
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    }
+
+    #[test]
+    fn each_encoding_gives_its_own_characters() {
+        assert_eq!(read_as("LATIN1", b"\xe9\x80").unwrap(), ["é\u{80}"]);
+        assert_eq!(read_as("WIN1252", b"\xe9\x80").unwrap(), ["é€"]);
+        // Several chunks, some of which end inside a character.
+        let text = format!("\u{feff}{}", "𝄞\n".repeat(40_000));
+        for bytes in [utf16(&text), text.into_bytes()] {
+            assert_eq!(read_as("UTF8", &bytes).unwrap(), vec!["𝄞"; 40_000]);
+        }
+    }
+
+    #[test]
+    fn invalid_bytes_are_reported_on_their_line() {
+        let rows = "row\n".repeat(20_000);
+        for (bytes, line) in [
+            ([rows.as_bytes(), b"caf\xe9\nrow\n"].concat(), 20_001),
+            (b"row\n\xc3".into(), 2),
+            ([utf16("\u{feff}a\nb\n"), vec![0x00, 0xd8], utf16("\n")].concat(), 3),
+            (utf16("no byte-order mark\n"), 1),
+        ] {
+            let (found, message) = read_as("UTF8", &bytes).unwrap_err();
+            assert_eq!(found, line, "{message}");
+            assert!(message.starts_with("invalid byte sequence"), "{message}");
+        }
     }
 
     proptest! {

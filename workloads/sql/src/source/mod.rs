@@ -1,4 +1,4 @@
-//! The text of a script or a setup file, however it was saved.
+//! Reads a script or a setup file as text, and cuts that text into tokens.
 
 mod lexer;
 
@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8};
 
 pub use lexer::{Kind, Lexer, Token};
 
@@ -15,7 +15,7 @@ use crate::{Error, Result};
 /// The size of the largest file that is read.
 pub const MAX_BYTES: u64 = 4 << 20;
 
-/// What messages call the file at `path`.
+/// The name that error messages give to the file at `path`.
 pub fn name(path: &Path) -> String {
     if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
 }
@@ -41,47 +41,27 @@ pub fn read(path: &Path) -> Result<String> {
     })
 }
 
-/// The encoding of a file that begins with `start`.
+/// The encoding that the byte-order mark in `start` declares, or UTF-8 if there is no mark.
 pub fn encoding(start: &[u8]) -> &'static Encoding {
-    // No text holds a zero byte, but in UTF-16 each ASCII character has one.
-    match (Encoding::for_bom(start), start) {
-        (Some((marked, _)), _) => marked,
-        (None, [1..=255, 0, ..]) => UTF_16LE,
-        (None, [0, 1..=255, ..]) => UTF_16BE,
-        (None, _) => UTF_8,
-    }
+    Encoding::for_bom(start).map_or(UTF_8, |(declared, _)| declared)
 }
 
-/// Turns UTF-8 or UTF-16 into text whose lines end in `\n`. A comment may be in any encoding.
+/// Turns UTF-8, or UTF-16 with a byte-order mark, into text whose lines end in `\n`.
+///
+/// Invalid bytes and zero bytes are refused, with their line, unless they are in a comment.
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    // Text has no such character, so it can stand for the bytes that are not text.
-    const UNREADABLE: &str = "\0";
-
-    let encoding = encoding(bytes);
-    let mark = Encoding::for_bom(bytes).map_or(0, |(_, length)| length);
-    let bytes = &bytes[mark..];
-    let mut text = String::with_capacity(bytes.len());
-    if encoding == UTF_8 {
-        for chunk in bytes.utf8_chunks() {
-            text += chunk.valid();
-            text += if chunk.invalid().is_empty() { "" } else { UNREADABLE };
-        }
-    } else {
-        let (decoded, malformed) = encoding.decode_without_bom_handling(bytes);
-        text += &decoded;
-        if malformed {
-            text = text.replace(char::REPLACEMENT_CHARACTER, UNREADABLE);
-        }
-    }
-    let ends = if text.contains('\n') { "\r\n" } else { "\r" };
-    let text = text.replace(ends, "\n");
+    let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+    let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+    let text = text.replace(line_end, "\n");
+    let is_invalid = |c| c == '\0' || is_malformed && c == char::REPLACEMENT_CHARACTER;
     for token in Lexer::new(&text).filter(|token| token.kind != Kind::Comment) {
-        if let Some((before, _)) = token.text.split_once(UNREADABLE) {
+        if let Some((before, _)) = token.text.split_once(is_invalid) {
             let message = format!("not {} text; save the file as UTF-8", encoding.name());
             return Err(Error::refused(message).at_line(token.line + lexer::line_ends(before)));
         }
     }
-    Ok(text.replace(UNREADABLE, "?"))
+    // A kept database stores a hash of its setup file's text, so this spelling must not change.
+    Ok(text.replace(is_invalid, "?"))
 }
 
 #[cfg(test)]
@@ -94,6 +74,28 @@ mod tests {
     fn only_a_comment_may_be_latin_1() {
         assert_eq!(decode(b"\xef\xbb\xbf-- \xe9\r\n1").unwrap(), "-- ?\n1");
         assert_eq!(decode(b"1\n'--\n\xe9'").unwrap_err().line(), Some(3));
+    }
+
+    #[test]
+    fn utf_16_is_known_by_its_byte_order_mark_alone() {
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let utf16 = |text: &str| text.encode_utf16().flat_map(to_bytes).collect::<Vec<_>>();
+            assert_eq!(decode(&utf16("\u{feff}1\r\n'é𝄞'")).unwrap(), "1\n'é𝄞'");
+
+            let unmarked = utf16("-- a comment\n1");
+            assert_eq!(encoding(&unmarked), UTF_8);
+            let error = decode(&unmarked).unwrap_err();
+            assert_eq!(error.to_string(), "not UTF-8 text; save the file as UTF-8");
+            assert_eq!(error.line(), Some(1));
+
+            let half_a_pair = [utf16("\u{feff}1\n'"), to_bytes(0xd800).into(), utf16("'")].concat();
+            assert_eq!(decode(&half_a_pair).unwrap_err().line(), Some(2));
+        }
+    }
+
+    #[test]
+    fn a_well_formed_file_may_hold_the_replacement_character() {
+        assert_eq!(decode("'\u{fffd}'".as_bytes()).unwrap(), "'\u{fffd}'");
     }
 
     #[test]
