@@ -21,7 +21,7 @@ pub enum Error {
     /// On a modelled machine, every client was found to wait for ever.
     #[error("{0}")]
     Stuck(String),
-    /// On a modelled machine, this many clients were too slow to stop when the run was cancelled.
+    /// On a modelled machine, the run was cancelled and this many clients were too slow to stop.
     #[error("interrupted; there is no result, as {0} modelled clients were still in a transaction")]
     Abandoned(usize),
 }

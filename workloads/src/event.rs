@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-/// Called on the thread that called `run`, never on a client's.
+/// Receives a run's events, on the thread that called `run` and never on a client's thread.
 pub(crate) type Observer<'a> = &'a mut dyn FnMut(Event);
 
-/// News of a run. Each number is the part of that step which is done, from 0 to 1.
+/// A report of a run's progress. Each number is the fraction of that step which is done, from 0 to
+/// 1.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -25,10 +26,10 @@ pub enum Event {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Interval {
-    /// The measured time at its end.
+    /// The measured time at the end of the interval.
     pub elapsed: Duration,
-    /// Transactions for each second of it.
+    /// Transactions for each second of the interval.
     pub tps: f64,
-    /// Their mean latency, if there were any.
+    /// The mean latency of the interval's transactions, if there were any.
     pub latency: Option<Duration>,
 }

@@ -10,13 +10,13 @@ const RAMFS_MAGIC: u32 = 0x8584_58F6;
 
 #[derive(Clone)]
 pub(crate) struct Filesystem {
-    /// Its type, such as `ext4`.
+    /// The file system's type, such as `ext4`.
     pub name: String,
     pub in_memory: bool,
 }
 
 impl Filesystem {
-    /// The folder need not exist yet.
+    /// Finds the file system that holds `folder`, or that would hold it if it were created.
     pub fn of(folder: &Path) -> io::Result<Self> {
         let folder = std::path::absolute(folder)?;
         let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
@@ -31,7 +31,7 @@ impl Filesystem {
     }
 }
 
-/// The type of the deepest mount above `path`. Of two on one folder, the later hides the earlier.
+/// The type of the deepest mount above `path`. Of two mounts on one folder, the later one counts.
 fn mounted_type<'a>(mounts: &'a [u8], path: &Path) -> Option<&'a [u8]> {
     let escape = |&byte: &u8| match byte {
         b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),

@@ -9,8 +9,8 @@ use latchlab_sql::{Batch, Value};
 use crate::error::Result;
 use crate::store;
 
-/// Runs `batch` on the data in `folder`, and shows `print` the rows that it returns. A missing or
-/// empty folder starts with no tables.
+/// Runs `batch` on the data in `folder`, and passes the rows that it returns to `print`. A missing
+/// or empty folder starts with no tables.
 #[doc(hidden)]
 pub fn run_sql(
     folder: &Path,
@@ -22,7 +22,8 @@ pub fn run_sql(
     let capacity = Capacity::new(1).locks_per_client(64 + files + batch.new_locks());
     let mut database = Database::open(folder, &Settings::default(), &capacity)?;
     let ran = batch.run(&mut database, print, cancel);
-    // Without this, the next to open the data would take it for crashed, and empty unlogged tables.
+    // Close even after an error, or the next open would run crash recovery and empty unlogged
+    // tables.
     let closed = database.close();
     ran?;
     Ok(closed?)

@@ -1,11 +1,11 @@
-//! The shape of the loaded data. Kept data records it, and a later run must agree with it.
+//! The shape of the loaded data. Kept data records its layout, and a later run must agree with it.
 
 use latchlab_engine::{Partitioning, TableSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{PartitionMethod, Plan};
 
-/// What loading fixes for the life of the data.
+/// The properties that are fixed when the data is loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Layout {
@@ -13,14 +13,14 @@ pub struct Layout {
     pub scale: u64,
     /// The number of partitions, or 0.
     pub partitions: u32,
-    /// How they divide the rows, if there are any.
+    /// How the partitions divide the rows, if there are partitions.
     pub partition_method: Option<PartitionMethod>,
-    /// Whether changes to the tables bypass the log.
+    /// Whether changes to the tables bypass the WAL.
     pub unlogged_tables: bool,
 }
 
 impl Layout {
-    /// What the plan asks for, and the default for the rest.
+    /// The layout that the plan asks for, with defaults for whatever the plan leaves out.
     pub(crate) fn new(plan: &Plan) -> Self {
         let partitions = plan.partitions.unwrap_or(0);
         let method = plan.partition_method.unwrap_or(PartitionMethod::Range);
@@ -32,7 +32,8 @@ impl Layout {
         }
     }
 
-    /// What this has, if the plan asks for something else.
+    /// Describes the first difference between this layout and what the plan asks for, if there is
+    /// one.
     pub(crate) fn conflict_with(&self, plan: &Plan) -> Option<String> {
         if let Some(asked) = plan.scale.filter(|&asked| asked != self.scale) {
             return Some(format!("scale {}, not {asked}", self.scale));
@@ -51,13 +52,16 @@ impl Layout {
         }
     }
 
-    /// A table with no columns yet, logged or not.
+    /// Starts a table definition, which is unlogged if the layout says so.
     pub(crate) fn table(&self, name: &str) -> TableSpec {
         let spec = TableSpec::new(name);
         if self.unlogged_tables { spec.unlogged() } else { spec }
     }
 
     /// Partitions a table on `aid`, for keys from 1 to `keys`.
+    ///
+    /// Follows pgbench's `createPartitions` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "createPartitions")]
     pub(crate) fn partitioned(&self, spec: TableSpec, keys: i64) -> TableSpec {
         let partitioning = match self.partition_method {
             None => return spec,

@@ -12,11 +12,11 @@ use crate::warning::Warning;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// Whether the run reached its end, and its check did.
+    /// Whether both the run and the check of the data reached their end.
     pub complete: bool,
     /// Whether the data was right.
     pub check: Check,
-    /// What was wrong with it.
+    /// What the check found wrong with the data.
     pub check_failures: Vec<String>,
     /// Every setting of the engine, as used.
     pub settings: BTreeMap<String, String>,
@@ -29,7 +29,7 @@ pub struct Outcome {
     /// The shape of the data.
     #[serde(flatten)]
     pub layout: Layout,
-    /// The type of the file system that holds it, such as `ext4`.
+    /// The type of the file system that holds the data, such as `ext4`.
     pub filesystem: String,
     /// Clients that ran transactions.
     pub clients: usize,
@@ -45,7 +45,7 @@ pub struct Outcome {
     pub pauses: u64,
     /// Scripts that reached their end.
     pub transactions: u64,
-    /// Those of them that rolled back.
+    /// How many of the `transactions` rolled back.
     pub rollbacks: u64,
     /// Scripts that a deadlock, a serialization failure or "snapshot too old" ended. They are not
     /// among `transactions`.
@@ -54,11 +54,13 @@ pub struct Outcome {
     pub tps: f64,
     /// Rows that the transactions inserted.
     pub rows_inserted: u64,
-    /// The rate over the run, in at most 40 steps: the second at which each ended, and its rate.
+    /// The rate over the run, in at most 40 steps: the second at which each step ended, and its
+    /// rate.
     pub timeline: Vec<(f64, f64)>,
-    /// Absent if no transaction ended.
+    /// The transactions' latency. Absent if no transaction ended.
     pub latency_ns: Option<Latency>,
-    /// How late transactions started. Present at a set rate, where the latency includes it.
+    /// How late transactions started. Present only at a set rate, where the latency includes this
+    /// lag.
     #[serde(default)]
     pub lag_ns: Option<Lag>,
     /// The client with the lowest rate.
@@ -69,7 +71,7 @@ pub struct Outcome {
     pub cpu: CpuUse,
     /// The clients' use of the buffer pool.
     pub buffers: BufferUse,
-    /// The use of the log, by groups and background workers too.
+    /// The use of the WAL, including that by groups and background workers.
     pub wal: WalUse,
     /// The locks that were taken, longest wait first.
     pub locks: Vec<LockUse>,
@@ -82,7 +84,7 @@ pub struct Outcome {
     pub groups: Vec<GroupOutcome>,
     /// The engine's shared memory.
     pub regions: Vec<RegionSize>,
-    /// The work of each node's clients. Empty if their nodes are not known.
+    /// The work of each node's clients. Empty if the clients' nodes are not known.
     #[serde(default)]
     pub nodes: Vec<NodeRate>,
     /// How many nodes have memory or CPUs that the process may use.
@@ -99,11 +101,11 @@ pub struct Outcome {
     /// The machine that was modelled. Absent if the run was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<MachineUse>,
-    /// How often, in the model, a line that had been written since loading moved between cores.
-    /// Groups and background workers are included.
+    /// How often, in the model, a cache line that had been written since loading moved between
+    /// cores. Groups and background workers are included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line_transfers: Option<u64>,
-    /// The lines that moved most.
+    /// The cache lines that moved most often.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hot_lines: Option<Vec<HotLine>>,
     /// Reasons to doubt the figures.
@@ -111,13 +113,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Where its figures come from: `measured` or `modelled`.
+    /// Where the figures come from: `measured` or `modelled`.
     pub fn source(&self) -> &'static str {
         if self.machine.is_some() { "modelled" } else { "measured" }
     }
 
-    /// A warning, if transparent huge pages were the setting and none were given. As the default,
-    /// that setting is only a wish, so whoever knows that it was chosen adds this.
+    /// A warning, if `huge_pages` was `transparent` and the kernel gave no huge pages. That value
+    /// is also the default, which needs no warning, so only a caller that knows that the user chose
+    /// it adds this warning.
     #[doc(hidden)]
     pub fn missing_huge_pages(&self) -> Option<Warning> {
         let regions = self.machine.is_none().then_some(&self.regions)?;
@@ -139,7 +142,7 @@ impl Outcome {
 pub enum Check {
     /// Each statement found its row, and the tables hold exactly the committed rows.
     Passed,
-    /// Something did not.
+    /// A statement missed its row, or a table differs from what was committed.
     Failed,
     /// The run was interrupted before the check could end.
     Skipped,
@@ -151,11 +154,11 @@ pub enum Check {
 pub struct ScriptShare {
     /// The workload.
     pub name: String,
-    /// Its weight in the mix.
+    /// The script's weight in the mix.
     pub weight: u32,
-    /// How often it reached its end.
+    /// How often the script reached its end.
     pub transactions: u64,
-    /// Each command of a script file, if the plan asked for them.
+    /// Each command of a script file, if the plan asked for a report of commands.
     #[serde(default)]
     pub commands: Vec<CommandUse>,
 }
@@ -164,15 +167,15 @@ pub struct ScriptShare {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CommandUse {
-    /// The line of the file on which it starts.
+    /// The line of the file on which the command starts.
     pub line: u32,
-    /// Its first line.
+    /// The command's text, on one line.
     pub text: String,
-    /// How often it ran.
+    /// How often the command ran.
     pub runs: u64,
-    /// The rows that it returned or changed, in all.
+    /// The total number of rows that the command returned or changed.
     pub rows: u64,
-    /// Its mean time. Absent if it never ran.
+    /// The command's mean time. Absent if it never ran.
     pub mean_ns: Option<u64>,
 }
 
@@ -186,31 +189,31 @@ pub struct Lag {
     pub max: u64,
 }
 
-/// The work of one group. The fields that [`Outcome`] has too mean the same.
+/// The work of one group. A field that [`Outcome`] also has means the same here.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GroupOutcome {
-    /// What it ran.
+    /// The script that the group ran.
     pub script: String,
-    /// Its size.
+    /// The number of clients in the group.
     pub clients: usize,
-    /// How far into the measurement it was to start.
+    /// How far into the measurement the group was to start.
     pub delay_seconds: f64,
-    /// From then until its last client stopped, less the pauses.
+    /// From the group's start until its last client stopped, less the pauses.
     pub seconds: f64,
     /// Scripts that reached their end.
     pub transactions: u64,
     /// Scripts that a deadlock, a serialization failure or "snapshot too old" ended.
     pub failures: u64,
-    /// Transactions for each of its own seconds.
+    /// Transactions for each of the group's `seconds`.
     pub tps: f64,
     /// Rows that the transactions inserted.
     pub rows_inserted: u64,
-    /// Absent if no transaction ended.
+    /// The transactions' latency. Absent if no transaction ended.
     pub latency_ns: Option<Latency>,
-    /// Its use of the buffer pool.
+    /// The group's use of the buffer pool.
     pub buffers: BufferUse,
-    /// The locks that it took, longest wait first.
+    /// The locks that the group took, longest wait first.
     pub locks: Vec<LockUse>,
 }
 
@@ -238,13 +241,13 @@ pub struct Latency {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ClientRate {
-    /// Its number, from 0.
+    /// The client's number, from 0.
     pub client: usize,
-    /// What it finished.
+    /// The transactions that the client finished.
     pub transactions: u64,
-    /// From the common start until it stopped.
+    /// From the common start until the client stopped.
     pub seconds: f64,
-    /// Its rate over that time.
+    /// The client's rate over its `seconds`.
     pub tps: f64,
 }
 
@@ -252,13 +255,13 @@ pub struct ClientRate {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CpuUse {
-    /// In the program.
+    /// Time in user mode.
     pub user_seconds: f64,
-    /// In the kernel.
+    /// Time in the kernel.
     pub system_seconds: f64,
     /// How many CPUs the process may use, given its affinity and its cgroup's quota.
     pub available: f64,
-    /// How long that quota kept its cgroup off the CPUs, summed over them.
+    /// How long the cgroup's quota kept the cgroup off the CPUs, summed over the CPUs.
     #[serde(default)]
     pub throttled_seconds: f64,
 }
@@ -267,9 +270,9 @@ pub struct CpuUse {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BufferUse {
-    /// Those found in the pool.
+    /// Pages found in the buffer pool.
     pub hits: u64,
-    /// Those read from a file.
+    /// Pages read from a file.
     pub misses: u64,
     /// Pages written to a file.
     pub writes: u64,
@@ -279,9 +282,9 @@ pub struct BufferUse {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WalUse {
-    /// What was added to it.
+    /// The bytes of WAL that were inserted.
     pub bytes: u64,
-    /// How often it was flushed.
+    /// How often the WAL was flushed.
     pub flushes: u64,
     /// Transactions that changed or locked a row, and committed.
     pub commits: u64,
@@ -293,15 +296,15 @@ pub struct WalUse {
 pub struct LockUse {
     /// PostgreSQL's wait event, such as `LWLock:ProcArray`.
     pub name: String,
-    /// How often it was taken.
+    /// How often the lock was acquired.
     pub acquisitions: u64,
-    /// How often that meant waiting.
+    /// How many of the acquisitions had to wait.
     pub contended: u64,
     /// How long the waits took.
     pub wait_ns: u64,
 }
 
-/// What the statement statistics held after the run, with its warm-up and its groups.
+/// What the statement statistics held after the run, including the warm-up and the groups.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StatementUse {
@@ -309,7 +312,7 @@ pub struct StatementUse {
     pub entries: usize,
     /// Executions recorded.
     pub calls: u64,
-    /// Those of them whose entries were evicted.
+    /// How many of the `calls` belonged to entries that were evicted.
     pub evicted_calls: u64,
 }
 
@@ -317,38 +320,39 @@ pub struct StatementUse {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RegionSize {
-    /// What it holds.
+    /// What the region holds.
     pub name: String,
-    /// Its size.
+    /// The region's size.
     pub bytes: u64,
-    /// Where it was asked to live.
+    /// The memory policy that was requested for the region.
     #[serde(default)]
     pub policy: String,
-    /// Where the kernel had it after the run. Empty if the kernel will not say.
+    /// The region's bytes on each node after the run. Empty if the kernel will not say.
     #[serde(default, deserialize_with = "by_node")]
     pub bytes_by_node: BTreeMap<u32, u64>,
-    /// How much of it was in huge pages then.
+    /// How much of the region was in huge pages after the run.
     #[serde(default)]
     pub huge_page_bytes: Option<u64>,
 }
 
-/// JSON's keys are strings, and serde reads them as numbers only outside a flattened or tagged type.
+/// Parses the node numbers from strings. JSON's keys are strings, and serde converts them to
+/// numbers only outside a flattened or tagged type.
 fn by_node<'de, D: Deserializer<'de>>(json: D) -> Result<BTreeMap<u32, u64>, D::Error> {
     let entries = BTreeMap::<String, u64>::deserialize(json)?.into_iter();
     entries.map(|(node, bytes)| Ok((node.parse().map_err(de::Error::custom)?, bytes))).collect()
 }
 
-/// The work of the clients on one node. One that is not pinned counts where it was at the end.
+/// The work of the clients on one node. An unpinned client counts on the node where it ended.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct NodeRate {
-    /// The kernel's number for it.
+    /// The kernel's number for the node.
     pub node: u32,
-    /// How many there were.
+    /// The number of clients on the node.
     pub clients: usize,
-    /// What they finished.
+    /// The transactions that the node's clients finished.
     pub transactions: u64,
-    /// Their part of the run's rate.
+    /// The node's part of the run's rate.
     pub tps: f64,
 }
 
@@ -356,17 +360,17 @@ pub struct NodeRate {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MachineUse {
-    /// What its file calls it.
+    /// The name that the machine's file gives it.
     pub name: String,
-    /// Its sockets.
+    /// The number of sockets.
     pub sockets: usize,
-    /// Its cores, in all.
+    /// The total number of cores.
     pub cores: usize,
-    /// Its hardware threads, in all.
+    /// The total number of hardware threads.
     pub cpus: usize,
-    /// What this round of a comparison multiplied its latencies between cores by.
+    /// The factor by which this round of a comparison multiplied the latencies between cores.
     pub latency_factor: f64,
-    /// The same for the time that a core keeps a contended line.
+    /// The factor by which this round multiplied the time that a core keeps a contended cache line.
     pub retention_factor: f64,
 }
 
@@ -374,16 +378,16 @@ pub struct MachineUse {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HotLine {
-    /// The structure and the fields that were used on it.
+    /// The structure, and its fields that were used on the cache line.
     pub name: String,
-    /// How often it moved between cores.
+    /// How often the cache line moved between cores.
     pub transfers: u64,
-    /// The part of those that crossed sockets, from 0 to 1.
+    /// The fraction of the transfers that crossed sockets, from 0 to 1.
     pub cross_socket_share: f64,
-    /// The time from each request for it until it arrived, in all.
+    /// The total time from each request for the cache line until the line arrived.
     pub wait_ns: u64,
-    /// Each of those fields on its own.
+    /// The fields that were used on the cache line, one in each item.
     pub fields: Vec<String>,
-    /// Whether some of them are unrelated, and could have lines of their own.
+    /// Whether some of the fields are unrelated, and could have cache lines of their own.
     pub false_sharing: bool,
 }

@@ -3,7 +3,7 @@
 use latchlab_engine::{ByteSize, ColumnType, Database, Error, ErrorKind, Result, TableSpec};
 
 use crate::layout::Layout;
-use crate::tally::{Expected, Tally};
+use crate::tally::{ExpectedTable, Tally};
 
 const TELLERS_PER_BRANCH: i64 = 10;
 const ACCOUNTS_PER_BRANCH: i64 = 100_000;
@@ -13,23 +13,27 @@ const WIDE_KEY_SCALE: u64 = 20_000;
 const ROWS_PER_REPORT: i64 = 1 << 16;
 
 /// A table whose rows have a key and a balance.
-pub(crate) struct Book {
+pub(crate) struct BalanceTable {
     pub name: &'static str,
-    /// The key, and the branch if that is another column.
+    /// The columns that never change: the key, and then `bid` unless that is the key.
     pub fixed: &'static [&'static str],
     pub balance: &'static str,
     rows_per_branch: i64,
 }
 
-pub(crate) const BRANCHES: Book =
-    Book { name: "pgbench_branches", fixed: &["bid"], balance: "bbalance", rows_per_branch: 1 };
-pub(crate) const TELLERS: Book = Book {
+pub(crate) const BRANCHES: BalanceTable = BalanceTable {
+    name: "pgbench_branches",
+    fixed: &["bid"],
+    balance: "bbalance",
+    rows_per_branch: 1,
+};
+pub(crate) const TELLERS: BalanceTable = BalanceTable {
     name: "pgbench_tellers",
     fixed: &["tid", "bid"],
     balance: "tbalance",
     rows_per_branch: TELLERS_PER_BRANCH,
 };
-pub(crate) const ACCOUNTS: Book = Book {
+pub(crate) const ACCOUNTS: BalanceTable = BalanceTable {
     name: "pgbench_accounts",
     fixed: &["aid", "bid"],
     balance: "abalance",
@@ -37,55 +41,68 @@ pub(crate) const ACCOUNTS: Book = Book {
 };
 pub(crate) const HISTORY: &str = "pgbench_history";
 pub(crate) const HISTORY_COLUMNS: [&str; 5] = ["tid", "bid", "aid", "delta", "mtime"];
-/// In the order of loading, and of everything that has one item for each table.
+/// The tables in the order of loading. Every array with one item for each table has this order.
 pub(crate) const NAMES: [&str; 4] = [BRANCHES.name, TELLERS.name, ACCOUNTS.name, HISTORY];
 
-impl Book {
-    /// Keys run from 1 to this.
+impl BalanceTable {
+    /// The number of rows, which is also the highest key. Keys start at 1.
     pub fn rows(&self, layout: &Layout) -> i64 {
         layout.scale as i64 * self.rows_per_branch
     }
 }
 
 /// A table and how to fill it.
-struct Source {
+struct TableLoader {
     spec: TableSpec,
-    /// History has none, and starts empty.
-    book: Option<&'static Book>,
+    /// `None` for `pgbench_history`, which has no balances and starts empty.
+    balance_table: Option<&'static BalanceTable>,
     rows: i64,
     filler: Option<String>,
 }
 
-impl Source {
-    /// The table while it has no rows.
-    fn expected(&self) -> Expected {
-        Expected {
-            table: self.book.map_or(HISTORY, |book| book.name).to_owned(),
-            fixed: self.book.map_or(&HISTORY_COLUMNS, |book| book.fixed),
-            balance: self.book.map(|book| book.balance),
+impl TableLoader {
+    /// The expected contents of the table while it has no rows.
+    fn expected(&self) -> ExpectedTable {
+        ExpectedTable {
+            table: self
+                .balance_table
+                .map_or(HISTORY, |balance_table| balance_table.name)
+                .to_owned(),
+            fixed: self.balance_table.map_or(&HISTORY_COLUMNS, |balance_table| balance_table.fixed),
+            balance: self.balance_table.map(|balance_table| balance_table.balance),
             filler: self.filler.clone(),
             tally: Tally::default(),
         }
     }
 
-    /// `go_on` hears how many rows are done.
+    /// Creates and fills the table. `go_on` is called with the number of rows done, and returns
+    /// false to interrupt the load.
+    ///
+    /// Follows pgbench's `initPopulateTable` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "initPopulateTable")]
     fn load(&self, database: &mut Database, go_on: &mut dyn FnMut(i64) -> bool) -> Result<Tally> {
         let mut tally = Tally::default();
         let mut columns = Vec::new();
         database.admin().load_table(&self.spec, |row| {
             let key = tally.rows as i64 + 1;
-            let Some(book) = self.book.filter(|_| key <= self.rows) else { return Ok(false) };
+            let Some(balance_table) = self.balance_table.filter(|_| key <= self.rows) else {
+                return Ok(false);
+            };
             if key % ROWS_PER_REPORT == 0 && !go_on(key) {
                 return Err(Error::new(ErrorKind::Interrupted, "the load was interrupted"));
             }
             if key == 1 {
-                columns = book.fixed.iter().map(|name| row.column(name)).collect::<Result<_>>()?;
-                row.set_int(row.column(book.balance)?, 0)?;
+                columns = balance_table
+                    .fixed
+                    .iter()
+                    .map(|name| row.column(name))
+                    .collect::<Result<_>>()?;
+                row.set_int(row.column(balance_table.balance)?, 0)?;
                 if let Some(filler) = &self.filler {
                     row.set_text(row.column("filler")?, filler)?;
                 }
             }
-            let values = [key, (key - 1) / book.rows_per_branch + 1];
+            let values = [key, (key - 1) / balance_table.rows_per_branch + 1];
             for (&column, value) in columns.iter().zip(values) {
                 row.set_int(column, value)?;
             }
@@ -97,9 +114,13 @@ impl Source {
 }
 
 /// The tables in one layout.
-pub(crate) struct Tables([Source; 4]);
+pub(crate) struct Tables([TableLoader; 4]);
 
 impl Tables {
+    /// Defines the four tables for `layout`.
+    ///
+    /// Follows pgbench's `initCreateTables` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "initCreateTables")]
     pub fn new(layout: &Layout) -> Self {
         use ColumnType::{BigInt, Char, Int, Timestamp};
         let aid = if layout.scale >= WIDE_KEY_SCALE { BigInt } else { Int };
@@ -109,10 +130,16 @@ impl Tables {
                 columns.fold(layout.table(name), |spec, (&name, &kind)| spec.column(name, kind));
             spec.column("filler", Char(filler))
         };
-        let keyed = |book: &'static Book, kinds: &[ColumnType], filler| {
-            let columns = [book.fixed, &[book.balance]].concat();
-            let spec = spec(book.name, &columns, kinds, filler).primary_key(book.fixed[0]);
-            Source { spec, book: Some(book), rows: book.rows(layout), filler: None }
+        let keyed = |balance_table: &'static BalanceTable, kinds: &[ColumnType], filler| {
+            let columns = [balance_table.fixed, &[balance_table.balance]].concat();
+            let spec = spec(balance_table.name, &columns, kinds, filler)
+                .primary_key(balance_table.fixed[0]);
+            TableLoader {
+                spec,
+                balance_table: Some(balance_table),
+                rows: balance_table.rows(layout),
+                filler: None,
+            }
         };
 
         let mut accounts = keyed(&ACCOUNTS, &[aid, Int, Int], ACCOUNT_FILLER);
@@ -123,7 +150,7 @@ impl Tables {
             keyed(&BRANCHES, &[Int; 2], 88),
             keyed(&TELLERS, &[Int; 3], 84),
             accounts,
-            Source { spec: history, book: None, rows: 0, filler: None },
+            TableLoader { spec: history, balance_table: None, rows: 0, filler: None },
         ])
     }
 
@@ -136,27 +163,27 @@ impl Tables {
         sizes.sum::<Result<u64>>().map(ByteSize)
     }
 
-    /// How to tally each table, starting from no rows.
-    pub fn expected(&self) -> Vec<Expected> {
-        self.0.iter().map(Source::expected).collect()
+    /// The expected contents of each table while it has no rows.
+    pub fn expected(&self) -> Vec<ExpectedTable> {
+        self.0.iter().map(TableLoader::expected).collect()
     }
 
-    /// Loads the tables, in place of any that an earlier load has left, and returns what they hold.
-    /// `go_on` hears what part is done, and can interrupt the load.
+    /// Loads the tables, replacing any that an earlier load has left, and returns their contents.
+    /// `go_on` is called with the fraction done, and returns false to interrupt the load.
     pub fn load(
         &self,
         database: &mut Database,
         go_on: &mut dyn FnMut(f64) -> bool,
-    ) -> Result<Vec<Expected>> {
+    ) -> Result<Vec<ExpectedTable>> {
         for name in NAMES {
             if database.table(name).is_ok() {
                 database.admin().drop_table(name)?;
             }
         }
         let all_rows: i64 = self.0.iter().map(|source| source.rows).sum();
-        let load = |source: &Source| {
+        let load = |source: &TableLoader| {
             let tally = source.load(database, &mut |done| go_on(done as f64 / all_rows as f64))?;
-            Ok(Expected { tally, ..source.expected() })
+            Ok(ExpectedTable { tally, ..source.expected() })
         };
         self.0.iter().map(load).collect()
     }

@@ -23,15 +23,16 @@ const MIN_PROGRESS: Duration = Duration::from_millis(1);
 
 /// One measurement. The default is one client running `select-only` at scale 1 for five seconds.
 ///
-/// Whatever it leaves unsaid of the [`Layout`](crate::Layout) is as in the kept data, if there is any.
+/// Any part of the [`Layout`](crate::Layout) that the plan leaves unset is taken from the kept
+/// data, if there is any.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Plan {
-    /// What the clients run. Each transaction picks one, by weight.
+    /// The scripts that the clients run. Each transaction picks one script, by weight.
     pub scripts: Vec<Script>,
     /// Variables for scripts, and options of `bulk-insert`. The last value of a name counts.
     pub variables: Vec<(String, String)>,
-    /// Runs once, after loading.
+    /// SQL that runs once, after loading.
     pub setup: Option<SetupSql>,
     /// pgbench's scale factor: 100,000 accounts for each unit.
     pub scale: Option<u64>,
@@ -39,7 +40,7 @@ pub struct Plan {
     pub partitions: Option<u32>,
     /// How rows find their partition.
     pub partition_method: Option<PartitionMethod>,
-    /// Whether changes to the tables bypass the log, so that a crash empties them.
+    /// Whether changes to the tables bypass the WAL, so that a crash empties the tables.
     pub unlogged_tables: bool,
     /// How every client sends its statements.
     pub protocol: Protocol,
@@ -53,19 +54,19 @@ pub struct Plan {
     pub length: Length,
     /// Uncounted time before a measurement whose length is a time.
     pub warmup: Duration,
-    /// Transactions that the measured clients are to start each second, between them.
+    /// The total number of transactions that the measured clients are to start each second.
     pub rate: Option<f64>,
     /// Whether to time and report each command of a script file.
     pub report_commands: bool,
     /// How often to report an [`Interval`](crate::Interval).
     pub progress: Option<Duration>,
-    /// Seeds every random stream. Each default plan has a new one.
+    /// Seeds every random stream. Each default plan has a new seed.
     pub seed: u64,
     /// The engine's settings.
     pub settings: Settings,
     /// Where the data lives.
     pub location: Location,
-    /// The machine to model, in place of this one. Times are then virtual.
+    /// The machine to model, in place of the real machine. Times are then virtual.
     pub machine: Option<Machine>,
 }
 
@@ -107,7 +108,7 @@ impl Plan {
         self.groups.iter().fold(self.clients, |sum, group| sum.saturating_add(group.clients))
     }
 
-    /// The group that a client is in. Groups are numbered on from the measured clients.
+    /// The group that a client is in. The groups' clients are numbered after the measured clients.
     pub(crate) fn group_of(&self, client: usize) -> Option<&Group> {
         let mut end = self.clients;
         let ends_beyond = |group: &&Group| {
@@ -121,7 +122,7 @@ impl Plan {
         self.group_of(client).map_or(&self.scripts, |group| slice::from_ref(&group.script))
     }
 
-    /// What any client runs.
+    /// The scripts of the measured clients and of the groups.
     pub(crate) fn all_scripts(&self) -> impl Iterator<Item = &Script> {
         self.scripts.iter().chain(self.groups.iter().map(|group| &group.script))
     }

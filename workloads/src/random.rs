@@ -7,7 +7,7 @@ use std::f64::consts::PI;
 pub(crate) struct Random(u64, u64);
 
 impl Random {
-    /// Expands `seed` with splitmix64.
+    /// Seeds the generator, expanding `seed` with splitmix64.
     pub fn new(mut seed: u64) -> Self {
         let mut split = || {
             seed = seed.wrapping_add(0x9E37_79B9_7F4A_7C15);
@@ -27,7 +27,10 @@ impl Random {
         output
     }
 
-    /// Uniform in `low..=high`. A range of one value draws nothing.
+    /// Draws uniformly from `low..=high`. A range of one value does not advance the stream.
+    ///
+    /// Follows pgbench's `getrand` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "getrand")]
     #[inline]
     pub fn between(&mut self, low: i64, high: i64) -> i64 {
         let span = high.wrapping_sub(low) as u64;
@@ -42,20 +45,26 @@ impl Random {
         }
     }
 
-    /// Uniform in `0.0..1.0`, with 52 bits.
+    /// Draws uniformly from `0.0..1.0`, with 52 bits.
     #[inline]
     pub fn unit(&mut self) -> f64 {
         (self.next() >> 12) as f64 / (1u64 << 52) as f64
     }
 
-    /// One of `0..count`, whose density falls by a factor of e^`rate` from the first to the last.
+    /// Draws from `0..count`, with a density that falls by a factor of e^`rate` across the range.
+    ///
+    /// Follows pgbench's `getExponentialRand` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "getExponentialRand")]
     pub fn exponential(&mut self, count: i64, rate: f64) -> i64 {
         let floor = (-rate).exp();
         let share = -(floor + (1.0 - floor) * (1.0 - self.unit())).ln() / rate;
         (count as f64 * share) as i64
     }
 
-    /// One of `0..count`, on a bell curve that is cut at `reach` standard deviations.
+    /// Draws from `0..count`, on a bell curve that is cut at `reach` standard deviations.
+    ///
+    /// Follows pgbench's `getGaussianRand` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "getGaussianRand")]
     pub fn gaussian(&mut self, count: i64, reach: f64) -> i64 {
         loop {
             let radius = (-2.0 * (1.0 - self.unit()).ln()).sqrt();
@@ -66,7 +75,12 @@ impl Random {
         }
     }
 
-    /// One of `0..count`, by Zipf's law with an exponent of `skew`, which must exceed 1.
+    /// Draws from `0..count`, by Zipf's law with an exponent of `skew`, which must exceed 1.
+    ///
+    /// Follows pgbench's `getZipfianRand` and `computeIterativeZipfian` in
+    /// `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "getZipfianRand")]
+    #[doc(alias = "computeIterativeZipfian")]
     pub fn zipfian(&mut self, count: i64, skew: f64) -> i64 {
         if count == 1 {
             return 0;
@@ -83,14 +97,17 @@ impl Random {
     }
 }
 
-/// Where the shuffle of `0..size` that `seed` chooses puts `index`.
+/// Maps `index` through the pseudorandom permutation of `0..size` that `seed` chooses.
+///
+/// Follows pgbench's function of the same name in `src/bin/pgbench/pgbench.c`.
 pub(crate) fn permute(index: i64, size: i64, seed: i64) -> i64 {
     if size < 2 {
         return 0;
     }
     let (size, bits) = (size as u64, size.ilog2());
     let mask = (1u64 << bits) - 1;
-    // Shuffles the largest power of two that fits. From both ends, that covers every place.
+    // Shuffles the largest power of two of places that fits. Applying it from both ends of the
+    // range covers every place.
     let scramble = |random: &mut Random, place: u64| {
         let (factor, noise) = (random.next() | 1, random.next());
         if place > mask {
@@ -112,7 +129,7 @@ pub(crate) fn permute(index: i64, size: i64, seed: i64) -> i64 {
 /// The streams of one client.
 #[derive(Clone, Debug)]
 pub(crate) struct Streams {
-    /// For the values in its transactions.
+    /// The stream for the values in the client's transactions.
     pub values: Random,
     /// For choosing the next script of a mix.
     pub choice: Random,
@@ -123,8 +140,8 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    /// The streams of every client, as pgbench seeds them with one thread for each.
-    /// A `default_seed` that the user gave takes no draw.
+    /// The streams of every client, seeded as pgbench seeds them with one thread for each client.
+    /// If the user gave a `default_seed`, none is drawn.
     pub fn for_clients(seed: u64, clients: usize, default_seed: Option<u64>) -> Vec<Self> {
         let mut base = Random::new(seed);
         let values: Vec<_> = (0..clients).map(|_| Random::new(base.next())).collect();

@@ -19,7 +19,7 @@ pub enum Builtin {
     SelectOnly,
     /// pgbench's default: an account, a teller, a branch and a row of history.
     TpcbLike,
-    /// The same without the teller and the branch.
+    /// `tpcb-like` without the updates of the teller and the branch.
     SimpleUpdate,
     /// Row locks in subtransactions.
     SavepointLocks,
@@ -77,8 +77,11 @@ impl Builtin {
 impl FromStr for Builtin {
     type Err = Error;
 
-    /// As in pgbench, the start of a name will do if only one name starts so. pgbench's own names
-    /// come first, so that `select` means what it does there.
+    /// Finds a workload by its name or, as in pgbench, by a unique prefix of its name. pgbench's
+    /// own names take priority, so that `select` means what it does in pgbench.
+    ///
+    /// Follows pgbench's `findBuiltin` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "findBuiltin")]
     fn from_str(name: &str) -> Result<Self> {
         let mut matches = Self::ALL.to_vec();
         matches.retain(|builtin| builtin.name().starts_with(name));
@@ -94,12 +97,12 @@ impl FromStr for Builtin {
 
 /// Where a script's transactions come from.
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum ScriptSource {
     Builtin(Builtin),
     File(Arc<Program>),
 }
 
-impl Source {
+impl ScriptSource {
     fn file(path: &str) -> Result<Self> {
         Ok(Self::File(Arc::new(Program::read(Path::new(path))?)))
     }
@@ -112,7 +115,7 @@ impl Source {
     }
 }
 
-impl fmt::Debug for Source {
+impl fmt::Debug for ScriptSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
@@ -121,7 +124,7 @@ impl fmt::Debug for Source {
 /// One part of a mix.
 #[derive(Clone, Debug)]
 pub struct Script {
-    pub(crate) source: Source,
+    pub(crate) source: ScriptSource,
     pub(crate) weight: u32,
 }
 
@@ -129,7 +132,7 @@ impl Script {
     /// Reads a pgbench script, given as `FILE` or `FILE@WEIGHT`.
     pub fn from_file(text: &str) -> Result<Self> {
         let (path, weight) = if Path::new(text).is_file() { (text, 1) } else { weighted(text)? };
-        Ok(Self { source: Source::file(path)?, weight })
+        Ok(Self { source: ScriptSource::file(path)?, weight })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -137,31 +140,31 @@ impl Script {
     }
 
     pub(crate) fn is(&self, builtin: Builtin) -> bool {
-        matches!(self.source, Source::Builtin(own) if own == builtin)
+        matches!(self.source, ScriptSource::Builtin(own) if own == builtin)
     }
 
     pub(crate) fn program(&self) -> Option<&Program> {
         match &self.source {
-            Source::Builtin(_) => None,
-            Source::File(program) => Some(program),
+            ScriptSource::Builtin(_) => None,
+            ScriptSource::File(program) => Some(program),
         }
     }
 
-    /// Whether its transactions may take an id, and so end in a commit record.
+    /// Whether the script's transactions may be assigned an xid, and so write a commit record.
     pub(crate) fn writes(&self) -> bool {
         use Builtin::{PartitionSelect, SelectOne, SelectOnly};
         match &self.source {
-            Source::Builtin(builtin) => {
+            ScriptSource::Builtin(builtin) => {
                 !matches!(builtin, SelectOnly | SelectOne | PartitionSelect)
             }
-            Source::File(program) => program.may_write(),
+            ScriptSource::File(program) => program.may_write(),
         }
     }
 }
 
 impl From<Builtin> for Script {
     fn from(builtin: Builtin) -> Self {
-        Self { source: Source::Builtin(builtin), weight: 1 }
+        Self { source: ScriptSource::Builtin(builtin), weight: 1 }
     }
 }
 
@@ -171,10 +174,14 @@ impl FromStr for Script {
     /// Reads a built-in workload as `NAME` or `NAME@WEIGHT`.
     fn from_str(text: &str) -> Result<Self> {
         let (name, weight) = weighted(text)?;
-        Ok(Self { source: Source::Builtin(name.parse()?), weight })
+        Ok(Self { source: ScriptSource::Builtin(name.parse()?), weight })
     }
 }
 
+/// Splits `NAME@WEIGHT` into its parts. The default weight is 1.
+///
+/// Follows pgbench's `parseScriptWeight` in `src/bin/pgbench/pgbench.c`.
+#[doc(alias = "parseScriptWeight")]
 fn weighted(text: &str) -> Result<(&str, u32)> {
     let (name, weight) = text.rsplit_once('@').unwrap_or((text, "1"));
     let weight = weight.parse().map_err(|_| {
@@ -189,7 +196,7 @@ fn weighted(text: &str) -> Result<(&str, u32)> {
 pub struct Group {
     pub(crate) clients: usize,
     pub(crate) script: Script,
-    /// How far into the measurement they start. With none, they share the warm-up too.
+    /// How far into the measurement the group starts. A group with no delay joins the warm-up too.
     pub(crate) delay: Duration,
 }
 
@@ -211,10 +218,10 @@ impl FromStr for Group {
     }
 }
 
-fn builtin_or_file(name: &str) -> Result<Source> {
+fn builtin_or_file(name: &str) -> Result<ScriptSource> {
     match name.parse() {
-        Ok(builtin) => Ok(Source::Builtin(builtin)),
-        Err(_) if name.contains(['.', '/']) || Path::new(name).exists() => Source::file(name),
+        Ok(builtin) => Ok(ScriptSource::Builtin(builtin)),
+        Err(_) if name.contains(['.', '/']) || Path::new(name).exists() => ScriptSource::file(name),
         Err(unknown) => Err(unknown),
     }
 }

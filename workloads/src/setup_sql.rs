@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 /// The property that holds the fingerprint of the last setup to finish.
 const FINISHED: &str = "setup";
 
-/// A file of SQL that makes a script's tables. Two are equal if their text is.
+/// A file of SQL that makes a script's tables. Two such files are equal if their texts are equal.
 #[derive(Clone)]
 pub struct SetupSql {
     batch: Arc<Batch>,
@@ -33,7 +33,7 @@ impl SetupSql {
         Ok(Self { batch: batch.into(), fingerprint })
     }
 
-    /// Room to allow in the lock table for what it creates.
+    /// The lock table entries to allow for the tables and indexes that the file creates.
     pub(crate) fn new_locks(&self) -> usize {
         self.batch.new_locks()
     }
@@ -42,7 +42,8 @@ impl SetupSql {
         database.property(FINISHED) == Some(&self.fingerprint)
     }
 
-    /// For a modelled machine, `now()` is where its clock will start, so that the rows repeat.
+    /// Runs the file, and records its fingerprint in the database. On a modelled machine, `now()`
+    /// returns the time at which the model's clock starts, so that the rows repeat.
     pub(crate) fn run(
         &self,
         database: &mut Database,

@@ -14,37 +14,38 @@ use crate::placement::{NodeRooms, Placement};
 use crate::plan::Plan;
 use crate::script::Script;
 use crate::setup_sql::SetupSql;
-use crate::store::{Location, Store};
+use crate::store::{Location, StoredData};
 use crate::workload::Workload;
 
 const MB: u64 = 1 << 20;
 const SMALLEST_AUTO_POOL: u64 = 128 * MB;
-/// An automatic log is not lowered below this, or a run would measure little but checkpoints.
+/// An automatic `max_wal_size` is not lowered below this, or a run would measure little but
+/// checkpoints.
 const SMALLEST_AUTO_LOG: u64 = 32 * MB;
 /// Memory outside the regions: for the process, and for each client.
 const PROCESS_MEMORY: u64 = 64 * MB;
 const CLIENT_MEMORY: u64 = 128 << 10;
-/// The standard streams, pgbench's small tables and the engine's own files.
+/// File descriptors for the standard streams, pgbench's small tables and the engine's own files.
 const BASE_FILES: u64 = 24;
-/// A thread's stack and its signal stack, each with a guard.
+/// A thread maps its stack and its signal stack, each with a guard page.
 const MAPPINGS_PER_THREAD: u64 = 4;
-/// A modelled one has no signal stack.
+/// A modelled thread has no signal stack.
 const MAPPINGS_PER_COROUTINE: u64 = 2;
 const BASE_MAPPINGS: u64 = 1024;
 
-/// What the machine has left.
+/// The memory, disk space, file descriptors and mappings that are available to a run.
 #[derive(Clone, Copy)]
-pub(crate) struct Room {
+pub(crate) struct FreeResources {
     memory: u64,
     disk: u64,
-    /// Files take memory too, as on tmpfs.
+    /// Whether files take memory too, as on tmpfs.
     files_in_memory: bool,
     open_files: u64,
     mappings: u64,
 }
 
-impl Room {
-    /// Also returns the file system that has the disk.
+impl FreeResources {
+    /// Reads the machine's free resources. Also returns the file system that holds `location`.
     pub fn read(location: &Location) -> Result<(Self, Filesystem)> {
         let (folder, knob) = (location.path(), location.knob());
         let unusable = |cause: std::io::Error| {
@@ -72,20 +73,22 @@ impl Room {
 
 /// A plan's sizes on this machine.
 pub(crate) struct Sizes {
-    /// With `shared_buffers` resolved, and `max_wal_size` too if the disk is small.
+    /// The plan's settings, with `shared_buffers` resolved, and `max_wal_size` too if the disk is
+    /// small.
     pub settings: Settings,
     pub capacity: Capacity,
-    /// With the limit of `bulk-insert` lowered to what the disk holds.
+    /// The plan's workload, with the limit of `bulk-insert` lowered to what the disk holds.
     pub workload: Workload,
 }
 
 impl Sizes {
-    /// `loaded` is the size of pgbench's tables once loaded.
+    /// Fits the plan to `room`, or refuses it. `loaded` is the size of pgbench's tables once
+    /// loaded.
     pub fn fit(
         plan: &Plan,
-        store: &Store,
+        store: &StoredData,
         loaded: ByteSize,
-        room: Room,
+        room: FreeResources,
         placement: &Placement,
     ) -> Result<Self> {
         let mut workload = Workload::new(plan, store.layout)?;
@@ -98,17 +101,19 @@ impl Sizes {
             .locks_per_client(64 + 3 * partitions as usize + others);
         let capacity = placement.spread(capacity);
         let mut settings = placement.applicable(&plan.settings)?;
-        // A setting at fault is named before any size that follows from it.
+        // Validate the settings first, so that the error names a bad setting and not a size derived
+        // from it.
         Database::memory_needed(&with_pool(&settings, smallest_pool(plan))?, &capacity)?;
 
-        // Kept data has its disk already.
+        // Kept data already occupies its disk space.
         let mut files = loaded.0.saturating_sub(store.bytes.0);
         if store.is_restored && plan.all_scripts().any(Script::writes) {
             // A restored database writes its pages beside those of the image.
             files += loaded.0;
         }
         if let Some(bulk) = &workload.bulk {
-            // Each client may be in a transaction when the limit is reached, on pages of its own.
+            // When the limit is reached, each client may still be in a transaction, with partly
+            // filled pages of its own.
             let transaction = bulk.rows * bulk.row_bytes()?;
             let open_pages = bulk.rows.min(partitions.max(1).into()) * PAGE_BYTES as u64;
             files += clients as u64 * (transaction + open_pages);
@@ -143,8 +148,8 @@ impl Sizes {
             if room.files_in_memory {
                 spare = spare.min(room.memory - memory);
             }
-            // Half is left for pages that are added ahead of need, and for other programs. Kept
-            // rows count towards the limit, and need none of the spare disk.
+            // Leave half the spare space for pages that are added ahead of need, and for other
+            // programs. Kept rows count towards the limit, and need none of the spare space.
             let most = spare / 2 + (data.0 - loaded.0);
             bulk.limit = ByteSize(bulk.limit.0.min((most / MB).max(1) * MB));
         }
@@ -153,7 +158,8 @@ impl Sizes {
     }
 }
 
-/// Returns the disk that the log takes, having lowered an automatic one towards a quarter of `spare`.
+/// Lowers an automatic `max_wal_size` towards a quarter of `spare`, and returns the WAL's size on
+/// disk.
 fn fit_log(settings: &mut Settings, capacity: &Capacity, spare: u64) -> Result<u64> {
     let mut size = Database::log_size(settings, capacity)?.0;
     let is_auto = settings.get("max_wal_size").is_some_and(|value| value == "auto");
@@ -162,7 +168,7 @@ fn fit_log(settings: &mut Settings, capacity: &Capacity, spare: u64) -> Result<u
         halved.set("max_wal_size", &format!("{}MB", size / 2 / MB))?;
         match Database::log_size(&halved, capacity) {
             Ok(smaller) if smaller.0 < size => (*settings, size) = (halved, smaller.0),
-            // This many clients need more.
+            // This number of clients needs a larger WAL than the halved size.
             _ => break,
         }
     }
@@ -182,14 +188,14 @@ fn with_pool(settings: &Settings, auto_pool: u64) -> Result<Settings> {
     Ok(settings)
 }
 
-/// Returns the settings, and the memory that the run needs with them.
+/// Resolves `shared_buffers`. Returns the settings, and the memory that the run needs with them.
 fn fit_memory(
     plan: &Plan,
     settings: &Settings,
     capacity: &Capacity,
     data: ByteSize,
     files: u64,
-    room: Room,
+    room: FreeResources,
     nodes: &NodeRooms,
 ) -> Result<(Settings, u64)> {
     let files = if room.files_in_memory { files } else { 0 };
@@ -200,7 +206,8 @@ fn fit_memory(
     let is_apart = pages == HugePages::Explicit;
     let most = if is_apart { u64::MAX } else { room.memory };
     let mut pool = (data.0 + data.0 / 4).max(SMALLEST_AUTO_POOL).min(most).max(smallest);
-    // A node shrinks the pool only so far: a tiny one would measure something else.
+    // A lack of memory on one node shrinks the buffer pool only this far, because a tiny pool would
+    // change what the run measures.
     let smallest_placed = smallest.max(SMALLEST_AUTO_POOL);
     loop {
         let settings = with_pool(settings, pool)?;
@@ -241,7 +248,12 @@ fn fit_memory(
     }
 }
 
-fn require_handles(plan: &Plan, store: &Store, workload: &Workload, room: Room) -> Result<()> {
+fn require_handles(
+    plan: &Plan,
+    store: &StoredData,
+    workload: &Workload,
+    room: FreeResources,
+) -> Result<()> {
     let bulk_tables = workload.bulk.map_or(0, |bulk| bulk.tables as u64);
     let per_table = u64::from(store.layout.partitions.max(1));
     let in_image = if store.is_restored { 3 * per_table + BASE_FILES } else { 0 };
@@ -276,7 +288,7 @@ mod tests {
     use crate::script::Builtin;
 
     const GB: u64 = 1 << 30;
-    const LARGE: Room = Room {
+    const LARGE: FreeResources = FreeResources {
         memory: 64 * GB,
         disk: 1000 * GB,
         files_in_memory: false,
@@ -284,15 +296,15 @@ mod tests {
         mappings: 65_530,
     };
 
-    fn fit(plan: &Plan, data: u64, room: Room) -> Result<Sizes> {
-        Sizes::fit(plan, &Store::find(plan)?, ByteSize(data), room, &Placement::default())
+    fn fit(plan: &Plan, data: u64, room: FreeResources) -> Result<Sizes> {
+        Sizes::fit(plan, &StoredData::find(plan)?, ByteSize(data), room, &Placement::default())
     }
 
-    fn pool(plan: &Plan, data: u64, room: Room) -> u64 {
+    fn pool(plan: &Plan, data: u64, room: FreeResources) -> u64 {
         fit(plan, data, room).unwrap().settings.shared_buffers().unwrap().0
     }
 
-    fn error(plan: &Plan, data: u64, room: Room) -> String {
+    fn error(plan: &Plan, data: u64, room: FreeResources) -> String {
         fit(plan, data, room).err().expect("the plan fits").to_string()
     }
 
@@ -302,7 +314,7 @@ mod tests {
         assert_eq!(pool(&plan, 16 * MB, LARGE), 128 * MB);
         assert_eq!(pool(&plan, 4 * GB, LARGE), 5 * GB);
         assert_eq!(pool(&Plan { clients: 4096, ..plan.clone() }, MB, LARGE), 512 * MB);
-        let squeezed = pool(&plan, 4 * GB, Room { memory: GB, ..LARGE });
+        let squeezed = pool(&plan, 4 * GB, FreeResources { memory: GB, ..LARGE });
         assert!((640 * MB..896 * MB).contains(&squeezed), "{squeezed}");
     }
 
@@ -311,7 +323,7 @@ mod tests {
         let mut plan = Plan::default();
         plan.settings.set("shared_buffers", "2GB").unwrap();
         assert_eq!(pool(&plan, MB, LARGE), 2 * GB);
-        assert!(error(&plan, MB, Room { memory: GB, ..LARGE }).contains("of memory"));
+        assert!(error(&plan, MB, FreeResources { memory: GB, ..LARGE }).contains("of memory"));
     }
 
     #[test]
@@ -321,7 +333,8 @@ mod tests {
             plan.settings.set(setting, value).unwrap();
             let node = NodeRoom { available_bytes: Some(available), free_huge_pages };
             placement.rooms = NodeRooms { nodes: vec![(0, node)], free_huge_pages };
-            let (store, room) = (Store::find(&plan).unwrap(), Room { memory, ..LARGE });
+            let (store, room) =
+                (StoredData::find(&plan).unwrap(), FreeResources { memory, ..LARGE });
             let sizes = Sizes::fit(&plan, &store, ByteSize(4 * GB), room, &placement);
             sizes.ok().map(|sizes| sizes.settings.shared_buffers().unwrap().0)
         };
@@ -333,7 +346,7 @@ mod tests {
 
     #[test]
     fn files_in_memory_count_as_memory() {
-        let room = Room { memory: GB, files_in_memory: true, ..LARGE };
+        let room = FreeResources { memory: GB, files_in_memory: true, ..LARGE };
         assert!(error(&Plan::default(), 2 * GB, room).contains("TMPDIR is in memory"));
     }
 
@@ -342,15 +355,17 @@ mod tests {
         let plan = Plan { scripts: vec![Builtin::BulkInsert.into()], ..Plan::default() };
         let limit = |room| fit(&plan, 16 * MB, room).unwrap().workload.bulk.unwrap().limit.0;
         assert_eq!(limit(LARGE), 8 * GB);
-        assert!((400 * MB..512 * MB).contains(&limit(Room { disk: GB, ..LARGE })));
-        assert!(limit(Room { memory: GB, files_in_memory: true, ..LARGE }) < 512 * MB);
-        assert!(error(&plan, 16 * MB, Room { disk: 16 * MB, ..LARGE }).contains("of disk"));
+        assert!((400 * MB..512 * MB).contains(&limit(FreeResources { disk: GB, ..LARGE })));
+        assert!(limit(FreeResources { memory: GB, files_in_memory: true, ..LARGE }) < 512 * MB);
+        assert!(
+            error(&plan, 16 * MB, FreeResources { disk: 16 * MB, ..LARGE }).contains("of disk")
+        );
     }
 
     #[test]
     fn a_small_disk_lowers_an_automatic_log_and_refuses_a_chosen_one() {
         let mut plan = Plan { scripts: vec![Builtin::TpcbLike.into()], ..Plan::default() };
-        let small = Room { disk: 600 * MB, ..LARGE };
+        let small = FreeResources { disk: 600 * MB, ..LARGE };
         let log = |room| fit(&plan, 16 * MB, room).unwrap().settings.get("max_wal_size").unwrap();
         assert_eq!([log(LARGE), log(small)], ["auto", "128MB"]);
         plan.settings.set("max_wal_size", "1GB").unwrap();
@@ -362,12 +377,12 @@ mod tests {
     #[test]
     fn kept_data_needs_a_pool_and_no_more_disk() {
         let plan = Plan::default();
-        let store = Store { bytes: ByteSize(4 * GB), ..Store::find(&plan).unwrap() };
+        let store = StoredData { bytes: ByteSize(4 * GB), ..StoredData::find(&plan).unwrap() };
         let sizes = Sizes::fit(
             &plan,
             &store,
             ByteSize(GB),
-            Room { disk: MB, ..LARGE },
+            FreeResources { disk: MB, ..LARGE },
             &Placement::default(),
         )
         .unwrap();
@@ -378,7 +393,7 @@ mod tests {
     fn more_threads_than_the_kernel_can_map_are_an_error() {
         let plan = Plan { clients: 16_384, ..Plan::default() };
         assert!(error(&plan, MB, LARGE).contains("vm.max_map_count"));
-        assert!(fit(&plan, MB, Room { mappings: 1 << 20, ..LARGE }).is_ok());
+        assert!(fit(&plan, MB, FreeResources { mappings: 1 << 20, ..LARGE }).is_ok());
         let machine = crate::Machine::builtins().into_iter().next();
         assert!(fit(&Plan { machine, ..plan }, MB, LARGE).is_ok());
     }

@@ -10,7 +10,8 @@ use crate::layout::Layout;
 use crate::pgbench;
 use crate::plan::Plan;
 
-/// The property that holds the [`Layout`]. It is set last, so it also marks a load as finished.
+/// The property that holds the [`Layout`]. A load sets it last, so it also marks the load as
+/// finished.
 const LAYOUT: &str = "pgbench";
 
 /// Where the data lives.
@@ -19,7 +20,8 @@ const LAYOUT: &str = "pgbench";
 pub enum Location {
     /// In nameless files under this folder, which are gone however the run ends.
     Temporary(PathBuf),
-    /// In this folder. A missing or empty one is loaded, and our own is reopened.
+    /// In this folder. A missing or empty folder is loaded, and a folder of latchlab's data is
+    /// reopened.
     Kept(PathBuf),
 }
 
@@ -29,7 +31,7 @@ impl Location {
         path
     }
 
-    /// What the user changes to choose another.
+    /// The flag or environment variable by which the user chooses another location.
     pub(crate) fn knob(&self) -> &'static str {
         match self {
             Self::Temporary(_) => "TMPDIR",
@@ -40,7 +42,7 @@ impl Location {
 
 /// Looks at a folder of kept data, and changes nothing.
 pub(crate) fn inspect(folder: &Path) -> latchlab_engine::Result<Option<Stored>> {
-    // Whoever opens the files reports a limit that is still too low.
+    // If the limit stays too low, opening the files reports the error.
     let _ = host::raise_open_file_limit();
     Database::inspect(folder)
 }
@@ -52,8 +54,8 @@ pub(crate) fn kept_layout(stored: &Stored, folder: &Path) -> Result<Option<Layou
     })
 }
 
-/// Whether pgbench's tables hold their rows. A crash empties unlogged ones, and so may find their
-/// next load half done, too.
+/// Whether pgbench's tables hold their rows. For unlogged tables the layout property is not proof:
+/// a crash empties them, and may also interrupt their reload.
 pub(crate) fn is_loaded(database: &Database, layout: &Layout) -> bool {
     let has_rows = |name| database.table(name).is_ok_and(|table| database.pages_of(table) > 0);
     database.property(LAYOUT).is_some()
@@ -62,18 +64,19 @@ pub(crate) fn is_loaded(database: &Database, layout: &Layout) -> bool {
 }
 
 /// A plan's location, before anything in it is changed.
-pub(crate) struct Store<'a> {
+pub(crate) struct StoredData<'a> {
     pub location: &'a Location,
     pub layout: Layout,
-    /// The tables that are there already.
+    /// The size of the tables that are there already. `files` is the number of their files.
     pub bytes: ByteSize,
     pub files: usize,
-    /// The data comes from an image.
+    /// Whether the data is restored from an image.
     pub is_restored: bool,
 }
 
-impl<'a> Store<'a> {
-    /// Refuses a folder that is not ours, or whose data is not what the plan asks for.
+impl<'a> StoredData<'a> {
+    /// Inspects the plan's location. Refuses a folder that is not latchlab's, or whose layout
+    /// conflicts with the plan.
     pub fn find(plan: &'a Plan) -> Result<Self> {
         plan.validate()?;
         let location = &plan.location;
@@ -105,7 +108,7 @@ impl<'a> Store<'a> {
             Location::Kept(folder) => folder,
         };
         let database = Database::open(folder, settings, capacity)?;
-        // The folder was not locked between `find` and now.
+        // Check the layout again, because the folder was not locked between `find` and now.
         let layout = database.property(LAYOUT).and_then(|text| serde_json::from_str(text).ok());
         if layout.is_some_and(|layout: Layout| layout != self.layout) {
             database.close()?;
@@ -123,7 +126,7 @@ impl<'a> Store<'a> {
         database.admin().set_property(LAYOUT, &layout)
     }
 
-    /// Leaves kept data so that opening it needs no recovery.
+    /// Shuts kept data down cleanly, so that opening it needs no recovery.
     pub fn close(&self, database: Database) -> Result<()> {
         match self.location {
             Location::Temporary(_) => Ok(()),

@@ -1,13 +1,14 @@
 //! Compares the tables with what was committed to them.
 //!
-//! Whoever commits a change also adds it to a [`Tally`], from the values that it meant to write.
-//! The check scans the table and tallies what it finds, so the two sides share nothing but the hash.
+//! A client that commits a change also adds it to a [`Tally`], from the values that the client
+//! meant to write. The check scans the table and tallies what it finds, so the two sides share
+//! nothing but the hash function.
 
 use std::ops::{AddAssign, ControlFlow};
 
 use latchlab_engine::{ColumnType, Connection, Cpu, Database, Result};
 
-/// How many rows are scanned between two questions of whether to go on.
+/// How many rows are scanned between calls of `give_up`.
 const ROWS_PER_POLL: u64 = 1 << 16;
 
 #[inline]
@@ -22,12 +23,13 @@ fn hash(values: impl IntoIterator<Item = i64>) -> u64 {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
     pub rows: u64,
-    /// The hashes of the columns that never change.
+    /// The sum of the hashes of the columns that never change.
     values: u64,
-    /// Each balance times a hash of its key. It is linear, so a client can enter a delta without
-    /// knowing the balance, and yet a delta on the wrong row shows.
+    /// The sum of each balance times a hash of its key. The sum is linear, so a client can add a
+    /// delta without knowing the balance, and yet a delta on the wrong row changes it.
     balances: u64,
-    /// Rows without the table's filler. Kept data has them if an earlier run chose another.
+    /// The number of rows with an unexpected filler. Kept data has such rows if an earlier run
+    /// chose another filler.
     other_fillers: u64,
 }
 
@@ -59,9 +61,9 @@ impl AddAssign for Tally {
 
 /// What one table must hold.
 #[derive(Clone)]
-pub(crate) struct Expected {
+pub(crate) struct ExpectedTable {
     pub table: String,
-    /// The columns that never change, in the order of [`Tally::add`]. The first is the key.
+    /// The columns that never change, in the order of [`Tally::add`]. The first column is the key.
     pub fixed: &'static [&'static str],
     pub balance: Option<&'static str>,
     /// The `filler` column of every row.
@@ -69,8 +71,8 @@ pub(crate) struct Expected {
     pub tally: Tally,
 }
 
-impl Expected {
-    /// Whether the table is there as it was made. SQL may have dropped it, or made it anew.
+impl ExpectedTable {
+    /// Whether the table exists with the expected columns. SQL may have dropped or recreated it.
     pub fn has_its_columns(&self, database: &Database) -> bool {
         let kind = |name: &str| Some(database.table(&self.table).ok()?.column(name).ok()?.kind());
         let is_integer =
@@ -79,7 +81,8 @@ impl Expected {
             && matches!(kind("filler"), Some(ColumnType::Char(_) | ColumnType::Text))
     }
 
-    /// Tallies what the table holds, unless `give_up` says otherwise on the way.
+    /// Scans the table and tallies its rows. Returns `None` if `give_up` returns true during the
+    /// scan.
     pub fn scan<C: Cpu>(
         &self,
         database: &Database,
@@ -108,7 +111,7 @@ impl Expected {
         Ok((!given_up).then_some(found))
     }
 
-    /// What is wrong with a table in which a scan has `found` this.
+    /// Describes how the tally that a scan `found` differs from the committed tally, if it does.
     pub fn fault(&self, found: Tally) -> Option<String> {
         let (name, committed) = (&self.table, self.tally);
         if found.rows != committed.rows {

@@ -20,11 +20,11 @@ use crate::store;
 pub struct Verification {
     /// Whether the catalog, every page and every index are sound.
     pub check: Check,
-    /// What is not, with its file and block.
+    /// Each fault that was found, with its file and block.
     pub check_failures: Vec<String>,
     /// The sound tables, by name.
     pub tables: BTreeMap<String, TableSize>,
-    /// Absent unless pgbench's tables are loaded and sound.
+    /// The sums of the balances. Absent unless pgbench's tables are loaded and sound.
     pub pgbench: Option<Balances>,
 }
 
@@ -32,13 +32,14 @@ pub struct Verification {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct TableSize {
-    /// Its visible rows.
+    /// The number of visible rows.
     pub rows: u64,
-    /// Its pages.
+    /// The number of pages.
     pub pages: u64,
 }
 
-/// The sums that `tpcb-like` keeps equal. Other workloads need not, so they decide no check.
+/// The sums that `tpcb-like` keeps equal. Other workloads need not keep them equal, so they do not
+/// affect the verdict.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Balances {
@@ -74,7 +75,8 @@ pub fn verify(folder: &Path, cancel: &AtomicBool) -> Result<Verification> {
     let opened = Database::open(folder, &Settings::default(), &capacity);
     let Some(database) = found.unless_damaged(opened)? else { return Ok(found) };
     let examined = found.examine(&database, layout, cancel);
-    // Without this, the next to open the data would take it for crashed, and empty unlogged tables.
+    // Close even after an error, or the next open would run crash recovery and empty unlogged
+    // tables.
     let closed = database.close();
     examined?;
     found.unless_damaged(closed)?;

@@ -8,9 +8,9 @@ use crate::outcome::Outcome;
 use crate::store::Location;
 
 const SHORTEST_SOUND_SECONDS: f64 = 1.0;
-/// A model has no noise from outside to average away.
+/// A modelled run may be shorter, because it has no outside noise to average away.
 const SHORTEST_MODELLED_SECONDS: f64 = 0.05;
-/// A client that stops before this part of the run has left the others a different contest.
+/// A client that finishes before this fraction of the run leaves the other clients less contended.
 const EARLY_FINISH: f64 = 0.75;
 
 /// A reason to doubt a result.
@@ -37,8 +37,9 @@ impl Warning {
     }
 }
 
-/// `first_finish` is the second at which a client first finished its count of transactions.
-/// `in_memory` is the location of the data, if its file system is in memory.
+/// The warnings that apply to `outcome`. `first_finish` is the second at which a client first
+/// finished its count of transactions. `in_memory` is the location of the data, if its file system
+/// is in memory.
 pub(crate) fn warnings(
     outcome: &Outcome,
     first_finish: Option<f64>,
@@ -97,7 +98,8 @@ pub(crate) fn warnings(
     warnings
 }
 
-/// A random schedule may fall short of its rate by chance, so the clients must be behind it too.
+/// Warns if the clients fell short of `rate`. A random schedule can fall short by chance, so the
+/// warning also requires that the clients lagged behind their schedule.
 pub(crate) fn rate_not_reached(outcome: &Outcome, rate: f64) -> Option<Warning> {
     let (tps, behind) = (outcome.tps, outcome.lag_ns?.max as f64 / 1e9);
     let is_behind = behind > (outcome.seconds / 20.0).max(0.05);

@@ -12,30 +12,30 @@ use crate::ddl::Ddl;
 use crate::source::{self, Kind, Lexer, Token};
 use crate::{Error, Fault, Prepared, Result, Session, Value, parse};
 
-/// How soon a running statement learns that it is cancelled.
+/// How often the cancel flag is checked while a statement runs.
 const CANCEL_POLL: Duration = Duration::from_millis(20);
 
 /// The parsed statements of a file. Its errors name the file and the line.
 #[derive(Clone, Debug)]
 pub struct Batch {
     name: String,
-    steps: Vec<Step>,
+    steps: Vec<BatchStep>,
     /// The line of a `BEGIN` that nothing ends.
     open_since: Option<u32>,
     seed: u64,
-    /// What `now()` gives, since 1970, if not the real time.
+    /// The fixed time that `now()` returns, since 1970. `None` means the real time.
     time: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
-enum Step {
+enum BatchStep {
     Ddl(u32, Ddl),
-    /// The statements between two of those share a connection.
-    Queries(Vec<Query>),
+    /// The statements between two DDL statements. They share one connection.
+    Queries(Vec<ParsedStatement>),
 }
 
 #[derive(Clone, Debug)]
-struct Query {
+struct ParsedStatement {
     line: u32,
     text: String,
     tree: ast::Statement,
@@ -47,7 +47,7 @@ impl Batch {
         Self::parse(source::name(path), &source::read(path)?)
     }
 
-    /// Parses a text, which messages call `name`.
+    /// Parses `text`. Error messages use `name` as the name of its file.
     pub fn parse(name: String, text: &str) -> Result<Self> {
         let mut batch = Self { name, steps: Vec::new(), open_since: None, seed: 0, time: None };
         let mut first = None;
@@ -65,25 +65,25 @@ impl Batch {
         Ok(batch)
     }
 
-    /// Seeds `random()`. Without this, each run draws the same numbers.
+    /// Seeds `random()`. Without a seed, each run draws the same numbers.
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
-    /// Has `now()` give this time, since 1970, throughout.
+    /// Makes `now()` return `time`, counted from 1970, in every statement.
     #[must_use]
     pub fn at(self, time: Duration) -> Self {
         Self { time: Some(time), ..self }
     }
 
-    /// Says so if the file leaves a transaction open, which is then rolled back.
+    /// Returns a warning if the file leaves a transaction open, which is then rolled back.
     pub fn warning(&self) -> Option<String> {
         let (name, line) = (&self.name, self.open_since?);
         Some(format!("{name}:{line}: this transaction has no COMMIT, and so is rolled back"))
     }
 
-    /// Room to allow in the lock table for the tables and indexes that it creates.
+    /// The lock table entries to allow for the tables and indexes that the file creates.
     pub fn new_locks(&self) -> usize {
         // Enough for a partition with seven indexes.
         8 * self.steps.iter().filter(|step| step.changes_catalog()).count()
@@ -99,7 +99,7 @@ impl Batch {
                 let verb = verb.to_uppercase();
                 return Err(Error::unsupported(format_args!("{verb} inside a transaction block")));
             }
-            self.steps.push(Step::Ddl(line, Ddl::parse(text)?));
+            self.steps.push(BatchStep::Ddl(line, Ddl::parse(text)?));
             return Ok(());
         }
         let tree = parse::one(text)?;
@@ -110,17 +110,17 @@ impl Batch {
             }
             _ => self.open_since,
         };
-        let query = Query { line, text: text.into(), tree };
+        let query = ParsedStatement { line, text: text.into(), tree };
         match self.steps.last_mut() {
-            Some(Step::Queries(queries)) => queries.push(query),
-            _ => self.steps.push(Step::Queries(vec![query])),
+            Some(BatchStep::Queries(queries)) => queries.push(query),
+            _ => self.steps.push(BatchStep::Queries(vec![query])),
         }
         Ok(())
     }
 
-    /// Runs the statements up to the first error, and shows `print` the rows that they return.
+    /// Runs the statements up to the first error, and passes the rows that they return to `print`.
     ///
-    /// An error that is [`Fault::Refused`] comes before any has run.
+    /// A [`Fault::Refused`] error is returned before any statement has run.
     pub fn run(
         &self,
         db: &mut Database,
@@ -134,10 +134,10 @@ impl Batch {
             None => Session::new(self.seed, jiff::Timestamp::now().as_microsecond() - clock),
         };
         let ran = self.steps.iter().try_for_each(|step| match step {
-            Step::Ddl(line, ddl) => self.attempt(*line, cancel, || ddl.run(db)),
-            Step::Queries(queries) => interruptibly(db, cancel, || {
+            BatchStep::Ddl(line, ddl) => self.attempt(*line, cancel, || ddl.run(db)),
+            BatchStep::Queries(queries) => interruptibly(db, cancel, || {
                 let mut connection = db.connect()?;
-                for Query { line, text, tree } in queries {
+                for ParsedStatement { line, text, tree } in queries {
                     self.attempt(*line, cancel, || {
                         let mut prepared = Prepared::from_ast(db, tree, text)?;
                         session.execute(&mut connection, &mut prepared, &[], print).map(drop)
@@ -157,10 +157,13 @@ impl Batch {
                 twin = Some(self.empty_twin(db)?);
             }
             let rehearsed = match (step, &mut twin) {
-                (Step::Ddl(line, ddl), Some(twin)) => self.attempt(*line, cancel, || ddl.run(twin)),
-                (Step::Ddl(line, ddl), None) => self.attempt(*line, cancel, || ddl.check(db)),
-                (Step::Queries(queries), twin) => queries.iter().try_for_each(|query| {
-                    let (db, Query { line, text, tree }) = (twin.as_ref().unwrap_or(db), query);
+                (BatchStep::Ddl(line, ddl), Some(twin)) => {
+                    self.attempt(*line, cancel, || ddl.run(twin))
+                }
+                (BatchStep::Ddl(line, ddl), None) => self.attempt(*line, cancel, || ddl.check(db)),
+                (BatchStep::Queries(queries), twin) => queries.iter().try_for_each(|query| {
+                    let (db, ParsedStatement { line, text, tree }) =
+                        (twin.as_ref().unwrap_or(db), query);
                     self.attempt(*line, cancel, || Prepared::from_ast(db, tree, text).map(drop))
                 }),
             };
@@ -195,14 +198,14 @@ impl Batch {
         done.map_err(|error| self.place(line, error))
     }
 
-    /// Names the place of an error in a text that begins on line `first`.
+    /// Prefixes `error` with the file and the line, for a statement that begins on line `first`.
     fn place(&self, first: u32, error: Error) -> Error {
         let line = first + error.line().unwrap_or(1) - 1;
         error.within(format_args!("{}:{line}", self.name))
     }
 }
 
-impl Step {
+impl BatchStep {
     fn changes_catalog(&self) -> bool {
         matches!(self, Self::Ddl(_, ddl) if ddl.changes_catalog())
     }
@@ -226,7 +229,7 @@ fn check_token(token: Token, rest: &str) -> Result<()> {
         .at_line(token.line))
 }
 
-/// Ends `work`'s sleeps and long statements once `cancel` is set.
+/// Runs `work`, and interrupts its sleeps and long statements once `cancel` is set.
 fn interruptibly(
     db: &Database,
     cancel: &AtomicBool,

@@ -6,7 +6,7 @@ use crate::expr::{Env, Expr, Scope};
 use crate::{Error, Result, parse};
 
 #[derive(Clone)]
-enum Filler {
+enum ColumnDefault {
     Null,
     Serial,
     Expr(Expr),
@@ -14,16 +14,16 @@ enum Filler {
 
 /// What to put in each column that is not given.
 #[derive(Clone)]
-pub struct Defaults(Vec<(Column, Filler)>);
+pub struct Defaults(Vec<(Column, ColumnDefault)>);
 
 impl Defaults {
     /// Compiles the defaults of a table's columns, apart from those `given`.
     pub fn new(table: &Table, given: &[Column]) -> Result<Self> {
         let filler = |(name, column)| {
             let filler = match table.default_of(column) {
-                _ if table.is_serial(column) => Filler::Serial,
-                None => Filler::Null,
-                Some(text) => Filler::Expr(
+                _ if table.is_serial(column) => ColumnDefault::Serial,
+                None => ColumnDefault::Null,
+                Some(text) => ColumnDefault::Expr(
                     compile(text, column)
                         .map_err(|error| error.within(format_args!("the default of \"{name}\"")))?,
                 ),
@@ -34,13 +34,13 @@ impl Defaults {
         missing.map(filler).collect::<Result<_>>().map(Self)
     }
 
-    /// Sets each of those columns in `row`.
+    /// Stores its default in each column of `row` that the statement does not give.
     pub fn fill<C: Cpu>(&self, table: &Table, row: &mut Row, cpu: &C, env: &Env) -> Result<()> {
         for &(column, ref filler) in &self.0 {
             match filler {
-                Filler::Null => row.set_null(column),
-                Filler::Serial => row.set_int(column, table.next_serial(cpu, column)?)?,
-                Filler::Expr(expr) => expr.eval(env)?.store(row, column)?,
+                ColumnDefault::Null => row.set_null(column),
+                ColumnDefault::Serial => row.set_int(column, table.next_serial(cpu, column)?)?,
+                ColumnDefault::Expr(expr) => expr.eval(env)?.store(row, column)?,
             }
         }
         Ok(())

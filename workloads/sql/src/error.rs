@@ -14,13 +14,13 @@ const UNSUPPORTED: &str = " is not supported";
 pub enum Fault {
     /// Before running: the text is wrong, or is not supported.
     Refused,
-    /// While running, such as an overflow.
+    /// While running, as when an integer overflows.
     Failed,
-    /// While running, by the engine.
+    /// While running, reported by the engine.
     Engine(ErrorKind),
 }
 
-/// Boxed, so that a `Result` stays small.
+/// An error from compiling or running SQL. Its contents are boxed, so that a `Result` stays small.
 #[derive(Debug)]
 pub struct Error(Box<(Fault, String, Option<u32>)>);
 
@@ -58,12 +58,12 @@ impl Error {
         Self::new(self.fault(), format_args!("{place}: {self}"))
     }
 
-    /// When it was found.
+    /// Whether the error was found before running, or while running.
     pub fn fault(&self) -> Fault {
         self.0.0
     }
 
-    /// Whether it comes from [`unsupported`](Self::unsupported).
+    /// Whether the error was made by [`unsupported`](Self::unsupported).
     pub fn is_unsupported(&self) -> bool {
         self.fault() == Fault::Refused && self.0.1.ends_with(UNSUPPORTED)
     }
@@ -88,7 +88,7 @@ impl From<latchlab_engine::Error> for Error {
     }
 }
 
-/// For the closures that the engine calls.
+/// Lets the closures that the engine calls return SQL errors.
 impl From<Error> for latchlab_engine::Error {
     fn from(error: Error) -> Self {
         let kind = match error.fault() {

@@ -1,6 +1,7 @@
-//! From text to sqlparser's tree.
+//! Parses text into sqlparser's tree.
 //!
-//! Whatever walks or drops a tree recurses, so a tree's depth is bounded before it is built.
+//! Walking or dropping a tree recurses, so the tokens are checked against a depth limit before the
+//! tree is built.
 
 use sqlparser::ast::{self, ObjectNamePart};
 use sqlparser::dialect::PostgreSqlDialect;
@@ -12,9 +13,10 @@ use crate::error::{Error, Result};
 
 const MAX_BYTES: usize = 4 << 20;
 const MAX_NESTING: usize = 200;
-/// Operators and keywords on one path through the tree: `1 + 1 + 1` is deep, but is not nested.
+/// The most operators and keywords on one path through the tree. `1 + 1 + 1` makes a deep tree
+/// without any nesting.
 const MAX_DEPTH: usize = 1000;
-/// PostgreSQL cuts longer names short.
+/// PostgreSQL truncates longer identifiers.
 const MAX_NAME_BYTES: usize = 63;
 
 /// Parses one statement, with or without its semicolon. Names in the tree are folded already.
@@ -22,7 +24,7 @@ pub fn one(text: &str) -> Result<ast::Statement> {
     whole(text, |parser| Ok(parser.parse_statement()?))
 }
 
-/// Parses a text by `rule`, which may leave nothing but semicolons.
+/// Parses `text` with `rule`. Only semicolons may follow what `rule` consumes.
 pub(crate) fn whole<T>(text: &str, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     let tokens = tokens(text)?;
     check_depth(&tokens)?;
@@ -58,7 +60,7 @@ pub fn table_name(object: &ast::ObjectName) -> Result<String> {
     }
 }
 
-/// The line on which something starts, or 0 if it is not known.
+/// The line on which `span` starts, or 0 if it is not known.
 pub fn line(span: Span) -> u32 {
     u32::try_from(span.start.line).unwrap_or(0)
 }
@@ -67,7 +69,7 @@ pub(crate) fn line_of_name(object: &ast::ObjectName) -> u32 {
     object.0.first().and_then(ObjectNamePart::as_ident).map_or(0, |ident| line(ident.span))
 }
 
-/// The tokens of a text, with names folded, and spaces for comments.
+/// Tokenizes `text`, folding the case of names and replacing comments with spaces.
 pub(crate) fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
     if text.len() > MAX_BYTES {
         return Err(Error::refused("a statement may have at most 4 MiB"));
@@ -103,7 +105,8 @@ fn keyword(token: &Token) -> Keyword {
     }
 }
 
-/// sqlparser lacks `FOR NO KEY UPDATE` and `FOR KEY SHARE`, and the engine has one row lock for all.
+/// Rewrites `FOR NO KEY UPDATE` as `FOR UPDATE`, and `FOR KEY SHARE` as `FOR SHARE`. sqlparser
+/// lacks the longer forms, and the engine has only one row lock mode.
 fn merge_lock_strengths(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     use Keyword::{FOR, KEY, NO, SHARE, UPDATE};
     let (places, words): (Vec<_>, Vec<_>) = (tokens.iter().enumerate())
@@ -123,20 +126,20 @@ fn merge_lock_strengths(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     tokens
 }
 
-/// Bounds the depth of the tree for a list in brackets, or for the whole statement.
+/// An upper bound on the depth of the tree for one list in brackets, or for the whole statement.
 #[derive(Default)]
-struct Group {
-    /// In the item since the last comma.
+struct BracketDepth {
+    /// The operators in the current item, which began at the last comma.
     operators: usize,
-    /// The deepest group within that item.
+    /// The depth of the deepest brackets within the current item.
     inner: usize,
-    /// The deepest of the items before it.
+    /// The depth of the deepest earlier item.
     earlier: usize,
-    /// These chain across commas.
+    /// `UNION` and the other set operators, which deepen the tree across commas.
     set_operators: usize,
 }
 
-impl Group {
+impl BracketDepth {
     fn depth(&self) -> usize {
         self.set_operators + self.earlier.max(self.operators + self.inner)
     }
@@ -144,7 +147,7 @@ impl Group {
 
 fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     use Keyword::{EXCEPT, INTERSECT, MINUS, NoKeyword, UNION};
-    let (mut group, mut outer) = (Group::default(), Vec::new());
+    let (mut group, mut outer) = (BracketDepth::default(), Vec::new());
     for TokenWithSpan { token, span } in tokens {
         match token {
             Token::Whitespace(_) | Token::Number(..) | Token::Placeholder(_) => {}
@@ -156,7 +159,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             }
             Token::RParen | Token::RBracket | Token::RBrace => {
                 if let Some(parent) = outer.pop() {
-                    group = Group { inner: parent.inner.max(group.depth()), ..parent };
+                    group = BracketDepth { inner: parent.inner.max(group.depth()), ..parent };
                 }
             }
             Token::Comma => {
@@ -189,7 +192,7 @@ impl From<ParserError> for Error {
     }
 }
 
-/// sqlparser gives the place only as the end of its message.
+/// Converts sqlparser's error, which gives the position only at the end of its message.
 fn syntax_error(error: ParserError) -> Error {
     let (ParserError::TokenizerError(message) | ParserError::ParserError(message)) = error else {
         return too_nested();

@@ -1,4 +1,4 @@
-//! What a client keeps between statements: its transaction's modes, savepoints and start.
+//! A client's state between statements: its transaction's modes, savepoints and start time.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -7,17 +7,18 @@ use latchlab_engine::{Connection, Cpu, Isolation, Savepoint, Sleeper};
 
 use crate::error::{Error, Result};
 use crate::expr::{Env, Host};
-use crate::statement::{Control, Kind, Modes, Prepared};
+use crate::statement::{Prepared, PreparedKind, TransactionModes, TransactionStmt};
 use crate::value::Value;
 
 /// What a statement did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Done {
-    /// Returned or changed.
+    /// The number of rows returned or changed.
     pub rows: u64,
-    /// Whether it went through [`Connection::execute`], and so is in the statistics.
+    /// Whether the statement went through [`Connection::execute`], and so counts in the statement
+    /// statistics.
     pub recorded: bool,
-    /// Set by the statement that closes a `BEGIN`.
+    /// How the transaction block ended, if this statement ended one.
     pub ended: Option<Ended>,
 }
 
@@ -34,28 +35,29 @@ pub enum Ended {
 pub struct Session {
     random: RefCell<fastrand::Rng>,
     clock_zero_us: i64,
-    /// The time is always `clock_zero_us`.
+    /// If set, the current time is always `clock_zero_us`.
     is_clock_stopped: bool,
     /// When the transaction began. A lone statement reads the clock only if it needs the time.
     start_us: Cell<Option<i64>>,
     isolation: Isolation,
     is_read_only: bool,
-    /// The transaction has read or written, so its isolation is settled.
+    /// Whether the transaction has read or written, after which its isolation level cannot change.
     has_queried: bool,
     rows_inserted: u64,
-    /// Oldest first.
-    savepoints: Vec<Mark>,
+    /// The open savepoints, oldest first.
+    savepoints: Vec<NamedSavepoint>,
 }
 
-struct Mark {
+struct NamedSavepoint {
     name: String,
     savepoint: Savepoint,
-    /// By the transaction until then.
+    /// The rows that the transaction had inserted when the savepoint was set.
     rows_inserted: u64,
 }
 
 impl Session {
-    /// `seed` is for `random()`. `clock_zero_us` is when the `Cpu`'s clock read zero, since 1970.
+    /// Creates a session. `seed` seeds `random()`. `clock_zero_us` is the time, since 1970, at
+    /// which the `Cpu`'s clock read zero.
     pub fn new(seed: u64, clock_zero_us: i64) -> Self {
         Self {
             random: RefCell::new(fastrand::Rng::with_seed(seed)),
@@ -70,12 +72,12 @@ impl Session {
         }
     }
 
-    /// One in which the time is always `time_us`, since 1970.
+    /// Creates a session in which the current time is always `time_us`, since 1970.
     pub(crate) fn at(seed: u64, time_us: i64) -> Self {
         Self { is_clock_stopped: true, ..Self::new(seed, time_us) }
     }
 
-    /// Forgets the transaction, which has ended.
+    /// Clears the state of the transaction that has ended.
     #[inline]
     pub fn reset(&mut self) {
         self.start_us.set(None);
@@ -85,13 +87,13 @@ impl Session {
         self.savepoints.clear();
     }
 
-    /// By the last statement's transaction, less those that `ROLLBACK TO` has undone.
+    /// The rows inserted by the last statement's transaction, less those undone by `ROLLBACK TO`.
     #[inline]
     pub fn rows_inserted(&self) -> u64 {
         self.rows_inserted
     }
 
-    /// Runs a statement, with `params[0]` for `$1`, and shows `sink` the rows that it returns.
+    /// Runs a statement, with `params[0]` for `$1`, and passes the rows that it returns to `sink`.
     #[inline(always)]
     pub fn execute<'db, C: Cpu>(
         &mut self,
@@ -104,8 +106,8 @@ impl Session {
             self.reset();
         }
         let (query, data) = match &mut prepared.0 {
-            Kind::Data(query, data) => (query, data),
-            Kind::Control(control) => {
+            PreparedKind::Data(query, data) => (query, data),
+            PreparedKind::Control(control) => {
                 return match self.control(connection, control) {
                     Ok(ended) => Ok(Done { rows: 0, recorded: false, ended }),
                     Err(error) => Err(connection.rollback().map_or_else(Error::from, |()| error)),
@@ -123,7 +125,7 @@ impl Session {
                     )
                     .into());
                 }
-                let host = Client { session: self, sleeper: statement.sleeper() };
+                let host = SessionHost { session: self, sleeper: statement.sleeper() };
                 let env =
                     Env { params, row: None, series: &Value::Null, aggregates: &[], host: &host };
                 Ok(data.run(statement, host.sleeper.cpu(), &env, sink)?)
@@ -135,44 +137,54 @@ impl Session {
         Ok(Done { rows, recorded: true, ended: None })
     }
 
-    /// Where PostgreSQL only warns, as of a `COMMIT` with nothing to commit, this does nothing.
+    /// Runs a transaction control statement. Where PostgreSQL only warns, as for a `COMMIT` outside
+    /// a transaction, the statement does nothing.
     #[inline(never)]
     fn control<C: Cpu>(
         &mut self,
         connection: &mut Connection<'_, C>,
-        control: &Control,
+        control: &TransactionStmt,
     ) -> Result<Option<Ended>> {
         let is_open = connection.in_transaction();
         match control {
-            Control::Begin(modes) if !is_open => {
+            TransactionStmt::Begin(modes) if !is_open => {
                 self.isolation = modes.isolation.unwrap_or_default();
                 self.is_read_only = modes.is_read_only.unwrap_or(false);
                 self.start(connection.cpu());
                 connection.begin(self.isolation)?;
             }
-            Control::SetTransaction(_) | Control::Commit | Control::Rollback if !is_open => {}
+            TransactionStmt::SetTransaction(_)
+            | TransactionStmt::Commit
+            | TransactionStmt::Rollback
+                if !is_open => {}
             _ if !is_open => return Err(Error::failed("savepoints exist only after BEGIN")),
-            Control::Begin(modes) | Control::SetTransaction(modes) => {
+            TransactionStmt::Begin(modes) | TransactionStmt::SetTransaction(modes) => {
                 if self.set_modes(*modes)? {
-                    // It has done nothing yet, so another can take its place.
+                    // The transaction has done nothing yet, so restart it at the new level.
                     connection.commit()?;
                     connection.begin(self.isolation)?;
                 }
             }
-            Control::Commit => return Ok(connection.commit().map(|()| Some(Ended::Committed))?),
-            Control::Rollback => {
+            TransactionStmt::Commit => {
+                return Ok(connection.commit().map(|()| Some(Ended::Committed))?);
+            }
+            TransactionStmt::Rollback => {
                 return Ok(connection.rollback().map(|()| Some(Ended::RolledBack))?);
             }
-            Control::Savepoint(name) => {
+            TransactionStmt::Savepoint(name) => {
                 let (savepoint, rows_inserted) = (connection.savepoint()?, self.rows_inserted);
-                self.savepoints.push(Mark { name: name.clone(), savepoint, rows_inserted });
+                self.savepoints.push(NamedSavepoint {
+                    name: name.clone(),
+                    savepoint,
+                    rows_inserted,
+                });
             }
-            Control::Release(name) => {
+            TransactionStmt::Release(name) => {
                 let at = self.find_savepoint(name)?;
                 connection.release(self.savepoints[at].savepoint)?;
                 self.savepoints.truncate(at);
             }
-            Control::RollbackTo(name) => {
+            TransactionStmt::RollbackTo(name) => {
                 let at = self.find_savepoint(name)?;
                 connection.rollback_to(self.savepoints[at].savepoint)?;
                 self.rows_inserted = self.savepoints[at].rows_inserted;
@@ -182,8 +194,8 @@ impl Session {
         Ok(None)
     }
 
-    /// Returns whether the isolation has changed.
-    fn set_modes(&mut self, modes: Modes) -> Result<bool> {
+    /// Applies `modes` to the transaction, and returns whether its isolation level changed.
+    fn set_modes(&mut self, modes: TransactionModes) -> Result<bool> {
         let isolation = modes.isolation.unwrap_or(self.isolation);
         let is_read_only = modes.is_read_only.unwrap_or(self.is_read_only);
         let is_new_level = isolation != self.isolation;
@@ -196,13 +208,13 @@ impl Session {
         Ok(is_new_level)
     }
 
-    /// The newest of this name.
+    /// The position in `savepoints` of the newest savepoint called `name`.
     fn find_savepoint(&self, name: &str) -> Result<usize> {
         (self.savepoints.iter().rposition(|mark| mark.name == name))
             .ok_or_else(|| Error::failed(format_args!("there is no savepoint \"{name}\"")))
     }
 
-    /// When the transaction began, which is now unless it is known.
+    /// The transaction's start time. The first call in a transaction reads the clock.
     fn start(&self, cpu: &impl Cpu) -> i64 {
         let clock = || if self.is_clock_stopped { Duration::ZERO } else { cpu.now() };
         let now = || self.clock_zero_us.saturating_add(clock().as_micros() as i64);
@@ -212,13 +224,13 @@ impl Session {
     }
 }
 
-/// What expressions see of a client.
-struct Client<'a, C: Cpu> {
+/// Gives expressions the client's clock, random numbers, sleeps and xid.
+struct SessionHost<'a, C: Cpu> {
     session: &'a Session,
     sleeper: Sleeper<'a, C>,
 }
 
-impl<C: Cpu> Host for Client<'_, C> {
+impl<C: Cpu> Host for SessionHost<'_, C> {
     fn now(&self) -> i64 {
         self.session.start(self.sleeper.cpu())
     }

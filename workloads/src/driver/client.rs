@@ -1,27 +1,28 @@
-//! One client's loop. It knows the machine only through its `Cpu`, and nothing of threads.
+//! One client's transaction loop. It reaches the machine only through its `Cpu`, so the same loop
+//! runs on real and on modelled threads.
 
 use std::mem;
 use std::time::Duration;
 
 use latchlab_engine::{Connection, Counters, Cpu, Error, ErrorKind, Result};
 
-use super::board::{Board, Reading};
+use super::control::{ProgressCounts, RunControl};
 use super::latency::Latencies;
 use super::schedule::Schedule;
-use crate::language::Figures;
+use crate::language::CommandStats;
 use crate::script::Group;
-use crate::workload::{Finished, Ledger, Mix};
+use crate::workload::{FinishedTransaction, Ledger, Mix};
 
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
-/// What is asked of a leg.
+/// The limits on time and transactions at which a leg ends.
 #[derive(Clone, Copy)]
-pub(super) struct Course {
-    /// The time that the legs before it took.
+pub(super) struct LegLimits {
+    /// The time that the earlier legs of this phase took.
     pub earlier: Duration,
-    /// The time for it and them together.
+    /// The time allowed for the whole phase, including the earlier legs.
     pub length: Duration,
-    /// How many transactions a measured client attempts, in it and them together.
+    /// How many transactions a measured client attempts in the whole phase.
     pub quota: u64,
     pub is_warmup: bool,
 }
@@ -29,58 +30,60 @@ pub(super) struct Course {
 /// A stretch of a run in which the clock does not stop.
 #[derive(Clone, Copy)]
 pub(super) struct Leg {
-    pub course: Course,
+    pub limits: LegLimits,
     pub start: Duration,
     pub deadline: Duration,
 }
 
 impl Leg {
-    pub fn new(course: Course, start: Duration) -> Self {
-        Self { course, start, deadline: start.saturating_add(course.length - course.earlier) }
+    pub fn new(limits: LegLimits, start: Duration) -> Self {
+        Self { limits, start, deadline: start.saturating_add(limits.length - limits.earlier) }
     }
 
     /// The time that the warm-up, or the measurement, has taken by `now`.
     pub fn elapsed(&self, now: Duration) -> Duration {
-        self.course.earlier + (now - self.start)
+        self.limits.earlier + (now - self.start)
     }
 }
 
 /// What a client has done since the warm-up, or the measurement, began.
 #[derive(Default)]
-pub(super) struct Work {
+pub(super) struct ClientStats {
     pub transactions: u64,
     pub by_script: Vec<u64>,
     pub commits: u64,
     pub rollbacks: u64,
     pub failures: u64,
     pub rows_inserted: u64,
-    /// The sum of its latencies.
+    /// The sum of the transactions' latencies.
     pub busy: Duration,
-    /// The part of that by which transactions started late, and the most for one.
+    /// The part of `busy` by which transactions started late. `longest_lag` is the longest such
+    /// delay.
     pub lag: Duration,
     pub longest_lag: Duration,
-    /// From when it was to start to its last transaction, in each leg.
+    /// The time from the client's scheduled start to its last transaction, summed over the legs.
     pub elapsed: Duration,
     pub latencies: Latencies,
 }
 
-impl Work {
+impl ClientStats {
     pub fn new(scripts: usize) -> Self {
         Self { by_script: vec![0; scripts], ..Self::default() }
     }
 }
 
-/// Aligned so that neighbours in an array share no cache line.
+/// One client: its connection, scripts and statistics. It is aligned so that neighbours in an array
+/// share no cache line.
 #[repr(align(128))]
 pub(super) struct Client<'db, C: Cpu> {
     number: usize,
-    /// The delay of its group. A measured client has none.
+    /// The start delay of the client's group, or `None` for a measured client.
     delay: Option<Duration>,
     connection: Connection<'db, C>,
     mix: Mix<'db>,
     schedule: Option<Schedule>,
     unreported_rows: u64,
-    pub work: Work,
+    pub work: ClientStats,
 }
 
 impl<'db, C: Cpu> Client<'db, C> {
@@ -92,7 +95,7 @@ impl<'db, C: Cpu> Client<'db, C> {
         schedule: Option<Schedule>,
     ) -> Self {
         connection.take_counters();
-        let work = Work::new(mix.scripts());
+        let work = ClientStats::new(mix.scripts());
         let delay = group.map(|group| group.delay);
         Self { number, delay, connection, mix, schedule, unreported_rows: 0, work }
     }
@@ -101,55 +104,56 @@ impl<'db, C: Cpu> Client<'db, C> {
         self.connection.cpu()
     }
 
-    /// Sleeps for at most `time`. Naps are short, since a pause does not interrupt them.
+    /// Sleeps for at most `time`. Each sleep is kept short, because a pause does not interrupt it.
     pub fn nap(&self, time: Duration) -> Result<()> {
         self.connection.sleeper().sleep(time.min(LONGEST_NAP))
     }
 
-    /// When it is to join the leg. A group that starts late sits out the warm-up.
+    /// The time at which the client joins `leg`. A group with a delay does not join the warm-up.
     pub fn start_in(&self, leg: Leg) -> Duration {
         match self.delay.unwrap_or_default() {
-            delay if leg.course.is_warmup && !delay.is_zero() => Duration::MAX,
-            delay => leg.start.saturating_add(delay.saturating_sub(leg.course.earlier)),
+            delay if leg.limits.is_warmup && !delay.is_zero() => Duration::MAX,
+            delay => leg.start.saturating_add(delay.saturating_sub(leg.limits.earlier)),
         }
     }
 
-    /// Runs transactions until the leg ends, and returns how far that takes the window.
+    /// Runs transactions until the leg ends. Returns the time to which this client extends the
+    /// measured window; a group's client does not extend it.
     ///
     /// The clients themselves watch for the deadline and the progress intervals: where they
     /// outnumber the CPUs, another thread could wait seconds for its turn.
-    pub fn run(&mut self, leg: Leg, board: &Board) -> Result<Duration> {
-        let (cpu, quota) = (self.connection.cpu().clone(), leg.course.quota);
+    pub fn run(&mut self, leg: Leg, control: &RunControl) -> Result<Duration> {
+        let (cpu, quota) = (self.connection.cpu().clone(), leg.limits.quota);
         if self.is_finished(quota) || cpu.now() < self.start_in(leg) {
             return Ok(leg.start);
         }
         match self.schedule.take() {
-            None => self.run_flat_out(leg, board)?,
+            None => self.run_unthrottled(leg, control)?,
             Some(mut schedule) => {
-                self.run_on_schedule(&mut schedule, leg, board)?;
+                self.run_on_schedule(&mut schedule, leg, control)?;
                 self.schedule = Some(schedule);
             }
         }
         let end = cpu.now();
         self.work.elapsed += end - self.start_in(leg);
-        self.publish(board, Duration::ZERO);
+        self.publish(control, Duration::ZERO);
         if self.is_finished(quota) {
-            board.finish();
+            control.finish();
         }
         Ok(if self.delay.is_none() { end } else { leg.start })
     }
 
-    fn run_flat_out(&mut self, leg: Leg, board: &Board) -> Result<()> {
+    fn run_unthrottled(&mut self, leg: Leg, control: &RunControl) -> Result<()> {
         let cpu = self.connection.cpu().clone();
         let (began, attempts_before) = (cpu.now(), self.attempts());
         let (mut last_reading, mut given_up) = (began, false);
-        while !given_up && !board.is_stopped() && !self.is_finished(leg.course.quota) {
+        while !given_up && !control.is_stopped() && !self.is_finished(leg.limits.quota) {
             let is_timed = self.work.latencies.is_due();
             if is_timed {
                 last_reading = cpu.now();
             }
             match self.mix.transact(&mut self.connection) {
-                Ok(finished) => self.count(finished, board),
+                Ok(finished) => self.count(finished, control),
                 Err(error) => {
                     given_up = error.kind() == ErrorKind::Interrupted;
                     self.fail(error)?;
@@ -159,9 +163,9 @@ impl<'db, C: Cpu> Client<'db, C> {
             if is_timed {
                 let now = cpu.now();
                 self.work.latencies.record(mem::replace(&mut last_reading, now), now);
-                self.report(leg, board, now, now - began);
+                self.report(leg, control, now, now - began);
                 if self.work.latencies.untimed() > 0
-                    && let Err(error) = self.run_untimed(leg, board)
+                    && let Err(error) = self.run_untimed(leg, control)
                 {
                     given_up = error.kind() == ErrorKind::Interrupted;
                     self.fail(error)?;
@@ -169,27 +173,33 @@ impl<'db, C: Cpu> Client<'db, C> {
             }
         }
         if self.attempts() > attempts_before {
-            // A transaction that was given up is in no count, so its time is not in the mean.
+            // An interrupted transaction is not counted, so its time is left out of the mean too.
             self.work.busy += if given_up { last_reading } else { cpu.now() } - began;
         }
         Ok(())
     }
 
-    /// Runs the transactions up to the next sample, if the mix has a quicker way than one by one.
-    fn run_untimed(&mut self, leg: Leg, board: &Board) -> Result<()> {
+    /// Runs the transactions before the next latency sample in one batch, if the mix supports that.
+    fn run_untimed(&mut self, leg: Leg, control: &RunControl) -> Result<()> {
         let most =
-            self.work.latencies.untimed().min(leg.course.quota.saturating_sub(self.attempts()));
-        let (done, ended) = self.mix.repeat(&mut self.connection, most, || board.is_stopped());
+            self.work.latencies.untimed().min(leg.limits.quota.saturating_sub(self.attempts()));
+        let (done, ended) = self.mix.repeat(&mut self.connection, most, || control.is_stopped());
         self.work.latencies.pass_over(done);
         self.work.transactions += done;
         self.work.by_script[0] += done;
         ended
     }
 
-    /// Times each transaction from when it was due, and not from when it started.
-    fn run_on_schedule(&mut self, schedule: &mut Schedule, leg: Leg, board: &Board) -> Result<()> {
+    /// Runs transactions at the scheduled rate. As in pgbench, a transaction's latency counts from
+    /// when it was due, not from when it started.
+    fn run_on_schedule(
+        &mut self,
+        schedule: &mut Schedule,
+        leg: Leg,
+        control: &RunControl,
+    ) -> Result<()> {
         let cpu = self.connection.cpu().clone();
-        while !board.is_stopped() && !self.is_finished(leg.course.quota) {
+        while !control.is_stopped() && !self.is_finished(leg.limits.quota) {
             let (due, started) = (schedule.due(), leg.elapsed(cpu.now()));
             if started < due {
                 match self.nap(due - started) {
@@ -201,7 +211,7 @@ impl<'db, C: Cpu> Client<'db, C> {
             let now = cpu.now();
             match result {
                 Ok(finished) => {
-                    self.count(finished, board);
+                    self.count(finished, control);
                     if self.work.latencies.is_due() {
                         self.work.latencies.record(due, leg.elapsed(now));
                     }
@@ -213,25 +223,25 @@ impl<'db, C: Cpu> Client<'db, C> {
             self.work.lag += started - due;
             self.work.longest_lag = self.work.longest_lag.max(started - due);
             schedule.advance();
-            self.report(leg, board, now, Duration::ZERO);
+            self.report(leg, control, now, Duration::ZERO);
         }
         Ok(())
     }
 
-    /// Tells the board how far it is, and ends the leg if that is due.
+    /// Publishes the client's progress, and ends the leg at its deadline or on cancellation.
     #[inline]
-    fn report(&self, leg: Leg, board: &Board, now: Duration, busy_in_leg: Duration) {
-        self.publish(board, busy_in_leg);
-        board.mark(leg.elapsed(now));
-        if now >= leg.deadline || board.is_cancelled() {
-            board.halt();
+    fn report(&self, leg: Leg, control: &RunControl, now: Duration, busy_in_leg: Duration) {
+        self.publish(control, busy_in_leg);
+        control.mark(leg.elapsed(now));
+        if now >= leg.deadline || control.is_cancelled() {
+            control.halt();
         }
     }
 
-    /// Ends a transaction that did not commit, and returns the error if it ends the run too.
+    /// Rolls back a transaction that failed. Returns the error if it must end the run too.
     #[cold]
     fn fail(&mut self, error: Error) -> Result<()> {
-        // Whatever becomes of this client, nobody may be left waiting for its rows.
+        // Roll back even after a fatal error, so that no client waits for this client's row locks.
         let rolled_back = self.connection.rollback();
         match error.kind() {
             ErrorKind::Deadlock | ErrorKind::Serialization | ErrorKind::SnapshotTooOld => {
@@ -254,7 +264,7 @@ impl<'db, C: Cpu> Client<'db, C> {
     }
 
     #[inline]
-    fn count(&mut self, finished: Finished, board: &Board) {
+    fn count(&mut self, finished: FinishedTransaction, control: &RunControl) {
         self.work.transactions += 1;
         self.work.by_script[finished.script] += 1;
         self.work.commits += finished.commits;
@@ -262,37 +272,38 @@ impl<'db, C: Cpu> Client<'db, C> {
         self.work.rows_inserted += finished.rows_inserted;
         if finished.bulk_rows > 0 {
             self.unreported_rows += finished.bulk_rows;
-            if self.unreported_rows >= board.rows_per_report {
-                board.add_rows(mem::take(&mut self.unreported_rows));
+            if self.unreported_rows >= control.rows_per_report {
+                control.add_rows(mem::take(&mut self.unreported_rows));
             }
         }
     }
 
-    fn publish(&self, board: &Board, busy_in_leg: Duration) {
+    fn publish(&self, control: &RunControl, busy_in_leg: Duration) {
         let (transactions, busy) = (self.work.transactions, self.work.busy + busy_in_leg);
         if self.delay.is_none() {
-            board.publish(self.number, Reading { transactions, busy });
+            control.publish(self.number, ProgressCounts { transactions, busy });
         }
     }
 
-    /// Drops the warm-up's figures. Its rows stay in the ledger, as they do in the tables.
-    pub fn forget_work(&mut self, board: &Board) {
+    /// Resets the statistics after the warm-up. The warm-up's rows stay in the ledger, because they
+    /// stay in the tables.
+    pub fn reset_stats(&mut self, control: &RunControl) {
         self.connection.take_counters();
-        self.mix.take_figures();
+        self.mix.take_command_stats();
         self.schedule.iter_mut().for_each(Schedule::restart);
-        self.work = Work::new(self.mix.scripts());
-        self.publish(board, Duration::ZERO);
+        self.work = ClientStats::new(self.mix.scripts());
+        self.publish(control, Duration::ZERO);
     }
 
     pub fn take_counters(&mut self) -> Counters {
         self.connection.take_counters()
     }
 
-    pub fn take_figures(&mut self) -> Vec<Vec<Figures>> {
-        self.mix.take_figures()
+    pub fn take_command_stats(&mut self) -> Vec<Vec<CommandStats>> {
+        self.mix.take_command_stats()
     }
 
-    /// Hands over what the check needs.
+    /// Takes the record of committed changes, for the check of the data.
     pub fn take_ledger(&mut self) -> Ledger {
         self.unreported_rows = 0;
         self.mix.take_ledger()

@@ -1,16 +1,16 @@
-//! Sums what each command of the script files did, over clients.
+//! Sums the statistics of each script command over the clients.
 
-use crate::language::Figures;
+use crate::language::CommandStats;
 use crate::outcome::CommandUse;
 use crate::script::Script;
 use crate::warning::Warning;
 
-/// For each script of a mix, the figures of its commands.
+/// For each script of a mix, the statistics of its commands.
 #[derive(Default)]
-pub(super) struct Commands(Vec<Vec<Figures>>);
+pub(super) struct CommandTotals(Vec<Vec<CommandStats>>);
 
-impl Commands {
-    pub fn add(&mut self, client: Vec<Vec<Figures>>) {
+impl CommandTotals {
+    pub fn add(&mut self, client: Vec<Vec<CommandStats>>) {
         if self.0.is_empty() {
             self.0 = client;
             return;
@@ -26,12 +26,12 @@ impl Commands {
 
     /// The commands of the script at `place` in the mix.
     pub fn uses(&self, place: usize, script: &Script) -> Vec<CommandUse> {
-        let uses = self.of(place, script).map(|(line, text, figures)| CommandUse {
+        let uses = self.of(place, script).map(|(line, text, stats)| CommandUse {
             line,
             text: text.into(),
-            runs: figures.runs,
-            rows: figures.rows,
-            mean_ns: figures.time.as_nanos().checked_div(figures.runs.into()).map(|ns| ns as u64),
+            runs: stats.runs,
+            rows: stats.rows,
+            mean_ns: stats.time.as_nanos().checked_div(stats.runs.into()).map(|ns| ns as u64),
         });
         uses.collect()
     }
@@ -40,9 +40,9 @@ impl Commands {
     pub fn misses(&self, scripts: &[Script]) -> Vec<Warning> {
         let warning = |(place, script)| {
             let mostly_missed =
-                |figures: &Figures| figures.is_keyed && 2 * figures.missed > figures.runs;
-            let (line, _, Figures { missed, runs, .. }) =
-                self.of(place, script).find(|(_, _, figures)| mostly_missed(figures))?;
+                |stats: &CommandStats| stats.is_keyed && 2 * stats.missed > stats.runs;
+            let (line, _, CommandStats { missed, runs, .. }) =
+                self.of(place, script).find(|(_, _, stats)| mostly_missed(stats))?;
             let message = format!(
                 "{}:{line} found no row in {missed} of {runs} runs, and a miss costs less than \
                  the work; check its keys against the scale, and see the rows under -r",
@@ -57,9 +57,9 @@ impl Commands {
         &'a self,
         place: usize,
         script: &'a Script,
-    ) -> impl Iterator<Item = (u32, &'a str, &'a Figures)> {
+    ) -> impl Iterator<Item = (u32, &'a str, &'a CommandStats)> {
         let commands = script.program().into_iter().flat_map(|program| program.commands());
-        let figures = self.0.get(place).into_iter().flatten();
-        commands.zip(figures).map(|((line, text), figures)| (line, text, figures))
+        let stats = self.0.get(place).into_iter().flatten();
+        commands.zip(stats).map(|((line, text), stats)| (line, text, stats))
     }
 }

@@ -1,8 +1,9 @@
 //! Times transactions without slowing them.
 //!
 //! Two clock reads cost about 50 ns, which would show beside a 200 ns transaction. So a client
-//! times about one transaction in each [`SPACING`], and each sample counts for the transactions
-//! since the last. That number is fixed before the sample is taken, so it adds no bias.
+//! times about one transaction in each [`SPACING`], and weights each sample by the number of
+//! transactions since the previous sample. The weight is fixed before the sample is taken, so it
+//! adds no bias.
 
 use std::time::Duration;
 
@@ -11,12 +12,14 @@ use hdrhistogram::Histogram;
 use crate::outcome::Latency;
 
 const SPACING: Duration = Duration::from_micros(10);
-/// Transactions this short would still feel a sample, which is some 300 instructions in all.
+/// Shorter transactions are sampled at the longest stride, because a sample costs about 300
+/// instructions.
 const FLEETING: Duration = Duration::from_nanos(700);
 const LONGEST_STRIDE: u64 = 128;
 /// The first transactions are all timed, so that a short run has exact figures.
 const UNSAMPLED: u64 = 256;
-/// About 20 hours. With two digits, that makes a histogram 40 kB.
+/// The histogram's upper bound, about 20 hours. With two significant digits, a histogram takes 40
+/// kB.
 const LONGEST_NS: u64 = 1 << 46;
 
 /// One client's latencies, or several clients' merged.
@@ -25,7 +28,8 @@ pub(super) struct Latencies {
     samples: u64,
     min: u64,
     max: u64,
-    /// How many transactions the next sample stands for, and how many of them are still to start.
+    /// `stride` is the number of transactions that the next sample stands for. `countdown` is how
+    /// many of those transactions have yet to start.
     stride: u64,
     countdown: u64,
     last_sample: Duration,
@@ -46,19 +50,20 @@ impl Default for Latencies {
 }
 
 impl Latencies {
-    /// Whether to time the transaction that is about to start. Stays true until it is recorded.
+    /// Whether to time the transaction that is about to start. Stays true until a sample is
+    /// recorded.
     #[inline]
     pub fn is_due(&mut self) -> bool {
         self.countdown = self.countdown.saturating_sub(1);
         self.countdown == 0
     }
 
-    /// How many transactions come before the next that is to be timed.
+    /// How many untimed transactions come before the next timed one.
     pub fn untimed(&self) -> u64 {
         self.countdown.saturating_sub(1)
     }
 
-    /// In place of [`is_due`](Self::is_due), for so many of those.
+    /// Counts untimed `transactions` that ran without a call of [`is_due`](Self::is_due).
     pub fn pass_over(&mut self, transactions: u64) {
         self.countdown -= transactions;
     }
@@ -86,7 +91,7 @@ impl Latencies {
         self.max = self.max.max(other.max);
     }
 
-    /// `mean` is that of all transactions, timed or not.
+    /// Summarises the samples. `mean` is the mean latency of all transactions, timed or not.
     pub fn summary(&self, mean: u64) -> Option<Latency> {
         // A bucket's edge can lie beyond every value in it.
         let at = |quantile| self.histogram.value_at_quantile(quantile).clamp(self.min, self.max);

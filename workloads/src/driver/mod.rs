@@ -3,16 +3,17 @@
 //! 1. The clock runs only during a *leg*, which starts with every client waiting and ends when the
 //!    last has finished its transaction. So transactions, counters and time cover one window.
 //!    Groups and background workers run only during legs, and do not lengthen the window.
-//! 2. During a leg a client's state is its own; between legs it is the driver's.
+//! 2. During a leg only a client's thread touches that client's state; between legs only the
+//!    driver does.
 //! 3. The warm-up is a leg whose figures are dropped. Reaching `bulk-insert`'s limit ends a leg
-//!    early, and the next one has the time that is left.
+//!    early, and the next leg has the time that is left.
 
-mod audit;
-mod board;
+mod barrier;
 mod client;
+mod client_set;
 mod commands;
-mod crew;
-mod gate;
+mod control;
+mod data_check;
 mod latency;
 mod modelled;
 mod progress;
@@ -31,67 +32,77 @@ use crate::error::{Error, Result};
 use crate::event::{Event, Observer};
 use crate::outcome::Outcome;
 use crate::plan::{Length, Plan};
-use crate::store::Store;
-use audit::Audit;
-use board::Board;
-use client::Course;
-use crew::{Crew, Roster, Window};
-use modelled::ModelledCrew;
+use crate::store::StoredData;
+use client::LegLimits;
+use client_set::{ClientFactory, ClientSet, MeasuredWindow};
+use control::RunControl;
+use data_check::DataCheck;
+use modelled::ModelledClients;
 use progress::Phase;
 pub use series::{Fit, Series, fit};
-use setup::{Footing, Setup};
-use threads::NativeCrew;
+use setup::{FittedPlan, Setup};
+use threads::NativeClients;
 
 /// Loads or reopens a database, runs the plan on it, and checks the data.
 ///
 /// Setting `cancel`, from another thread or a signal handler, ends the run early with an outcome
 /// that is not [`complete`](Outcome::complete). A failed check is an outcome too, not an error.
 pub fn run(plan: &Plan, cancel: &AtomicBool, observer: &mut dyn FnMut(Event)) -> Result<Outcome> {
-    let footing = Footing::new(plan, Store::find(plan)?)?;
+    let fitted = FittedPlan::new(plan, StoredData::find(plan)?)?;
     observer(Event::Loading(0.0));
-    let mut setup = Setup { database: footing.open()?, footing };
-    let audit = setup.load(cancel, observer).and_then(|audit| setup.ready(audit, cancel));
-    let outcome = audit.and_then(|audit| setup.measure(audit, cancel, observer));
+    let mut setup = Setup { database: fitted.open()?, fitted };
+    let data_check =
+        setup.load(cancel, observer).and_then(|data_check| setup.ready(data_check, cancel));
+    let outcome = data_check.and_then(|data_check| setup.measure(data_check, cancel, observer));
     if let Err(Error::Stuck(_) | Error::Abandoned(_)) = outcome {
-        // Closing would wait for the same locks. Kept data is recovered when it is next opened.
+        // Closing would wait for the locks that the stuck clients hold. Kept data is recovered when
+        // it is next opened.
         return outcome;
     }
-    // Also after a failure, which need not cost the unlogged tables their rows. The engine refuses
-    // if a write has failed.
-    let closed = setup.footing.store.close(setup.database);
+    // Close after a failure too, since an unclean shutdown would empty the unlogged tables. The
+    // engine refuses to close if a write has failed.
+    let closed = setup.fitted.store.close(setup.database);
     outcome.and_then(|outcome| closed.map(|()| outcome))
 }
 
 impl Setup<'_> {
-    fn measure(&self, audit: Audit, cancel: &AtomicBool, observer: Observer) -> Result<Outcome> {
-        let roster = Roster::new(self);
-        match &self.footing.plan.machine {
-            None => self.measure_with(NativeCrew::new(&roster)?, audit, cancel, observer),
-            Some(machine) => {
-                self.measure_with(ModelledCrew::new(&roster, machine)?, audit, cancel, observer)
-            }
+    fn measure(
+        &self,
+        data_check: DataCheck,
+        cancel: &AtomicBool,
+        observer: Observer,
+    ) -> Result<Outcome> {
+        let factory = ClientFactory::new(self);
+        match &self.fitted.plan.machine {
+            None => self.measure_with(NativeClients::new(&factory)?, data_check, cancel, observer),
+            Some(machine) => self.measure_with(
+                ModelledClients::new(&factory, machine)?,
+                data_check,
+                cancel,
+                observer,
+            ),
         }
     }
 
     fn measure_with<'db>(
         &'db self,
-        crew: impl Crew<'db>,
-        audit: Audit,
+        client_set: impl ClientSet<'db>,
+        data_check: DataCheck,
         cancel: &'db AtomicBool,
         observer: Observer,
     ) -> Result<Outcome> {
-        let row_limit = match &self.footing.sizes.workload.bulk {
+        let row_limit = match &self.fitted.sizes.workload.bulk {
             Some(bulk) => bulk.limit.0.div_ceil(bulk.row_bytes()?),
             None => u64::MAX,
         };
-        let board = Board::new(self.footing.plan, row_limit, cancel);
-        board.add_rows(audit.bulk.iter().map(|table| table.tally.rows).sum());
+        let control = RunControl::new(self.fitted.plan, row_limit, cancel);
+        control.add_rows(data_check.bulk.iter().map(|table| table.tally.rows).sum());
         let mut measurement = Measurement {
             setup: self,
-            board,
-            crew,
-            audit,
-            window: Window::default(),
+            control,
+            client_set,
+            data_check,
+            window: MeasuredWindow::default(),
             pauses: 0,
             timeline: Vec::new(),
         };
@@ -103,73 +114,75 @@ impl Setup<'_> {
 /// A run in progress.
 struct Measurement<'a, K> {
     setup: &'a Setup<'a>,
-    board: Board<'a>,
-    crew: K,
-    audit: Audit,
-    window: Window,
+    control: RunControl<'a>,
+    client_set: K,
+    data_check: DataCheck,
+    window: MeasuredWindow,
     pauses: u64,
     timeline: Vec<(f64, f64)>,
 }
 
-impl<'db, K: Crew<'db>> Measurement<'db, K> {
-    /// Returns whether the clients got to the end.
+impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
+    /// Runs the warm-up, the measurement and the check. Returns whether the clients reached the
+    /// end.
     fn run(&mut self, observer: Observer) -> Result<bool> {
-        if self.audit.skipped {
+        if self.data_check.skipped {
             return Ok(false);
         }
-        let plan = self.setup.footing.plan;
+        let plan = self.setup.fitted.plan;
         self.run_phase(&mut Phase::warmup(plan), observer)?;
-        self.crew.clients().for_each(|client| client.forget_work(&self.board));
-        self.crew.forget_work();
-        (self.window, self.pauses) = (Window::default(), 0);
+        self.client_set.clients().for_each(|client| client.reset_stats(&self.control));
+        self.client_set.reset_stats();
+        (self.window, self.pauses) = (MeasuredWindow::default(), 0);
         let mut phase = Phase::measurement(plan);
-        self.board.mark_every(phase.interval());
+        self.control.mark_every(phase.interval());
 
         let reached_end = self.run_phase(&mut phase, observer)?;
         self.timeline = phase.timeline();
         observer(Event::Checking);
         self.collect_ledgers();
-        self.audit.finish(&self.setup.database, &self.board)?;
+        self.data_check.finish(&self.setup.database, &self.control)?;
         Ok(reached_end)
     }
 
-    /// Runs legs until the phase has its length, and returns whether it does.
+    /// Runs legs until the phase is complete. Returns false if it was cancelled or a check failed.
     fn run_phase(&mut self, phase: &mut Phase, observer: Observer) -> Result<bool> {
         let (time, quota) = match phase.length {
             Length::Time(time) => (time, u64::MAX),
             Length::Transactions(each) => (Duration::MAX, each),
         };
         loop {
-            let finished = self.crew.clients().filter(|client| client.is_finished(quota)).count();
-            if self.window.elapsed >= time || finished == self.setup.footing.plan.clients {
+            let finished =
+                self.client_set.clients().filter(|client| client.is_finished(quota)).count();
+            if self.window.elapsed >= time || finished == self.setup.fitted.plan.clients {
                 return Ok(true);
             }
-            if self.board.is_full() && !self.board.is_cancelled() {
+            if self.control.is_full() && !self.control.is_cancelled() {
                 observer(Event::Checking);
                 self.collect_ledgers();
-                self.audit.check_and_empty(&self.setup.database, &self.board)?;
+                self.data_check.check_and_empty(&self.setup.database, &self.control)?;
                 self.pauses += 1;
             }
-            if self.board.is_cancelled() || !self.audit.failures.is_empty() {
+            if self.control.is_cancelled() || !self.data_check.failures.is_empty() {
                 return Ok(false);
             }
 
-            let (board, before) = (&self.board, self.window.elapsed);
-            let course =
-                Course { earlier: before, length: time, quota, is_warmup: phase.is_warmup };
-            let mut watch = |elapsed| phase.report(elapsed, board, observer);
-            let leg = self.crew.run_leg(board, course, &mut watch)?;
+            let (control, before) = (&self.control, self.window.elapsed);
+            let limits =
+                LegLimits { earlier: before, length: time, quota, is_warmup: phase.is_warmup };
+            let mut watch = |elapsed| phase.report(elapsed, control, observer);
+            let leg = self.client_set.run_leg(control, limits, &mut watch)?;
             watch(before + leg.elapsed);
             self.window += &leg;
         }
     }
 
     fn collect_ledgers(&mut self) {
-        for (number, client) in self.crew.clients().enumerate() {
-            self.audit.enter(
+        for (number, client) in self.client_set.clients().enumerate() {
+            self.data_check.enter(
                 number,
                 client.take_ledger(),
-                self.setup.footing.sizes.workload.bulk.as_ref(),
+                self.setup.fitted.sizes.workload.bulk.as_ref(),
             );
         }
     }

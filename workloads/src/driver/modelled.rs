@@ -1,7 +1,7 @@
 //! Runs the clients and the background workers on a modelled machine.
 //!
-//! The driver itself has no thread there. It looks on between stretches of virtual time, so what it
-//! does, and when, follows from the seed too.
+//! The driver has no thread on that machine. It acts between stretches of virtual time, so its
+//! actions and their timing also follow from the seed.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::time::Duration;
@@ -10,58 +10,62 @@ use std::{io, mem, thread};
 use latchlab_engine::{Connection, Counters, Cpu, Database, Native, Worker};
 use latchlab_numa::model::{Machine, Model, Modelled, Role, Session, Stuck, Traffic};
 
-use super::board::Board;
-use super::client::{Client, Course, Leg};
-use super::crew::{Crew, Roster, Watch, Window, client_failed, serve};
-use super::setup::{Footing, Setup};
+use super::client::{Client, Leg, LegLimits};
+use super::client_set::{
+    ClientFactory, ClientSet, MeasuredWindow, ProgressCallback, client_failed, serve,
+};
+use super::control::RunControl;
+use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
 use crate::outcome::{ClientRate, HotLine, MachineUse, Outcome};
 use crate::store::Location;
 
 const HOT_LINES: usize = 10;
-/// The real time that clients get to end their transactions after Ctrl-C. Thousands can need minutes.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// The real time that clients get to end their transactions after Ctrl-C. Without a limit,
+/// thousands of clients can take minutes.
+const GRACE_AFTER_CANCEL: Duration = Duration::from_secs(3);
 
-pub(super) struct ModelledCrew<'db> {
+pub(super) struct ModelledClients<'db> {
     setup: &'db Setup<'db>,
     machine: &'db Machine,
     model: Model,
     clients: Vec<Client<'db, Modelled>>,
     idle: Vec<Connection<'db>>,
     workers: Vec<(Worker, Modelled)>,
-    /// Where each client was when it last stopped.
+    /// The node on which each client last stopped.
     nodes: Vec<u32>,
-    /// Threads were abandoned while they held locks, so nobody can disconnect.
+    /// Set if threads were abandoned while they held locks. Disconnecting would then wait for ever.
     is_wedged: bool,
 }
 
 /// What the threads of a leg share.
-struct Meeting<'a> {
+struct ModelledLeg<'a> {
     database: &'a Database,
-    board: &'a Board<'a>,
+    control: &'a RunControl<'a>,
     onlooker: Modelled,
-    /// Abandoning the threads would be a crash of that data.
+    /// Whether the data is kept after the run. If so, threads are never abandoned, because that
+    /// would leave the data as after a crash.
     keeps_data: bool,
-    /// How far the measured clients have taken the window.
+    /// The latest time at which a measured client has stopped.
     end: Cell<Duration>,
     waits_ended: Cell<bool>,
     workers: RefCell<Counters>,
-    /// The first, since the others may only follow from it.
+    /// The first error of the leg. Later errors may be only its consequences.
     failure: OnceCell<Error>,
 }
 
-impl<'db> ModelledCrew<'db> {
-    pub fn new(roster: &Roster<'db>, machine: &'db Machine) -> Result<Self> {
-        let setup @ Setup { footing: Footing { plan, placement, .. }, database } = roster.setup;
+impl<'db> ModelledClients<'db> {
+    pub fn new(factory: &ClientFactory<'db>, machine: &'db Machine) -> Result<Self> {
+        let setup @ Setup { fitted: FittedPlan { plan, placement, .. }, database } = factory.setup;
         let regions: Vec<_> = database.regions().into_iter().map(|it| it.addresses).collect();
         let model = Model::new(machine, plan.seed, &regions);
         if matches!(plan.location, Location::Kept(_)) {
             model.flush_for_real();
         }
-        let idle = roster.connect_idle()?;
+        let idle = factory.connect_idle()?;
         let client = |number| {
             let cpu = model.thread(format!("client {number}"), placement.cpus_of(number));
-            roster.client(number, database.connect_on(cpu)?)
+            factory.client(number, database.connect_on(cpu)?)
         };
         let clients: Vec<_> = (0..plan.active_clients()).map(client).collect::<Result<_>>()?;
         let with_thread = |worker: Worker| (worker, model.thread(worker.name().into(), &[]));
@@ -82,7 +86,7 @@ impl<'db> ModelledCrew<'db> {
     }
 }
 
-impl<'db> Crew<'db> for ModelledCrew<'db> {
+impl<'db> ClientSet<'db> for ModelledClients<'db> {
     type Cpu = Modelled;
 
     fn clients<'a>(&'a mut self) -> impl Iterator<Item = &'a mut Client<'db, Modelled>>
@@ -92,21 +96,26 @@ impl<'db> Crew<'db> for ModelledCrew<'db> {
         self.clients.iter_mut()
     }
 
-    fn run_leg(&mut self, board: &Board, course: Course, watch: Watch) -> Result<Window> {
+    fn run_leg(
+        &mut self,
+        control: &RunControl,
+        limits: LegLimits,
+        watch: ProgressCallback,
+    ) -> Result<MeasuredWindow> {
         let (database, onlooker) = (&self.setup.database, self.model.onlooker());
-        let (before, leg) = (self.model.cpu_time(), Leg::new(course, onlooker.now()));
-        let mut meeting = Meeting {
+        let (before, leg) = (self.model.cpu_time(), Leg::new(limits, onlooker.now()));
+        let mut leg_state = ModelledLeg {
             database,
-            board,
+            control,
             onlooker,
-            keeps_data: matches!(self.setup.footing.plan.location, Location::Kept(_)),
+            keeps_data: matches!(self.setup.fitted.plan.location, Location::Kept(_)),
             end: leg.start.into(),
             waits_ended: false.into(),
             workers: RefCell::default(),
             failure: OnceCell::new(),
         };
-        board.resume();
-        let (mut session, shared) = (Session::new(&self.model), &meeting);
+        control.resume();
+        let (mut session, shared) = (Session::new(&self.model), &leg_state);
         for (client, node) in self.clients.iter_mut().zip(&mut self.nodes) {
             let cpu = client.cpu().clone();
             session
@@ -122,29 +131,29 @@ impl<'db> Crew<'db> for ModelledCrew<'db> {
                 })
                 .map_err(no_stack)?;
         }
-        let watched = meeting.watch(&mut session, leg, watch);
+        let watched = leg_state.watch(&mut session, leg, watch);
         drop(session);
         self.is_wedged = watched.is_err();
         watched?;
         database.resume();
 
         let after = self.model.cpu_time();
-        let window = Window {
-            elapsed: meeting.end.get() - leg.start,
+        let window = MeasuredWindow {
+            elapsed: leg_state.end.get() - leg.start,
             user: after.user.saturating_sub(before.user),
             system: after.system.saturating_sub(before.system),
             throttled: Duration::ZERO,
-            workers: meeting.workers.take(),
+            workers: leg_state.workers.take(),
         };
-        meeting.failure.take().map_or(Ok(window), Err)
+        leg_state.failure.take().map_or(Ok(window), Err)
     }
 
-    fn forget_work(&mut self) {
+    fn reset_stats(&mut self) {
         self.model.forget_traffic();
     }
 
-    fn testify(&self, outcome: &mut Outcome, rates: &[ClientRate]) {
-        let Setup { footing: Footing { plan, placement, .. }, database } = self.setup;
+    fn add_evidence(&self, outcome: &mut Outcome, rates: &[ClientRate]) {
+        let Setup { fitted: FittedPlan { plan, placement, .. }, database } = self.setup;
         let (topology, (latency_factor, retention_factor)) =
             (self.machine.topology(), self.machine.factors());
         outcome.machine = Some(MachineUse {
@@ -160,7 +169,7 @@ impl<'db> Crew<'db> for ModelledCrew<'db> {
         let (transfers, hottest) = self.model.traffic(HOT_LINES);
         outcome.line_transfers = Some(transfers);
         outcome.hot_lines = Some(hottest.into_iter().map(|line| self.hot_line(line)).collect());
-        placement.testify_for_model(outcome, &plan.settings, database, &self.nodes, rates);
+        placement.add_modelled_evidence(outcome, &plan.settings, database, &self.nodes, rates);
     }
 }
 
@@ -170,7 +179,7 @@ fn no_stack(cause: io::Error) -> Error {
     ))
 }
 
-impl Drop for ModelledCrew<'_> {
+impl Drop for ModelledClients<'_> {
     fn drop(&mut self) {
         if self.is_wedged || thread::panicking() {
             mem::forget((mem::take(&mut self.clients), mem::take(&mut self.idle)));
@@ -178,15 +187,15 @@ impl Drop for ModelledCrew<'_> {
     }
 }
 
-impl Meeting<'_> {
-    /// The life of a client's thread. Returns the node on which it ends.
+impl ModelledLeg<'_> {
+    /// The body of a client's thread. Returns the node on which the thread ends.
     fn serve_client(&self, client: &mut Client<Modelled>, leg: Leg) -> u32 {
         let start = client.start_in(leg);
-        while !self.board.is_stopped()
+        while !self.control.is_stopped()
             && let Some(left) = start.checked_sub(client.cpu().now())
             && client.nap(left).is_ok()
         {}
-        match client.run(leg, self.board) {
+        match client.run(leg, self.control) {
             Ok(end) => self.end.set(self.end.get().max(end)),
             Err(error) => self.fail(client_failed(error)),
         }
@@ -194,29 +203,30 @@ impl Meeting<'_> {
         client.cpu().node()
     }
 
-    /// Returns when every thread has ended, or with an error when they are given up.
-    fn watch(&self, session: &mut Session, leg: Leg, watch: Watch) -> Result<()> {
+    /// Advances the model until every thread has ended. Fails if the threads are stuck or
+    /// abandoned.
+    fn watch(&self, session: &mut Session, leg: Leg, watch: ProgressCallback) -> Result<()> {
         let stuck = |stuck: Stuck| Error::Stuck(stuck.to_string());
         let mut cancelled_at = None;
         while session.unfinished(Role::Client) > 0 {
-            if self.board.is_cancelled() && !self.keeps_data {
+            if self.control.is_cancelled() && !self.keeps_data {
                 let now = Native.now();
-                if now - *cancelled_at.get_or_insert(now) >= PATIENCE {
+                if now - *cancelled_at.get_or_insert(now) >= GRACE_AFTER_CANCEL {
                     return Err(Error::Abandoned(session.unfinished(Role::Client)));
                 }
             }
-            let deadline = if self.board.is_halted() { Duration::MAX } else { leg.deadline };
+            let deadline = if self.control.is_halted() { Duration::MAX } else { leg.deadline };
             let now = session.advance(deadline).map_err(stuck)?;
-            if now >= leg.deadline || self.board.is_cancelled() {
-                self.board.halt();
+            if now >= leg.deadline || self.control.is_cancelled() {
+                self.control.halt();
             }
             self.pass_on_halt();
-            if self.board.is_stopped() {
+            if self.control.is_stopped() {
                 session.hurry();
             }
             watch(leg.elapsed(now));
         }
-        self.board.halt();
+        self.control.halt();
         self.pass_on_halt();
         self.database.stop_workers_on(&self.onlooker);
         while session.unfinished(Role::Helper) > 0 {
@@ -227,12 +237,13 @@ impl Meeting<'_> {
 
     fn fail(&self, error: Error) {
         self.failure.get_or_init(|| error);
-        self.board.halt();
+        self.control.halt();
     }
 
-    /// If the clients are to halt, ends their lock waits, which do not watch the board.
+    /// Interrupts the clients' lock waits after a halt, since a waiting client cannot see the stop
+    /// flag.
     fn pass_on_halt(&self) {
-        if self.board.is_halted() && !self.waits_ended.replace(true) {
+        if self.control.is_halted() && !self.waits_ended.replace(true) {
             self.database.interrupt_on(&self.onlooker);
         }
     }

@@ -1,16 +1,16 @@
-//! Turns the clients' gauges into events.
+//! Turns the clients' progress counters into events.
 
 use std::time::Duration;
 
-use super::board::{Board, Reading};
+use super::control::{ProgressCounts, RunControl};
 use crate::event::{Event, Interval, Observer};
 use crate::plan::{Length, Plan};
 
-/// The longest that the watcher sleeps. Each waking takes a CPU from a client for a moment.
+/// The longest that the driver sleeps during a leg. Each wake-up briefly takes a CPU from a client.
 const TICK: Duration = Duration::from_millis(200);
 const TIMELINE_STEPS: usize = 40;
 
-/// The warm-up or the measurement, as the caller hears of it.
+/// The progress reporting of one phase: the warm-up or the measurement.
 pub(super) struct Phase {
     pub length: Length,
     pub is_warmup: bool,
@@ -21,7 +21,7 @@ pub(super) struct Phase {
     marks: Vec<(Duration, u64)>,
     /// The end of the last interval.
     reported_at: Duration,
-    reported: Reading,
+    reported: ProgressCounts,
 }
 
 impl Phase {
@@ -33,7 +33,7 @@ impl Phase {
             progress: plan.progress,
             marks: vec![(Duration::ZERO, 0)],
             reported_at: Duration::ZERO,
-            reported: Reading::default(),
+            reported: ProgressCounts::default(),
         }
     }
 
@@ -42,7 +42,7 @@ impl Phase {
         Self { length, is_warmup: true, ..Self::measurement(plan) }
     }
 
-    /// How often the gauges are to be read.
+    /// How often the clients' progress counters are read.
     pub fn interval(&self) -> Duration {
         self.progress.unwrap_or(match self.length {
             Length::Time(time) => (time / TIMELINE_STEPS as u32 * 2).max(Duration::from_millis(1)),
@@ -50,7 +50,7 @@ impl Phase {
         })
     }
 
-    /// The second at which each step ended, and the rate in it.
+    /// For each step of the timeline, the second at which it ended and its transaction rate.
     pub fn timeline(&self) -> Vec<(f64, f64)> {
         let stride = (self.marks.len() - 1).div_ceil(TIMELINE_STEPS).max(1);
         let marks = || self.marks.iter().step_by(stride);
@@ -65,19 +65,27 @@ impl Phase {
     }
 
     /// Reports what is due at `elapsed`, and returns the time until the next report.
-    pub fn report(&mut self, elapsed: Duration, board: &Board, observer: Observer) -> Duration {
+    ///
+    /// Follows pgbench's `printProgressReport` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "printProgressReport")]
+    pub fn report(
+        &mut self,
+        elapsed: Duration,
+        control: &RunControl,
+        observer: Observer,
+    ) -> Duration {
         let done = match self.length {
             Length::Time(time) => elapsed.div_duration_f64(time),
             Length::Transactions(each) => {
-                board.read().transactions as f64 / (each * self.clients as u64) as f64
+                control.read().transactions as f64 / (each * self.clients as u64) as f64
             }
         };
         let event = if self.is_warmup { Event::WarmingUp } else { Event::Measuring };
         observer(event(done.min(1.0)));
 
-        board.mark(elapsed);
-        for (elapsed, reading) in board.take_marks() {
-            // A client that lost its CPU while it read the gauges hands in a stale mark.
+        control.mark(elapsed);
+        for (elapsed, reading) in control.take_marks() {
+            // A client that was preempted while it read the counters hands in a stale mark.
             if elapsed <= self.reported_at || reading.transactions < self.reported.transactions {
                 continue;
             }
@@ -93,7 +101,7 @@ impl Phase {
             self.marks.push((elapsed, reading.transactions));
             (self.reported_at, self.reported) = (elapsed, reading);
         }
-        self.progress.map_or(TICK, |_| TICK.min(board.time_to_mark(elapsed)))
+        self.progress.map_or(TICK, |_| TICK.min(control.time_to_mark(elapsed)))
     }
 }
 
@@ -106,14 +114,14 @@ mod tests {
     #[test]
     fn intervals_are_right_however_late_they_are_reported() {
         let cancel = AtomicBool::new(false);
-        let mut board = Board::new(&Plan::default(), u64::MAX, &cancel);
-        board.mark_every(Duration::from_secs(1));
+        let mut control = RunControl::new(&Plan::default(), u64::MAX, &cancel);
+        control.mark_every(Duration::from_secs(1));
         for (millis, transactions) in
             [(950, 95), (1000, 100), (1001, 101), (3500, 200), (3900, 250)]
         {
             let elapsed = Duration::from_millis(millis);
-            board.publish(0, Reading { transactions, busy: elapsed });
-            board.mark(elapsed);
+            control.publish(0, ProgressCounts { transactions, busy: elapsed });
+            control.mark(elapsed);
         }
 
         let mut intervals = Vec::new();
@@ -124,7 +132,7 @@ mod tests {
         };
         let mut phase =
             Phase::measurement(&Plan { progress: Some(Duration::from_secs(1)), ..Plan::default() });
-        let nap = phase.report(Duration::from_millis(3950), &board, &mut observer);
+        let nap = phase.report(Duration::from_millis(3950), &control, &mut observer);
         assert_eq!(intervals, [(100.0, 10), (40.0, 25)]);
         assert_eq!(nap, Duration::from_millis(50));
         assert_eq!(phase.timeline(), [(1.0, 100.0), (3.5, 40.0)]);

@@ -15,7 +15,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    /// For one of `clients` that share `rate` evenly.
+    /// Creates the schedule of one client, when `clients` clients share `rate` evenly.
     pub fn new(rate: f64, clients: usize, random: Random) -> Self {
         let mut schedule =
             Self { mean_gap_seconds: clients as f64 / rate, random, due: Duration::ZERO };
@@ -27,6 +27,10 @@ impl Schedule {
         self.due
     }
 
+    /// Schedules the next transaction, after an exponentially distributed gap.
+    ///
+    /// Follows pgbench's `getPoissonRand` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "getPoissonRand")]
     pub fn advance(&mut self) {
         let gap = -(1.0 - self.random.unit()).ln() * self.mean_gap_seconds;
         self.due =

@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicBool;
 
 use latchlab_engine::{ByteSize, Image};
 
-use super::audit::Audit;
-use super::setup::{Footing, Setup};
+use super::data_check::DataCheck;
+use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::layout::Layout;
@@ -13,30 +13,30 @@ use crate::outcome::Outcome;
 use crate::pgbench::Tables;
 use crate::plan::Plan;
 use crate::setup_sql::SetupSql;
-use crate::store::{Location, Store};
+use crate::store::{Location, StoredData};
 
 /// Runs plans as [`run`](crate::run) does, but loads their data only once.
 #[derive(Default)]
 pub struct Series {
-    /// The most recently used last.
-    loaded: Vec<Loaded>,
+    /// The images of loaded databases, with the most recently used last.
+    loaded: Vec<LoadedImage>,
 }
 
-/// Arms may differ in their data, and then take turns with a few images.
+/// How many images are kept. The arms of a comparison may need different data, and run in turn.
 const MOST_IMAGES: usize = 4;
 
-struct Loaded {
-    recipe: Recipe,
+struct LoadedImage {
+    key: ImageKey,
     image: Image,
-    audit: Audit,
+    data_check: DataCheck,
 }
 
-/// All that decides what a load leaves.
+/// Everything in a plan that affects the loaded data. Plans with equal keys share an image.
 #[derive(PartialEq)]
-struct Recipe {
+struct ImageKey {
     layout: Layout,
     setup: Option<SetupSql>,
-    /// The setup then sees the model's date.
+    /// On a modelled machine, the setup file's `now()` returns the model's date.
     is_modelled: bool,
     first_xid: Option<String>,
     location: Location,
@@ -52,42 +52,42 @@ pub struct Fit {
     pub data: ByteSize,
 }
 
-/// Makes every refusal that a run of the plan in a [`Series`] would, and allocates nothing.
+/// Checks the plan as a run in a [`Series`] would, and returns its sizes without allocating them.
 pub fn fit(plan: &Plan) -> Result<Fit> {
-    let Footing { store, sizes, .. } = footing(plan, false)?;
+    let FittedPlan { store, sizes, .. } = fit_for_series(plan, false)?;
     Ok(Fit {
         shared_buffers: sizes.settings.shared_buffers().unwrap_or_default(),
         data: Tables::new(&store.layout).size()?,
     })
 }
 
-fn footing(plan: &Plan, is_loaded: bool) -> Result<Footing<'_>> {
+fn fit_for_series(plan: &Plan, is_loaded: bool) -> Result<FittedPlan<'_>> {
     if !matches!(plan.location, Location::Temporary(_)) {
         return Err(Error::Refused("the runs of a comparison cannot keep their data".into()));
     }
-    let mut store = Store { is_restored: true, ..Store::find(plan)? };
+    let mut store = StoredData { is_restored: true, ..StoredData::find(plan)? };
     if is_loaded {
         store.bytes = Tables::new(&store.layout).size()?;
     }
-    Footing::new(plan, store)
+    FittedPlan::new(plan, store)
 }
 
 impl Series {
-    /// Runs one plan, on its data as that was just after loading.
+    /// Runs one plan on a fresh copy of its loaded data.
     pub fn run(
         &mut self,
         plan: &Plan,
         cancel: &AtomicBool,
         observer: &mut dyn FnMut(Event),
     ) -> Result<Outcome> {
-        let recipe = Recipe {
+        let key = ImageKey {
             layout: Layout::new(plan),
             setup: plan.setup.clone(),
             is_modelled: plan.machine.is_some(),
             first_xid: plan.settings.get("first_xid"),
             location: plan.location.clone(),
         };
-        let mut loaded = match self.loaded.iter().position(|loaded| loaded.recipe == recipe) {
+        let mut loaded = match self.loaded.iter().position(|loaded| loaded.key == key) {
             Some(position) => self.loaded.remove(position),
             None => {
                 // Make room by forgetting data that earlier plans used.
@@ -96,35 +96,35 @@ impl Series {
                 {
                     self.loaded.remove(0);
                 }
-                let footing = footing(plan, false)?;
+                let fitted = fit_for_series(plan, false)?;
                 observer(Event::Loading(0.0));
-                let mut setup = Setup { database: footing.open()?, footing };
-                let audit = setup.load(cancel, observer)?;
-                if audit.skipped {
-                    return setup.measure(audit, cancel, observer);
+                let mut setup = Setup { database: fitted.open()?, fitted };
+                let data_check = setup.load(cancel, observer)?;
+                if data_check.skipped {
+                    return setup.measure(data_check, cancel, observer);
                 }
-                Loaded { recipe, image: setup.database.into_image()?, audit }
+                LoadedImage { key, image: setup.database.into_image()?, data_check }
             }
         };
-        let outcome = self.footing_beside_images(plan).and_then(|footing| {
+        let outcome = self.fit_beside_images(plan).and_then(|fitted| {
             let database = loaded.image.restore(
                 plan.location.path(),
-                &footing.sizes.settings,
-                &footing.sizes.capacity,
+                &fitted.sizes.settings,
+                &fitted.sizes.capacity,
             )?;
-            let mut setup = Setup { footing, database };
-            let audit = setup.ready(loaded.audit.clone(), cancel)?;
-            setup.measure(audit, cancel, observer)
+            let mut setup = Setup { fitted, database };
+            let data_check = setup.ready(loaded.data_check.clone(), cancel)?;
+            setup.measure(data_check, cancel, observer)
         });
         self.loaded.push(loaded);
         outcome
     }
 
-    /// Gives up the other images if the plan needs their disk.
-    fn footing_beside_images<'a>(&mut self, plan: &'a Plan) -> Result<Footing<'a>> {
-        footing(plan, true).or_else(|_| {
+    /// Fits the plan to the machine, and drops the other images if the plan needs their disk space.
+    fn fit_beside_images<'a>(&mut self, plan: &'a Plan) -> Result<FittedPlan<'a>> {
+        fit_for_series(plan, true).or_else(|_| {
             self.loaded.clear();
-            footing(plan, true)
+            fit_for_series(plan, true)
         })
     }
 }

@@ -4,28 +4,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use latchlab_engine::{Database, ErrorKind};
 
-use super::audit::Audit;
+use super::data_check::DataCheck;
 use crate::error::Result;
 use crate::event::{Event, Observer};
 use crate::filesystem::Filesystem;
 use crate::pgbench::Tables;
 use crate::placement::Placement;
 use crate::plan::Plan;
-use crate::sizing::{Room, Sizes};
-use crate::store::{self, Store};
+use crate::sizing::{FreeResources, Sizes};
+use crate::store::{self, StoredData};
 
-/// A plan that is known to fit the machine. Every refusal comes here, before anything changes.
-pub(super) struct Footing<'a> {
+/// A plan that is known to fit the machine. A plan is refused here, before anything is changed.
+pub(super) struct FittedPlan<'a> {
     pub plan: &'a Plan,
-    pub store: Store<'a>,
+    pub store: StoredData<'a>,
     pub sizes: Sizes,
     pub placement: Placement,
     pub filesystem: Filesystem,
 }
 
-impl<'a> Footing<'a> {
-    pub fn new(plan: &'a Plan, store: Store<'a>) -> Result<Self> {
-        let (room, filesystem) = Room::read(&plan.location)?;
+impl<'a> FittedPlan<'a> {
+    pub fn new(plan: &'a Plan, store: StoredData<'a>) -> Result<Self> {
+        let (room, filesystem) = FreeResources::read(&plan.location)?;
         let placement = Placement::new(plan)?;
         let sizes = Sizes::fit(plan, &store, Tables::new(&store.layout).size()?, room, &placement)?;
         Ok(Self { plan, store, sizes, placement, filesystem })
@@ -37,62 +37,63 @@ impl<'a> Footing<'a> {
 }
 
 pub(super) struct Setup<'a> {
-    pub footing: Footing<'a>,
+    pub fitted: FittedPlan<'a>,
     pub database: Database,
 }
 
 impl Setup<'_> {
     /// Loads pgbench's tables and runs the plan's SQL, unless that is done already.
-    pub fn load(&mut self, cancel: &AtomicBool, observer: Observer) -> Result<Audit> {
-        let mut audit = self.load_pgbench(cancel, observer)?;
-        let Some(sql) = self.footing.plan.setup.as_ref().filter(|_| !audit.skipped) else {
-            return Ok(audit);
+    pub fn load(&mut self, cancel: &AtomicBool, observer: Observer) -> Result<DataCheck> {
+        let mut data_check = self.load_pgbench(cancel, observer)?;
+        let Some(sql) = self.fitted.plan.setup.as_ref().filter(|_| !data_check.skipped) else {
+            return Ok(data_check);
         };
         if !sql.has_run_on(&self.database) {
-            match sql.run(&mut self.database, self.footing.plan.machine.is_some(), cancel) {
-                Err(_) if cancel.load(Ordering::Relaxed) => audit.skipped = true,
+            match sql.run(&mut self.database, self.fitted.plan.machine.is_some(), cancel) {
+                Err(_) if cancel.load(Ordering::Relaxed) => data_check.skipped = true,
                 ran => ran?,
             }
-            audit.needs_stock = !audit.skipped;
+            data_check.needs_initial_scan = !data_check.skipped;
         }
-        Ok(audit)
+        Ok(data_check)
     }
 
-    /// Returns what the tables hold.
-    fn load_pgbench(&mut self, cancel: &AtomicBool, observer: Observer) -> Result<Audit> {
-        let (store, database) = (&self.footing.store, &mut self.database);
+    /// Loads pgbench's tables unless they are loaded already, and returns their expected contents.
+    fn load_pgbench(&mut self, cancel: &AtomicBool, observer: Observer) -> Result<DataCheck> {
+        let (store, database) = (&self.fitted.store, &mut self.database);
         let is_cancelled = || cancel.load(Ordering::Relaxed);
-        let (tables, mut audit) = (Tables::new(&store.layout), Audit::default());
+        let (tables, mut data_check) = (Tables::new(&store.layout), DataCheck::default());
         if store::is_loaded(database, &store.layout) {
-            audit.pgbench = tables.expected();
-            audit.needs_stock = true;
-            return Ok(audit);
+            data_check.pgbench = tables.expected();
+            data_check.needs_initial_scan = true;
+            return Ok(data_check);
         }
         match tables.load(database, &mut |done| {
             observer(Event::Loading(done));
             !is_cancelled()
         }) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => audit.skipped = true,
+            Err(error) if error.kind() == ErrorKind::Interrupted => data_check.skipped = true,
             loaded => {
-                audit.pgbench = loaded?;
+                data_check.pgbench = loaded?;
                 store.mark_loaded(database)?;
             }
         }
-        Ok(audit)
+        Ok(data_check)
     }
 
-    /// Adds the workloads' own tables, and fills the pool.
-    pub fn ready(&mut self, mut audit: Audit, cancel: &AtomicBool) -> Result<Audit> {
-        if let Some(bulk) = self.footing.sizes.workload.bulk.filter(|_| !audit.skipped) {
-            audit.bulk = bulk.create(&mut self.database)?;
+    /// Creates the workloads' own tables, and prewarms the buffer pool.
+    pub fn ready(&mut self, mut data_check: DataCheck, cancel: &AtomicBool) -> Result<DataCheck> {
+        if let Some(bulk) = self.fitted.sizes.workload.bulk.filter(|_| !data_check.skipped) {
+            data_check.bulk = bulk.create(&mut self.database)?;
         }
-        audit.enter_setup(&self.database)?;
-        if audit.needs_stock {
-            audit.take_stock(&self.database, &mut || cancel.load(Ordering::Relaxed))?;
+        data_check.enter_setup(&self.database)?;
+        if data_check.needs_initial_scan {
+            data_check
+                .scan_initial_contents(&self.database, &mut || cancel.load(Ordering::Relaxed))?;
         }
-        if !audit.skipped {
+        if !data_check.skipped {
             self.database.admin().prewarm()?;
         }
-        Ok(audit)
+        Ok(data_check)
     }
 }

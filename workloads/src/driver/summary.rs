@@ -1,4 +1,4 @@
-//! Sums the clients' private figures, once they have stopped.
+//! Sums the clients' private statistics into an outcome, once the clients have stopped.
 
 use std::cmp::Reverse;
 use std::slice;
@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use latchlab_engine::{Counters, Cpu};
 
-use super::client::{Client, Work};
-use super::commands::Commands;
-use super::crew::Crew;
-use super::{Footing, Measurement};
+use super::client::{Client, ClientStats};
+use super::client_set::ClientSet;
+use super::commands::CommandTotals;
+use super::{FittedPlan, Measurement};
 use crate::outcome::{
     BufferUse, ClientRate, CpuUse, GroupOutcome, Lag, Latency, LockUse, Outcome, ScriptShare,
     WalUse,
@@ -42,25 +42,25 @@ fn buffer_use(counters: &Counters) -> BufferUse {
 }
 
 /// The sum over the measured clients, or over a group.
-struct Total {
-    /// Its `elapsed` is the longest.
-    work: Work,
+struct ClientTotals {
+    /// The summed statistics, except that `elapsed` is the longest of any client.
+    work: ClientStats,
     counters: Counters,
-    commands: Commands,
+    commands: CommandTotals,
     rates: Vec<ClientRate>,
 }
 
-impl Total {
+impl ClientTotals {
     fn of<'a, 'db: 'a, C: Cpu + 'a>(
         clients: impl Iterator<Item = &'a mut Client<'db, C>>,
         scripts: &[Script],
     ) -> Self {
-        let mut all = Work::new(scripts.len());
+        let mut all = ClientStats::new(scripts.len());
         let mut counters = Counters::default();
-        let (mut commands, mut rates) = (Commands::default(), Vec::new());
+        let (mut commands, mut rates) = (CommandTotals::default(), Vec::new());
         for (number, client) in clients.enumerate() {
             counters += &client.take_counters();
-            commands.add(client.take_figures());
+            commands.add(client.take_command_stats());
             let work = &client.work;
             all.transactions += work.transactions;
             all.commits += work.commits;
@@ -110,8 +110,9 @@ impl Total {
     }
 }
 
-/// One flush serves everybody's commits, so the log is not reported apart.
-fn wal_use<'a>(totals: impl Iterator<Item = &'a Total>, workers: &Counters) -> WalUse {
+/// Sums WAL use over the measured clients, groups and workers. One flush serves the commits of all
+/// of them, so WAL use cannot be reported for each.
+fn wal_use<'a>(totals: impl Iterator<Item = &'a ClientTotals>, workers: &Counters) -> WalUse {
     let (mut counters, mut commits) = (workers.clone(), 0);
     for total in totals {
         counters += &total.counters;
@@ -120,16 +121,16 @@ fn wal_use<'a>(totals: impl Iterator<Item = &'a Total>, workers: &Counters) -> W
     WalUse { bytes: counters.wal().bytes, flushes: counters.wal().flushes, commits }
 }
 
-impl<'db, K: Crew<'db>> Measurement<'db, K> {
+impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
     pub(super) fn into_outcome(mut self, reached_end: bool) -> Outcome {
-        let Footing { plan, sizes, filesystem, .. } = &self.setup.footing;
-        let mut clients = self.crew.clients();
-        let mut total = |count, scripts| Total::of(clients.by_ref().take(count), scripts);
+        let FittedPlan { plan, sizes, filesystem, .. } = &self.setup.fitted;
+        let mut clients = self.client_set.clients();
+        let mut total = |count, scripts| ClientTotals::of(clients.by_ref().take(count), scripts);
         let measured = total(plan.clients, &plan.scripts);
         let groups: Vec<_> =
             plan.groups.iter().map(|g| total(g.clients, slice::from_ref(&g.script))).collect();
 
-        let Total { work, counters, rates, .. } = &measured;
+        let ClientTotals { work, counters, rates, .. } = &measured;
         let seconds = self.window.elapsed.as_secs_f64();
         let by_rate = |a: &ClientRate, b: &ClientRate| a.tps.total_cmp(&b.tps);
         let scripts = plan.scripts.iter().enumerate().map(|(place, script)| ScriptShare {
@@ -143,9 +144,9 @@ impl<'db, K: Crew<'db>> Measurement<'db, K> {
         });
         let options = sizes.workload.bulk.iter().flat_map(|bulk| bulk.variables());
         let mut outcome = Outcome {
-            complete: reached_end && !self.audit.skipped,
-            check: self.audit.verdict(),
-            check_failures: self.audit.failures,
+            complete: reached_end && !self.data_check.skipped,
+            check: self.data_check.verdict(),
+            check_failures: self.data_check.failures,
             settings: sizes.settings.iter().map(|(name, value)| (name.into(), value)).collect(),
             scripts: scripts.collect(),
             protocol: plan.protocol.name().into(),
@@ -178,7 +179,7 @@ impl<'db, K: Crew<'db>> Measurement<'db, K> {
             wal: wal_use(groups.iter().chain([&measured]), &self.window.workers),
             locks: locks_by_wait(counters),
             extension_slots_shared: self.setup.database.relations_sharing_extension_slots(),
-            statements: self.audit.recorded,
+            statements: self.data_check.recorded,
             groups: groups
                 .iter()
                 .zip(&plan.groups)
@@ -196,7 +197,7 @@ impl<'db, K: Crew<'db>> Measurement<'db, K> {
             warnings: Vec::new(),
         };
         drop(clients);
-        self.crew.testify(&mut outcome, rates);
+        self.client_set.add_evidence(&mut outcome, rates);
         let finished =
             rates.iter().filter(|rate| plan.length == Length::Transactions(rate.transactions));
         let first_finish = finished.map(|rate| rate.seconds).reduce(f64::min);

@@ -11,7 +11,7 @@ use latchlab_engine::Database;
 
 use super::*;
 use crate::outcome::Check;
-use crate::pgbench::{ACCOUNTS, BRANCHES, Book, HISTORY, TELLERS};
+use crate::pgbench::{ACCOUNTS, BRANCHES, BalanceTable, HISTORY, TELLERS};
 use crate::plan::PartitionMethod;
 use crate::script::Builtin;
 
@@ -23,25 +23,28 @@ fn plan(builtin: Builtin) -> Plan {
     Plan { scripts: vec![builtin.into()], length, seed: 42, ..Plan::default() }
 }
 
-fn prepared(plan: &Plan) -> (Setup<'_>, Audit) {
-    let (footing, cancel) =
-        (Footing::new(plan, Store::find(plan).unwrap()).unwrap(), AtomicBool::new(false));
-    let mut setup = Setup { database: footing.open().unwrap(), footing };
-    let audit =
-        setup.load(&cancel, &mut |_| {}).and_then(|audit| setup.ready(audit, &cancel)).unwrap();
-    (setup, audit)
+fn prepared(plan: &Plan) -> (Setup<'_>, DataCheck) {
+    let (fitted, cancel) =
+        (FittedPlan::new(plan, StoredData::find(plan).unwrap()).unwrap(), AtomicBool::new(false));
+    let mut setup = Setup { database: fitted.open().unwrap(), fitted };
+    let data_check = setup
+        .load(&cancel, &mut |_| {})
+        .and_then(|data_check| setup.ready(data_check, &cancel))
+        .unwrap();
+    (setup, data_check)
 }
 
-/// Adds to a balance, as a client that the check does not know of.
+/// Adds to a balance from a connection whose changes are in no ledger.
 fn credit(
     database: &Database,
     connection: &mut Connection,
-    book: &Book,
+    balance_table: &BalanceTable,
     key: i64,
     delta: i64,
 ) -> latchlab_engine::Result<u64> {
-    let table = database.table(book.name)?;
-    let (rows, balance) = (Rows::Key(table.primary_key()?, key), table.column(book.balance)?);
+    let table = database.table(balance_table.name)?;
+    let (rows, balance) =
+        (Rows::Key(table.primary_key()?, key), table.column(balance_table.balance)?);
     connection.statement(|statement| {
         statement.modify(table, rows, Action::Update, &mut table.row(), |row| {
             row.set_int(balance, row.int(balance).unwrap() + delta).map(|()| true)
@@ -49,16 +52,16 @@ fn credit(
     })
 }
 
-/// Runs the plan on a database that `meddle` has had first, and hands the database to `inspect`.
+/// Loads a database, calls `meddle` on it, runs the plan, and then calls `inspect` on it.
 fn run_with(
     plan: &Plan,
     meddle: impl FnOnce(&Database),
     inspect: impl FnOnce(&Database),
 ) -> Outcome {
     let cancel = AtomicBool::new(false);
-    let (setup, audit) = prepared(plan);
+    let (setup, data_check) = prepared(plan);
     meddle(&setup.database);
-    let outcome = setup.measure(audit, &cancel, &mut |_| {}).unwrap();
+    let outcome = setup.measure(data_check, &cancel, &mut |_| {}).unwrap();
     inspect(&setup.database);
     outcome
 }
@@ -145,11 +148,11 @@ fn a_recorded_call_that_no_client_made_fails_the_check() {
 fn a_lock_wait_ends_at_the_deadline_and_leaves_no_trace() {
     let length = Length::Time(Duration::from_millis(50));
     let plan = Plan { clients: 4, length, ..plan(Builtin::TpcbLike) };
-    let (setup, audit) = prepared(&plan);
+    let (setup, data_check) = prepared(&plan);
     let mut holder = setup.database.connect().unwrap();
     holder.begin(Isolation::ReadCommitted).unwrap();
     credit(&setup.database, &mut holder, &BRANCHES, 1, 1).unwrap();
-    let outcome = setup.measure(audit, &AtomicBool::new(false), &mut |_| {}).unwrap();
+    let outcome = setup.measure(data_check, &AtomicBool::new(false), &mut |_| {}).unwrap();
     assert_eq!((outcome.transactions, outcome.failures), (0, 0));
     assert_eq!((outcome.complete, outcome.check), (true, Check::Passed));
 }
@@ -159,9 +162,9 @@ fn a_deadlock_is_counted_and_the_client_goes_on() {
     let mut plan = Plan { length: Length::Transactions(2), ..plan(Builtin::TpcbLike) };
     // The check then covers the statements before the deadlock, and the one that it ends.
     plan.settings.set("statement_stats", "spinlock").unwrap();
-    // The engine picks the victim, so try until that is the client.
+    // The engine picks the deadlock victim, so retry until the victim is the client.
     let client_loses = || {
-        let (setup, audit) = prepared(&plan);
+        let (setup, data_check) = prepared(&plan);
         let database = &setup.database;
         let mut rival = database.connect().unwrap();
         rival.begin(Isolation::ReadCommitted).unwrap();
@@ -171,7 +174,7 @@ fn a_deadlock_is_counted_and_the_client_goes_on() {
                 std::thread::sleep(Duration::from_millis(200));
                 let _ = credit(database, &mut rival, &ACCOUNTS, FIRST_SELECTED, 1);
             });
-            setup.measure(audit, &AtomicBool::new(false), &mut |_| {}).unwrap()
+            setup.measure(data_check, &AtomicBool::new(false), &mut |_| {}).unwrap()
         });
         assert_eq!((outcome.transactions + outcome.failures, outcome.check), (2, Check::Passed));
         outcome.failures == 1

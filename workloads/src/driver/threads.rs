@@ -11,41 +11,44 @@ use std::time::Duration;
 use latchlab_engine::{Connection, Counters, Cpu, Native, Worker};
 use latchlab_numa::host;
 
-use super::board::Board;
-use super::client::{Client, Course, Leg};
-use super::crew::{Crew, Roster, Watch, Window, client_failed, serve};
-use super::gate::{Arrival, Dismissal, Gate};
-use super::setup::{Footing, Setup};
+use super::barrier::{ArrivalGuard, LegBarrier, ReleaseGuard};
+use super::client::{Client, Leg, LegLimits};
+use super::client_set::{
+    ClientFactory, ClientSet, MeasuredWindow, ProgressCallback, client_failed, serve,
+};
+use super::control::RunControl;
+use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
 use crate::outcome::{ClientRate, Outcome};
-use crate::placement::Whereabouts;
+use crate::placement::ThreadPlacement;
 
-/// Room for the deepest expression of a script, in an unoptimised build too. Only the part in use
-/// takes memory, as it is too small for a huge page.
+/// Enough stack for the deepest expression of a script, even in an unoptimised build. The stack is
+/// smaller than a huge page, so only the part in use takes memory.
 const STACK_BYTES: usize = 1536 << 10;
 
-pub(super) struct NativeCrew<'db> {
-    roster: &'db Roster<'db>,
-    /// A client is built by its first thread, so that its memory lies apart from the others'.
+pub(super) struct NativeClients<'db> {
+    factory: &'db ClientFactory<'db>,
+    /// Each client is built by the first thread that runs it, so that its memory lies apart from
+    /// other clients' memory.
     seats: Vec<Option<Client<'db, Native>>>,
     _idle: Vec<Connection<'db>>,
-    /// Of each client.
-    whereabouts: Vec<Whereabouts>,
+    /// The CPUs on which each client's thread has run.
+    thread_placement: Vec<ThreadPlacement>,
 }
 
-impl<'db> NativeCrew<'db> {
-    pub fn new(roster: &'db Roster<'db>) -> Result<Self> {
-        let clients = roster.setup.footing.plan.active_clients();
+impl<'db> NativeClients<'db> {
+    pub fn new(factory: &'db ClientFactory<'db>) -> Result<Self> {
+        let clients = factory.setup.fitted.plan.active_clients();
         Ok(Self {
-            roster,
+            factory,
             seats: (0..clients).map(|_| None).collect(),
-            _idle: roster.connect_idle()?,
-            whereabouts: vec![Whereabouts::default(); clients],
+            _idle: factory.connect_idle()?,
+            thread_placement: vec![ThreadPlacement::default(); clients],
         })
     }
 }
 
-impl<'db> Crew<'db> for NativeCrew<'db> {
+impl<'db> ClientSet<'db> for NativeClients<'db> {
     type Cpu = Native;
 
     fn clients<'a>(&'a mut self) -> impl Iterator<Item = &'a mut Client<'db, Native>>
@@ -55,31 +58,37 @@ impl<'db> Crew<'db> for NativeCrew<'db> {
         self.seats.iter_mut().flatten()
     }
 
-    fn testify(&self, outcome: &mut Outcome, rates: &[ClientRate]) {
-        let Setup { footing: Footing { plan, placement, filesystem, .. }, database } =
-            self.roster.setup;
+    fn add_evidence(&self, outcome: &mut Outcome, rates: &[ClientRate]) {
+        let Setup { fitted: FittedPlan { plan, placement, filesystem, .. }, database } =
+            self.factory.setup;
         let allowed = host::allowed_cpus().map_or(1, |cpus| cpus.len()) as f64;
         outcome.cpu.available = host::cpu_quota().map_or(allowed, |quota| quota.min(allowed));
         outcome.filesystem = filesystem.name.clone();
         outcome.peak_memory_bytes = host::peak_memory().ok();
-        placement.testify(outcome, &plan.settings, database, &self.whereabouts, rates);
+        placement.add_evidence(outcome, &plan.settings, database, &self.thread_placement, rates);
     }
 
-    fn run_leg(&mut self, board: &Board, course: Course, watch: Watch) -> Result<Window> {
-        let (roster, count) = (self.roster, self.seats.len());
-        let Setup { footing: Footing { placement, .. }, database } = roster.setup;
-        let connect = |number| roster.client(number, database.connect_here()?);
-        let mut meeting = Gate::new(database, board, count);
-        let gate = &meeting;
-        board.resume();
+    fn run_leg(
+        &mut self,
+        control: &RunControl,
+        limits: LegLimits,
+        watch: ProgressCallback,
+    ) -> Result<MeasuredWindow> {
+        let (factory, count) = (self.factory, self.seats.len());
+        let Setup { fitted: FittedPlan { placement, .. }, database } = factory.setup;
+        let connect = |number| factory.client(number, database.connect_here()?);
+        let mut leg_state = LegBarrier::new(database, control, count);
+        let barrier = &leg_state;
+        control.resume();
         let window = thread::scope(|scope| {
-            let dismissal = Dismissal(gate);
-            let seats = self.seats.iter_mut().zip(&mut self.whereabouts);
-            let clients = seats.enumerate().map(|(number, (seat, whereabouts))| {
+            let release = ReleaseGuard(barrier);
+            let seats = self.seats.iter_mut().zip(&mut self.thread_placement);
+            let clients = seats.enumerate().map(|(number, (seat, thread_placement))| {
                 let body = move || {
-                    // First, so that the client's slot and its private memory are on its node.
-                    placement.pin(number, whereabouts);
-                    serve_client(seat, whereabouts, || connect(number), gate)
+                    // Pin before connecting, so that the client's slot and private memory are on
+                    // its node.
+                    placement.pin(number, thread_placement);
+                    serve_client(seat, thread_placement, || connect(number), barrier)
                 };
                 spawn(scope, format!("client {number}"), body).map_err(|cause| {
                     too_few_threads(&format!("{number} of {count} clients"), cause)
@@ -88,24 +97,24 @@ impl<'db> Crew<'db> for NativeCrew<'db> {
             let clients: Vec<_> = clients.collect::<Result<_>>()?;
             let workers = database.workers().into_iter().map(|worker| {
                 let name = worker.name();
-                spawn(scope, name.into(), move || serve_worker(worker, gate)).map_err(|cause| {
+                spawn(scope, name.into(), move || serve_worker(worker, barrier)).map_err(|cause| {
                     too_few_threads(&format!("{count} of {count} clients, but not {name}"), cause)
                 })
             });
             let workers: Vec<_> = workers.collect::<Result<_>>()?;
-            while !gate.all_are_ready() {
+            while !barrier.all_are_ready() {
                 thread::park();
             }
 
             let throttled_before = host::throttled_time();
-            let (before, leg) = (host::process_cpu_time(), Leg::new(course, Native.now()));
-            gate.start.get_or_init(|| Some(leg));
-            watch_leg(gate, leg, &clients, watch);
+            let (before, leg) = (host::process_cpu_time(), Leg::new(limits, Native.now()));
+            barrier.start.get_or_init(|| Some(leg));
+            watch_leg(barrier, leg, &clients, watch);
             let after = host::process_cpu_time();
             let throttled = host::throttled_time().saturating_sub(throttled_before);
 
-            drop(dismissal);
-            let mut window = Window {
+            drop(release);
+            let mut window = MeasuredWindow {
                 elapsed: clients.into_iter().map(join).fold(leg.start, Duration::max) - leg.start,
                 user: after.user.saturating_sub(before.user),
                 system: after.system.saturating_sub(before.system),
@@ -116,7 +125,7 @@ impl<'db> Crew<'db> for NativeCrew<'db> {
             Ok(window)
         });
         database.resume();
-        meeting.failure.take().map_or(window, Err)
+        leg_state.failure.take().map_or(window, Err)
     }
 }
 
@@ -139,54 +148,60 @@ fn join<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// The life of a client's thread. Returns how far the client takes the window.
+/// The body of a client's thread. Returns the time to which the client extends the window.
 fn serve_client<'db>(
     seat: &mut Option<Client<'db, Native>>,
-    whereabouts: &mut Whereabouts,
+    thread_placement: &mut ThreadPlacement,
     connect: impl FnOnce() -> Result<Client<'db, Native>>,
-    gate: &Gate,
+    barrier: &LegBarrier,
 ) -> Duration {
-    let stopped = Arrival(gate);
-    let ready = Arrival(gate);
+    let stopped = ArrivalGuard(barrier);
+    let ready = ArrivalGuard(barrier);
     if seat.is_none() {
-        *seat = connect().map_err(|error| gate.fail(error)).ok();
+        *seat = connect().map_err(|error| barrier.fail(error)).ok();
     }
     drop(ready);
     let mut end = Duration::ZERO;
-    if let (Some(leg), Some(client)) = (*gate.start.wait(), seat) {
+    if let (Some(leg), Some(client)) = (*barrier.start.wait(), seat) {
         let start = client.start_in(leg);
-        while let Some(left) = start.checked_sub(Native.now()).filter(|_| !gate.board.is_stopped())
+        while let Some(left) =
+            start.checked_sub(Native.now()).filter(|_| !barrier.control.is_stopped())
         {
             thread::park_timeout(left);
         }
-        match client.run(leg, gate.board) {
+        match client.run(leg, barrier.control) {
             Ok(stopped_at) => end = stopped_at,
-            Err(error) => gate.fail(client_failed(error)),
+            Err(error) => barrier.fail(client_failed(error)),
         }
     }
-    whereabouts.note_cpu();
+    thread_placement.note_cpu();
     drop(stopped);
-    gate.dismissed.wait();
+    barrier.released.wait();
     end
 }
 
-/// The life of a worker's thread. Returns what the worker did.
-fn serve_worker(worker: Worker, gate: &Gate) -> Counters {
-    let served = serve(worker, gate.database.connect(), || gate.start.wait().is_some());
-    served.map_err(|error| gate.fail(error)).unwrap_or_default()
+/// The body of a background worker's thread. Returns the worker's counters.
+fn serve_worker(worker: Worker, barrier: &LegBarrier) -> Counters {
+    let served = serve(worker, barrier.database.connect(), || barrier.start.wait().is_some());
+    served.map_err(|error| barrier.fail(error)).unwrap_or_default()
 }
 
-/// Returns when every client has stopped.
-fn watch_leg(gate: &Gate, leg: Leg, clients: &[ScopedJoinHandle<Duration>], watch: Watch) {
-    let (board, mut roused) = (gate.board, false);
-    while !gate.all_have_stopped() {
+/// Reports progress and enforces the deadline, until every client has stopped.
+fn watch_leg(
+    barrier: &LegBarrier,
+    leg: Leg,
+    clients: &[ScopedJoinHandle<Duration>],
+    watch: ProgressCallback,
+) {
+    let (control, mut roused) = (barrier.control, false);
+    while !barrier.all_have_stopped() {
         let now = Native.now();
-        if now >= leg.deadline || board.is_cancelled() {
-            board.halt();
+        if now >= leg.deadline || control.is_cancelled() {
+            control.halt();
         }
-        gate.pass_on_halt();
-        if board.is_stopped() && !roused {
-            // Some may be sleeping out their group's delay.
+        barrier.pass_on_halt();
+        if control.is_stopped() && !roused {
+            // Wake the clients that are still sleeping through their group's delay.
             clients.iter().for_each(|client| client.thread().unpark());
             roused = true;
         }

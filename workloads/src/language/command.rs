@@ -11,19 +11,20 @@ use super::variables::{Name, Names, is_name};
 #[derive(Debug)]
 pub(super) struct Command {
     pub line: u32,
-    /// As it was written, on one line.
+    /// The command as it was written, joined onto one line.
     pub text: String,
-    pub action: Action,
+    pub action: CommandAction,
 }
 
 #[derive(Debug)]
-pub(super) enum Action {
+pub(super) enum CommandAction {
     /// One statement, or several joined by `\;`.
     Sql(Vec<Template>, Option<Capture>),
     Set(Name, Expression),
-    /// A number of this unit.
+    /// `\sleep`: the count, and the unit that it counts.
     Sleep(Expression, Duration),
-    /// `\if`, `\elif` or `\else`, with the place of the next of these or of `\endif`.
+    /// `\if`, `\elif` or `\else`. `next` is the position of the following `\elif`, `\else` or
+    /// `\endif`.
     Branch {
         is_first: bool,
         condition: Option<Expression>,
@@ -36,34 +37,38 @@ pub(super) enum Action {
 #[derive(Debug)]
 pub(super) struct Capture {
     pub prefix: String,
-    /// `\aset` stores the last row of every statement; `\gset`, the only row of the last.
+    /// True for `\aset`, which stores the last row of every statement. `\gset` stores the only row
+    /// of the last statement.
     pub is_all: bool,
 }
 
-pub(super) enum Meta {
-    Action(Action),
-    /// It belongs to the SQL before it.
+pub(super) enum MetaCommand {
+    Action(CommandAction),
+    /// `\gset` or `\aset`, which attaches to the SQL command before it.
     Capture(Capture),
 }
 
-impl Meta {
+impl MetaCommand {
     /// Parses what follows a backslash.
+    ///
+    /// Follows pgbench's `process_backslash_command` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "process_backslash_command")]
     pub fn parse(text: &str, names: &mut Names) -> Result<Self> {
         let (word, rest) = first_word(text);
         let arguments: Vec<_> = rest.split_whitespace().collect();
-        let branch = |is_first, condition| Action::Branch { is_first, condition, next: 0 };
+        let branch = |is_first, condition| CommandAction::Branch { is_first, condition, next: 0 };
         let command = word.to_ascii_lowercase();
         Ok(Self::Action(match (command.as_str(), arguments.as_slice()) {
             ("set", [_, _, ..]) => {
                 let (name, expression) = first_word(rest);
-                Action::Set(target(name, names)?, Expression::parse(expression, names)?)
+                CommandAction::Set(target(name, names)?, Expression::parse(expression, names)?)
             }
             ("set", _) => return Err(usage("set NAME EXPRESSION")),
             ("setrandom", _) => set_random(&arguments, names)?,
             ("sleep", _) => sleep(&arguments, names)?,
             ("if" | "elif", _) => branch(command == "if", Some(Expression::parse(rest, names)?)),
             ("else", []) => branch(false, None),
-            ("endif", []) => Action::EndIf,
+            ("endif", []) => CommandAction::EndIf,
             ("else" | "endif", _) => {
                 return Err(Error::refused(format_args!("\\{command} takes no argument")));
             }
@@ -98,13 +103,13 @@ fn target(name: &str, names: &mut Names) -> Result<Name> {
     Ok(names.intern(name))
 }
 
-/// Whether it is a number or a variable, which is all that the commands without expressions take.
+/// Whether `text` is a number or a variable, the only operands that `\setrandom` takes.
 fn is_operand(text: &str) -> bool {
     text.strip_prefix(':').map_or_else(|| text.parse::<f64>().is_ok(), is_name)
 }
 
-/// The way to draw before pgbench 9.6.
-fn set_random(arguments: &[&str], names: &mut Names) -> Result<Action> {
+/// Translates `\setrandom`, which pgbench had before 9.6, into a `\set`.
+fn set_random(arguments: &[&str], names: &mut Names) -> Result<CommandAction> {
     let usage = || usage("setrandom NAME MIN MAX [uniform | exponential P | gaussian P]");
     let [name, low, high, distribution @ ..] = arguments else { return Err(usage()) };
     let kind = distribution.first().map_or("uniform".into(), |kind| kind.to_ascii_lowercase());
@@ -116,10 +121,10 @@ fn set_random(arguments: &[&str], names: &mut Names) -> Result<Action> {
         }
         _ => return Err(usage()),
     };
-    Ok(Action::Set(target(name, names)?, Expression::parse(&call, names)?))
+    Ok(CommandAction::Set(target(name, names)?, Expression::parse(&call, names)?))
 }
 
-fn sleep(arguments: &[&str], names: &mut Names) -> Result<Action> {
+fn sleep(arguments: &[&str], names: &mut Names) -> Result<CommandAction> {
     let usage = || usage("sleep INTEGER|:VARIABLE [us | ms | s]");
     let (count, unit) = match *arguments {
         [count, unit] => (count, unit),
@@ -136,5 +141,5 @@ fn sleep(arguments: &[&str], names: &mut Names) -> Result<Action> {
     if !count.strip_prefix(':').map_or_else(|| count.parse::<u32>().is_ok(), is_name) {
         return Err(usage());
     }
-    Ok(Action::Sleep(Expression::parse(count, names)?, unit))
+    Ok(CommandAction::Sleep(Expression::parse(count, names)?, unit))
 }

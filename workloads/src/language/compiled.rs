@@ -1,4 +1,5 @@
-//! One client's compilations of its statements: one for each text that a statement has had.
+//! One client's compiled statements. A statement with variables in its text is compiled once for
+//! each distinct text.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,22 +10,23 @@ use super::command::Capture;
 use super::template::Template;
 use super::variables::{Frame, Names, is_name};
 
-/// Past this many texts, a statement starts afresh, so that memory stays bounded.
+/// A statement's cache is emptied when it holds this many texts, so that memory stays bounded.
 const MAX_TEXTS: usize = 10_000;
 
-pub(super) struct Compiled<'db> {
+pub(super) struct CompiledStatement<'db> {
     pub prepared: Prepared<'db>,
-    /// If its row is captured, the slot for each column that some script reads.
+    /// For `\gset` or `\aset`, the variable slot of each result column, or `None` if no script
+    /// reads that variable.
     pub targets: Vec<Option<usize>>,
-    /// It is followed by `\gset`.
+    /// Whether `\gset` follows the statement.
     pub needs_one_row: bool,
-    /// These two are what `prepared` says, which is too slow to ask each time.
+    /// This field and the next cache `prepared`'s answers, which are too slow to ask for each time.
     pub is_keyed: bool,
     pub writes_or_locks: bool,
 }
 
-impl<'db> Compiled<'db> {
-    /// One whose rows nobody captures.
+impl<'db> CompiledStatement<'db> {
+    /// Wraps a statement that no `\gset` or `\aset` follows.
     pub fn new(prepared: Prepared<'db>) -> Self {
         let (is_keyed, writes_or_locks) = (prepared.is_keyed(), prepared.writes_or_locks());
         Self { prepared, targets: Vec::new(), needs_one_row: false, is_keyed, writes_or_locks }
@@ -33,15 +35,15 @@ impl<'db> Compiled<'db> {
 
 pub(super) struct Compiler<'db> {
     pub database: &'db Database,
-    /// The names of all the client's scripts. A name's place here is its slot.
+    /// The variable names of all the client's scripts. A name's position here is its slot.
     pub names: Names,
     pub written_tables: BTreeSet<String>,
-    /// Room for a statement's text.
+    /// A reusable buffer for a statement's text.
     pub text: String,
 }
 
 impl<'db> Compiler<'db> {
-    fn compile(&mut self, capture: Option<&Capture>) -> Result<Compiled<'db>> {
+    fn compile(&mut self, capture: Option<&Capture>) -> Result<CompiledStatement<'db>> {
         let prepared = Prepared::new(self.database, &self.text)?;
         self.written_tables.extend(prepared.written_table().map(String::from));
         let mut targets = Vec::new();
@@ -60,19 +62,19 @@ impl<'db> Compiler<'db> {
             }
         }
         let needs_one_row = capture.is_some_and(|capture| !capture.is_all);
-        Ok(Compiled { targets, needs_one_row, ..Compiled::new(prepared) })
+        Ok(CompiledStatement { targets, needs_one_row, ..CompiledStatement::new(prepared) })
     }
 }
 
 /// The compilations of one [`Template`].
 #[derive(Default)]
-pub(super) struct Cache<'db> {
-    pub compiled: Vec<Compiled<'db>>,
+pub(super) struct StatementCache<'db> {
+    pub compiled: Vec<CompiledStatement<'db>>,
     places: HashMap<String, usize>,
 }
 
-impl<'db> Cache<'db> {
-    /// The compilation for the present values of the variables.
+impl<'db> StatementCache<'db> {
+    /// Returns the statement compiled for the variables' current values, compiling it if necessary.
     #[inline]
     pub fn get(
         &mut self,
@@ -80,7 +82,7 @@ impl<'db> Cache<'db> {
         capture: Option<&Capture>,
         frame: Frame<'_>,
         compiler: &mut Compiler<'db>,
-    ) -> Result<&mut Compiled<'db>> {
+    ) -> Result<&mut CompiledStatement<'db>> {
         if template.text.is_fixed() && !self.compiled.is_empty() {
             return Ok(&mut self.compiled[0]);
         }

@@ -1,49 +1,53 @@
-//! Executes a client's statements, and follows what becomes of its transactions.
+//! Executes a client's statements, and counts its commits and rollbacks.
 
 use latchlab_engine::{Connection, Cpu};
 use latchlab_sql::{Ended, Error, Result, Session, Value};
 
-use super::compiled::Compiled;
+use super::compiled::CompiledStatement;
 use super::variables::Variable;
 
-/// What came of once through a script.
+/// The result of one execution of a script.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Ran {
+pub(crate) struct ScriptResult {
     pub rolled_back: bool,
-    /// Of transactions that changed or locked a row.
+    /// The number of committed transactions that changed or locked a row.
     pub commits: u32,
-    /// Those that were committed.
+    /// The number of inserted rows that were committed.
     pub rows_inserted: u64,
 }
 
 pub(super) struct Executor {
     session: Session,
-    /// The open transaction has changed or locked a row.
+    /// Whether the open transaction has changed or locked a row.
     has_written: bool,
-    pub ran: Ran,
+    pub ran: ScriptResult,
     pub statements: u64,
 }
 
 impl Executor {
     pub fn new(session: Session) -> Self {
-        Self { session, has_written: false, ran: Ran::default(), statements: 0 }
+        Self { session, has_written: false, ran: ScriptResult::default(), statements: 0 }
     }
 
-    /// Forgets the transaction that failed.
+    /// Clears the state of a transaction that failed.
     pub fn reset(&mut self) {
         self.session.reset();
         (self.has_written, self.ran) = Default::default();
     }
 
-    /// Returns its rows.
+    /// Executes one statement, stores any captured columns in `variables`, and returns its row
+    /// count.
+    ///
+    /// Follows pgbench's `readCommandResponse` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "readCommandResponse")]
     pub fn statement<'db, C: Cpu>(
         &mut self,
         connection: &mut Connection<'db, C>,
-        compiled: &mut Compiled<'db>,
+        compiled: &mut CompiledStatement<'db>,
         params: &[Value],
         variables: &mut [Variable],
     ) -> Result<u64> {
-        let Compiled { prepared, targets, .. } = compiled;
+        let CompiledStatement { prepared, targets, .. } = compiled;
         let done = self.session.execute(connection, prepared, params, &mut |row| {
             for (target, value) in targets.iter().zip(row) {
                 if let Some(slot) = *target {

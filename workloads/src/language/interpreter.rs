@@ -6,34 +6,34 @@ use std::time::Duration;
 use latchlab_engine::{Connection, Cpu, Database};
 use latchlab_sql::{Error, Prepared, Result, Session, Value};
 
-use super::command::Action;
-use super::compiled::{Compiled, Compiler};
-use super::executor::{Executor, Ran};
+use super::command::CommandAction;
+use super::compiled::{CompiledStatement, Compiler};
+use super::executor::{Executor, ScriptResult};
 use super::expression::Stack;
-use super::link::{Linked, Stage, capture_of, link};
+use super::link::{LinkedCommand, LinkedScript, capture_of, link};
 use super::locate;
 use super::program::Program;
 use super::scalar::Scalar;
-use super::shortcut::{Direct, Shortcut};
+use super::shortcut::{DirectStatement, Shortcut};
 use super::variables::{Frame, Names, Variable};
 use crate::random::Random;
 
-/// What a client knows at the start.
-pub(crate) struct Start<'a> {
+/// The values from which a client's interpreter starts.
+pub(crate) struct ClientStart<'a> {
     pub client: usize,
     pub scale: u64,
     pub seed: u64,
     pub default_seed: u64,
-    /// From `-D`. They override the automatic variables.
+    /// The variables from `-D`, which override the automatic variables.
     pub defined: &'a [(String, String)],
     /// The timestamp at which the clients' clock read zero.
     pub clock_zero_us: i64,
     pub time_commands: bool,
 }
 
-/// What one command has done.
+/// The statistics of one command.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Figures {
+pub(crate) struct CommandStats {
     pub runs: u64,
     pub rows: u64,
     /// Runs that looked for a key and found no row.
@@ -43,22 +43,22 @@ pub(crate) struct Figures {
     pub time: Duration,
 }
 
-/// How far a run of a script is.
+/// The position that an execution of a script has reached.
 struct Cursor {
     next: usize,
-    /// Set on the way to the next branch of an `\if`, and only until one is taken.
+    /// True from when a branch's condition is false until a later branch of that `\if` is taken.
     seeks_branch: bool,
 }
 
 pub(crate) struct Interpreter<'db> {
-    scripts: Vec<Linked<'db>>,
+    scripts: Vec<LinkedScript<'db>>,
     variables: Vec<Variable>,
     compiler: Compiler<'db>,
     executor: Executor,
-    /// For the transaction that holds statements joined by `\;`.
-    begin: Compiled<'db>,
-    commit: Compiled<'db>,
-    /// Room for a statement's parameters.
+    /// `BEGIN` and `COMMIT` for the implicit transaction around statements joined by `\;`.
+    begin: CompiledStatement<'db>,
+    commit: CompiledStatement<'db>,
+    /// A reusable buffer for a statement's parameters.
     values: Vec<Value>,
     stack: Stack,
     time_commands: bool,
@@ -66,10 +66,14 @@ pub(crate) struct Interpreter<'db> {
 
 impl<'db> Interpreter<'db> {
     /// Refuses unknown variables, and compiles the SQL.
-    pub fn new(database: &'db Database, programs: &[&Program], start: &Start<'_>) -> Result<Self> {
+    pub fn new(
+        database: &'db Database,
+        programs: &[&Program],
+        start: &ClientStart<'_>,
+    ) -> Result<Self> {
         let mut names = Names::default();
         let mut scripts: Vec<_> =
-            programs.iter().map(|program| Linked::new(program, &mut names)).collect();
+            programs.iter().map(|program| LinkedScript::new(program, &mut names)).collect();
         let automatic = [
             ("client_id", start.client as u64),
             ("scale", start.scale),
@@ -94,8 +98,8 @@ impl<'db> Interpreter<'db> {
             variables,
             compiler,
             executor: Executor::new(session),
-            begin: Compiled::new(Prepared::new(database, "BEGIN")?),
-            commit: Compiled::new(Prepared::new(database, "COMMIT")?),
+            begin: CompiledStatement::new(Prepared::new(database, "BEGIN")?),
+            commit: CompiledStatement::new(Prepared::new(database, "COMMIT")?),
             values: Vec::new(),
             stack: Stack::default(),
             time_commands: start.time_commands,
@@ -103,13 +107,16 @@ impl<'db> Interpreter<'db> {
     }
 
     /// Runs a script once. After an error, the caller must roll back.
+    ///
+    /// Follows pgbench's `advanceConnectionState` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "advanceConnectionState")]
     #[inline]
     pub fn run<C: Cpu>(
         &mut self,
         script: usize,
         connection: &mut Connection<'db, C>,
         random: &mut Random,
-    ) -> Result<Ran> {
+    ) -> Result<ScriptResult> {
         let ran = self.run_commands(script, connection, random);
         if ran.is_err() {
             self.executor.reset();
@@ -127,22 +134,22 @@ impl<'db> Interpreter<'db> {
         let mut cursor = Cursor { next: 0, seeks_branch: false };
         loop {
             let place = cursor.next;
-            let Linked { program, slots, stages } = &mut self.scripts[script];
+            let LinkedScript { program, slots, stages } = &mut self.scripts[script];
             let Some(mut stage) = stages.get_mut(place) else { break };
             cursor.next += 1;
             let started = self.time_commands.then(|| connection.cpu().now());
             match &mut stage.shortcut {
                 &mut Shortcut::Draw { slot, low, high } => {
-                    self.variables[slot].set_whole(random.between(low, high));
+                    self.variables[slot].set_int(random.between(low, high));
                 }
                 Shortcut::Statement(direct) => {
                     let line = direct.line;
                     let here = |error| locate(error, program.name(), line);
                     let (names, variables) = (&*program.names, &mut *self.variables);
                     direct.bind(Frame { names, slots, variables }).map_err(here)?;
-                    let Direct { compiled, values, .. } = &mut **direct;
+                    let DirectStatement { compiled, values, .. } = &mut **direct;
                     let rows = self.executor.statement(connection, compiled, values, variables);
-                    stage.figures.count(compiled, rows.map_err(here)?);
+                    stage.stats.count(compiled, rows.map_err(here)?);
                 }
                 Shortcut::None => {
                     if !self.run_in_general(script, place, &mut cursor, connection, random)? {
@@ -151,9 +158,9 @@ impl<'db> Interpreter<'db> {
                     stage = &mut self.scripts[script].stages[place];
                 }
             }
-            stage.figures.runs += 1;
+            stage.stats.runs += 1;
             if let Some(started) = started {
-                stage.figures.time += connection.cpu().now().saturating_sub(started);
+                stage.stats.time += connection.cpu().now().saturating_sub(started);
             }
         }
         if connection.in_transaction() {
@@ -165,7 +172,10 @@ impl<'db> Interpreter<'db> {
         Ok(())
     }
 
-    /// Runs the command at `place`. Returns false for a branch that was only passed over.
+    /// Runs the command at `place` without a shortcut. Returns false for a branch that was skipped.
+    ///
+    /// Follows pgbench's `executeMetaCommand` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "executeMetaCommand")]
     #[inline(never)]
     fn run_in_general<C: Cpu>(
         &mut self,
@@ -176,20 +186,20 @@ impl<'db> Interpreter<'db> {
         random: &mut Random,
     ) -> Result<bool> {
         let Self { variables, compiler, executor, stack, values, begin, commit, .. } = self;
-        let Linked { program, slots, stages } = &mut self.scripts[script];
+        let LinkedScript { program, slots, stages } = &mut self.scripts[script];
         let (names, command) = (&*program.names, &program.commands[place]);
-        let Stage { caches, figures, .. } = &mut stages[place];
+        let LinkedCommand { caches, stats, .. } = &mut stages[place];
         let here = |error| locate(error, program.name(), command.line);
         let frame = Frame { names, slots, variables };
         match &command.action {
-            Action::Set(name, expression) => match expression.eval_whole(frame, random) {
-                Some(value) => variables[slots[name.0]].set_whole(value),
+            CommandAction::Set(name, expression) => match expression.eval_int(frame, random) {
+                Some(value) => variables[slots[name.0]].set_int(value),
                 None => {
                     let value = expression.eval(frame, stack, random).map_err(here)?;
                     variables[slots[name.0]] = Variable::Scalar(value);
                 }
             },
-            Action::Sql(templates, capture) => {
+            CommandAction::Sql(templates, capture) => {
                 // PostgreSQL runs joined statements in one transaction, unless they say otherwise.
                 let (count, mut is_implicit) = (templates.len(), false);
                 for (place, (template, cache)) in templates.iter().zip(caches).enumerate() {
@@ -205,22 +215,22 @@ impl<'db> Interpreter<'db> {
                     template.bind(frame, values, &mut compiler.text).map_err(here)?;
                     let compiled = cache.get(template, capture, frame, compiler).map_err(here)?;
                     let rows = executor.statement(connection, compiled, values, variables);
-                    figures.count(compiled, rows.map_err(here)?);
+                    stats.count(compiled, rows.map_err(here)?);
                 }
                 if is_implicit && connection.in_transaction() {
                     executor.statement(connection, commit, &[], variables).map_err(here)?;
                 }
             }
-            Action::Sleep(count, unit) => {
+            CommandAction::Sleep(count, unit) => {
                 let count = count.eval(frame, stack, random).and_then(Scalar::double);
                 let time = unit.saturating_mul(count.map_err(here)? as u32);
                 connection.sleeper().sleep(time).map_err(|error| here(error.into()))?;
             }
-            Action::Branch { is_first: false, next, .. } if !cursor.seeks_branch => {
+            CommandAction::Branch { is_first: false, next, .. } if !cursor.seeks_branch => {
                 cursor.next = *next;
                 return Ok(false);
             }
-            Action::Branch { condition, next, .. } => {
+            CommandAction::Branch { condition, next, .. } => {
                 cursor.seeks_branch = match condition {
                     Some(test) => !test.eval(frame, stack, random).map_err(here)?.is_true(),
                     None => false,
@@ -229,31 +239,31 @@ impl<'db> Interpreter<'db> {
                     cursor.next = *next;
                 }
             }
-            Action::EndIf => cursor.seeks_branch = false,
+            CommandAction::EndIf => cursor.seeks_branch = false,
         }
         Ok(true)
     }
 
-    /// How many have succeeded that the engine's statement statistics count.
+    /// The number of successful statements that the engine's statement statistics count.
     pub fn statements(&self) -> u64 {
         self.executor.statements
     }
 
-    /// Those that the statements compiled so far can change.
+    /// The tables that the statements compiled so far can change.
     pub fn written_tables(&self) -> impl Iterator<Item = &str> {
         self.compiler.written_tables.iter().map(String::as_str)
     }
 
-    /// The figures since the last call, by script and command.
-    pub fn take_figures(&mut self) -> Vec<Vec<Figures>> {
-        let take = |stage: &mut Stage<'_>| std::mem::take(&mut stage.figures);
+    /// Takes the statistics gathered since the last call, by script and command.
+    pub fn take_command_stats(&mut self) -> Vec<Vec<CommandStats>> {
+        let take = |stage: &mut LinkedCommand<'_>| std::mem::take(&mut stage.stats);
         self.scripts.iter_mut().map(|script| script.stages.iter_mut().map(take).collect()).collect()
     }
 }
 
-impl Figures {
+impl CommandStats {
     #[inline]
-    fn count(&mut self, compiled: &Compiled<'_>, rows: u64) {
+    fn count(&mut self, compiled: &CompiledStatement<'_>, rows: u64) {
         self.rows += rows;
         self.is_keyed |= compiled.is_keyed;
         self.missed += u64::from(compiled.is_keyed && rows == 0);

@@ -2,10 +2,10 @@
 
 use latchlab_sql::{Error, Result};
 
-use super::command::{Action, Capture};
-use super::compiled::{Cache, Compiler};
+use super::command::{Capture, CommandAction};
+use super::compiled::{Compiler, StatementCache};
 use super::expression::{Expression, Stack};
-use super::interpreter::Figures;
+use super::interpreter::CommandStats;
 use super::locate;
 use super::program::Program;
 use super::reach::{Branches, Reach};
@@ -15,23 +15,24 @@ use super::variables::{Frame, Name, Names, Variable};
 use crate::random::Random;
 
 /// A program as one client runs it.
-pub(super) struct Linked<'db> {
+pub(super) struct LinkedScript<'db> {
     pub program: Program,
     /// The client's slot for each of the program's names.
     pub slots: Vec<usize>,
-    /// By command.
-    pub stages: Vec<Stage<'db>>,
+    /// The client's state for each command.
+    pub stages: Vec<LinkedCommand<'db>>,
 }
 
 /// What a client keeps for one command.
-pub(super) struct Stage<'db> {
+pub(super) struct LinkedCommand<'db> {
     pub shortcut: Shortcut<'db>,
-    /// By statement.
-    pub caches: Vec<Cache<'db>>,
-    pub figures: Figures,
+    /// One cache for each statement of the command.
+    pub caches: Vec<StatementCache<'db>>,
+    pub stats: CommandStats,
 }
 
-/// What stores the row of the statement at `place` among `count`.
+/// The `\gset` or `\aset` that applies to the statement at `place`, among `count` joined
+/// statements.
 #[inline]
 pub(super) fn capture_of(
     capture: &Option<Capture>,
@@ -41,25 +42,33 @@ pub(super) fn capture_of(
     capture.as_ref().filter(|capture| capture.is_all || place + 1 == count)
 }
 
-impl<'db> Linked<'db> {
+impl<'db> LinkedScript<'db> {
     /// Adds the program's names to the client's.
     pub fn new(program: &Program, names: &mut Names) -> Self {
         let caches = program.commands.iter().map(|command| match &command.action {
-            Action::Sql(templates, _) => templates.iter().map(|_| Cache::default()).collect(),
+            CommandAction::Sql(templates, _) => {
+                templates.iter().map(|_| StatementCache::default()).collect()
+            }
             _ => Vec::new(),
         });
-        let stage =
-            |caches| Stage { shortcut: Shortcut::None, caches, figures: Figures::default() };
+        let stage = |caches| LinkedCommand {
+            shortcut: Shortcut::None,
+            caches,
+            stats: CommandStats::default(),
+        };
         let slots = program.names.texts().iter().map(|name| names.intern(name).0).collect();
         Self { program: program.clone(), slots, stages: caches.map(stage).collect() }
     }
 
-    /// Marks the slots that it may assign. For a statement that is not compiled, that is a guess.
+    /// Marks the slots that the script may assign. For a statement that is not compiled yet, the
+    /// result columns are guessed from its text.
     fn mark_assigned(&self, names: &Names, assigned: &mut [bool]) {
-        for (command, Stage { caches, .. }) in self.program.commands.iter().zip(&self.stages) {
+        for (command, LinkedCommand { caches, .. }) in
+            self.program.commands.iter().zip(&self.stages)
+        {
             match &command.action {
-                Action::Set(name, _) => assigned[self.slots[name.0]] = true,
-                Action::Sql(templates, Some(capture)) => {
+                CommandAction::Set(name, _) => assigned[self.slots[name.0]] = true,
+                CommandAction::Sql(templates, Some(capture)) => {
                     for (template, cache) in templates.iter().zip(caches) {
                         if let Some(compiled) = cache.compiled.first() {
                             compiled.targets.iter().flatten().for_each(|&s| assigned[s] = true);
@@ -86,18 +95,20 @@ impl<'db> Linked<'db> {
             Err(locate(Error::refused(message), self.program.name(), line))
         };
         self.program.commands.iter().try_for_each(|command| match &command.action {
-            Action::Sql(templates, _) => (templates.iter().flat_map(|template| &template.required))
-                .try_for_each(|&(name, line)| check(name, line)),
-            Action::Set(_, expression)
-            | Action::Sleep(expression, _)
-            | Action::Branch { condition: Some(expression), .. } => {
+            CommandAction::Sql(templates, _) => {
+                (templates.iter().flat_map(|template| &template.required))
+                    .try_for_each(|&(name, line)| check(name, line))
+            }
+            CommandAction::Set(_, expression)
+            | CommandAction::Sleep(expression, _)
+            | CommandAction::Branch { condition: Some(expression), .. } => {
                 expression.variables().try_for_each(|name| check(name, command.line))
             }
             _ => Ok(()),
         })
     }
 
-    /// Compiles each statement whose text on the first time through can be foreseen.
+    /// Compiles each statement whose text in the script's first execution can be predicted.
     fn compile_ahead(
         &mut self,
         mut known: Vec<Variable>,
@@ -106,14 +117,16 @@ impl<'db> Linked<'db> {
     ) -> Result<()> {
         let (names, slots) = (&*self.program.names, &*self.slots);
         let mut branches = Branches::new();
-        for (command, Stage { caches, .. }) in self.program.commands.iter().zip(&mut self.stages) {
+        for (command, LinkedCommand { caches, .. }) in
+            self.program.commands.iter().zip(&mut self.stages)
+        {
             let foresee = |expression: &Expression| {
                 let frame = Frame { names, slots, variables: &known };
                 let eval = || expression.eval(frame, &mut Stack::default(), &mut Random::new(0));
                 expression.is_pure().then(eval)?.ok()
             };
             match &command.action {
-                Action::Set(name, expression) => {
+                CommandAction::Set(name, expression) => {
                     known[slots[name.0]] = match branches.here {
                         Reach::Never => continue,
                         Reach::Maybe => Variable::Unset,
@@ -122,15 +135,15 @@ impl<'db> Linked<'db> {
                         }
                     };
                 }
-                Action::Branch { is_first, condition, .. } => {
+                CommandAction::Branch { is_first, condition, .. } => {
                     let holds = match condition {
                         Some(test) => foresee(test).map(Scalar::is_true),
                         None => Some(true),
                     };
                     branches.enter(*is_first, holds);
                 }
-                Action::EndIf => branches.leave(),
-                Action::Sql(templates, capture) => {
+                CommandAction::EndIf => branches.leave(),
+                CommandAction::Sql(templates, capture) => {
                     for (place, (template, cache)) in templates.iter().zip(caches).enumerate() {
                         let frame = Frame { names, slots, variables: &known };
                         let is_known =
@@ -150,18 +163,19 @@ impl<'db> Linked<'db> {
                         }
                     }
                 }
-                Action::Sleep(..) => {}
+                CommandAction::Sleep(..) => {}
             }
         }
         Ok(())
     }
 
-    /// As [`mark_assigned`](Self::mark_assigned), but it misses none.
+    /// Marks every slot that the script could ever assign. Unlike
+    /// [`mark_assigned`](Self::mark_assigned), it allows for statements whose text changes.
     fn mark_ever_assigned(&self, names: &Names, assigned: &mut [bool]) {
         self.mark_assigned(names, assigned);
         for command in &*self.program.commands {
-            // Another text may return other columns.
-            if let Action::Sql(templates, Some(capture)) = &command.action
+            // A statement whose text changes may return different columns each time.
+            if let CommandAction::Sql(templates, Some(capture)) = &command.action
                 && templates.iter().any(|template| !template.text.is_fixed())
             {
                 for (name, assigned) in names.texts().iter().zip(&mut *assigned) {
@@ -180,26 +194,26 @@ impl<'db> Linked<'db> {
     }
 }
 
-/// Refuses what is wrong in `scripts`, and compiles what it can.
+/// Checks the variables and statements of `scripts`, and compiles the statements that it can.
 pub(super) fn link<'db>(
-    scripts: &mut [Linked<'db>],
+    scripts: &mut [LinkedScript<'db>],
     variables: &[Variable],
     compiler: &mut Compiler<'db>,
 ) -> Result<()> {
     let defined = check_variables(scripts, variables, &compiler.names)?;
     for script in &mut *scripts {
-        // This only learns what each \gset stores. An error that counts is found again below.
+        // This pass only learns what each \gset stores. The next pass reports any real error.
         let _ = script.compile_ahead(variables.to_vec(), &defined, compiler);
     }
     for place in 0..scripts.len() {
-        // Any other script may run first.
+        // Any other script may run first, so the variables that it assigns have unknown values.
         let mut assigned = vec![false; variables.len()];
         for (_, other) in scripts.iter().enumerate().filter(|(other, _)| *other != place) {
             other.mark_assigned(&compiler.names, &mut assigned);
         }
         scripts[place].compile_ahead(without(variables, &assigned), &defined, compiler)?;
     }
-    // Now the columns that each \gset stores are known.
+    // Check again, now that the columns that each \gset stores are known.
     check_variables(scripts, variables, &compiler.names)?;
     let mut assigned = vec![false; variables.len()];
     scripts.iter().for_each(|script| script.mark_ever_assigned(&compiler.names, &mut assigned));
@@ -208,7 +222,7 @@ pub(super) fn link<'db>(
     Ok(())
 }
 
-/// A copy in which the marked ones are unset.
+/// Copies `variables`, leaving the marked variables unset.
 fn without(variables: &[Variable], marks: &[bool]) -> Vec<Variable> {
     let keep = |(variable, &mark): (&Variable, &bool)| {
         if mark { Variable::Unset } else { variable.clone() }
@@ -216,9 +230,9 @@ fn without(variables: &[Variable], marks: &[bool]) -> Vec<Variable> {
     variables.iter().zip(marks).map(keep).collect()
 }
 
-/// Returns which slots can ever have a value.
+/// Refuses a variable that is used but never defined. Returns which slots can ever have a value.
 fn check_variables(
-    scripts: &[Linked<'_>],
+    scripts: &[LinkedScript<'_>],
     variables: &[Variable],
     names: &Names,
 ) -> Result<Vec<bool>> {

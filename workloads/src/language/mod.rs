@@ -1,7 +1,7 @@
-//! pgbench's script language. The same seed draws the same numbers as there.
+//! pgbench's script language. A given seed draws the same numbers as in pgbench.
 //!
-//! A [`Program`] is a parsed file, which clients share. An [`Interpreter`] is one client: its
-//! variables, and its compiled statements. Once through a script over integers allocates nothing.
+//! A [`Program`] is a parsed file, which clients share. An [`Interpreter`] holds one client's
+//! variables and compiled statements. Executing a script that uses only integers allocates nothing.
 
 mod command;
 mod compiled;
@@ -21,8 +21,8 @@ mod variables;
 
 use latchlab_sql::Error;
 
-pub(crate) use executor::Ran;
-pub(crate) use interpreter::{Figures, Interpreter, Start};
+pub(crate) use executor::ScriptResult;
+pub(crate) use interpreter::{ClientStart, CommandStats, Interpreter};
 pub(crate) use program::Program;
 
 /// How deep an expression or `\if` may be.
@@ -32,7 +32,7 @@ fn too_deep() -> Error {
     Error::refused(format_args!("nested deeper than the limit of {MAX_NESTING}"))
 }
 
-/// Names the place of an error in a text that begins at `line` of `file`.
+/// Prefixes `error` with its file and line, for a command that begins at `line` of `file`.
 #[cold]
 fn locate(error: Error, file: &str, line: u32) -> Error {
     let line = line + error.line().map_or(0, |within| within - 1);

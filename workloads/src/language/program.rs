@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use latchlab_sql::{Result, source};
 
-use super::command::{Action, Command};
+use super::command::{Command, CommandAction};
 use super::variables::Names;
 use super::{locate, reader};
 
-/// Its clones share one copy.
+/// A parsed script file. Clones share the commands and the names.
 #[derive(Clone, Debug)]
 pub(crate) struct Program {
     name: Arc<str>,
@@ -18,7 +18,8 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// Checks all that can be checked without a database. Errors name the file and the line.
+    /// Reads a script, and makes every check that needs no database. Errors name the file and the
+    /// line.
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&source::name(path), &source::read(path)?)
     }
@@ -32,15 +33,15 @@ impl Program {
         &self.name
     }
 
-    /// The line and the text of each.
+    /// The line and the text of each command.
     pub fn commands(&self) -> impl Iterator<Item = (u32, &str)> {
         self.commands.iter().map(|command| (command.line, command.text.as_str()))
     }
 
-    /// Whether it has a statement that could change or lock a row.
+    /// Whether the script has a statement that could change or lock a row.
     pub fn may_write(&self) -> bool {
         self.commands.iter().any(|command| match &command.action {
-            Action::Sql(templates, _) => templates.iter().any(|template| template.may_write),
+            CommandAction::Sql(templates, _) => templates.iter().any(|template| template.may_write),
             _ => false,
         })
     }

@@ -1,8 +1,9 @@
-//! Whether a client will come to a command on its first time through a script.
+//! Predicts whether a client will reach a command in its first execution of a script.
 
 use latchlab_sql::Error;
 
-/// In this order, the lesser of two is whether both hold.
+/// Whether a command is reached. The variants are ordered so that `min` combines two conditions
+/// that must both hold.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reach {
     Never,
@@ -11,8 +12,9 @@ pub(super) enum Reach {
 }
 
 impl Reach {
-    /// Whether an error in a statement with a variable name refuses the script. An `\if` may keep
-    /// a client from a table that only others have.
+    /// Whether `error`, in a statement with variables in its text, should refuse the script. A
+    /// missing table is forgiven in a branch that may not run, since an `\if` may keep this client
+    /// away from a table that exists only for other clients.
     pub fn refuses(self, error: &Error) -> bool {
         self == Self::Surely || self == Self::Maybe && error.is_unsupported()
     }
@@ -21,7 +23,8 @@ impl Reach {
 /// Follows the `\if`s of a script that is read from top to bottom.
 pub(super) struct Branches {
     pub here: Reach,
-    /// For each open `\if`: the reach around it, and that of its next condition.
+    /// For each open `\if`: whether the `\if` is reached, and whether its next condition is
+    /// reached.
     open: Vec<(Reach, Reach)>,
 }
 
@@ -30,7 +33,7 @@ impl Branches {
         Self { here: Reach::Surely, open: Vec::new() }
     }
 
-    /// Enters a branch. `holds` is its condition's value, if that can be foreseen.
+    /// Enters a branch. `holds` is the value of the branch's condition, if that can be predicted.
     pub fn enter(&mut self, is_first: bool, holds: Option<bool>) {
         if is_first {
             self.open.push((self.here, self.here));
@@ -44,7 +47,7 @@ impl Branches {
         (self.here, *next) = (taken.min(*next), passed.min(*next));
     }
 
-    /// At `\endif`.
+    /// Leaves the innermost `\if`, at its `\endif`.
     pub fn leave(&mut self) {
         self.here = self.open.pop().expect(PAIRED).0;
     }

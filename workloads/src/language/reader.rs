@@ -3,20 +3,24 @@
 use latchlab_sql::source::{Kind, Lexer, Token};
 use latchlab_sql::{Error, Result};
 
-use super::command::{Action, Command, Meta};
+use super::command::{Command, CommandAction, MetaCommand};
 use super::template::{Template, begins_statement};
 use super::variables::Names;
 use super::{MAX_NESTING, too_deep};
 
-/// SQL, in the parts that `\;` makes of it.
+/// The tokens of each statement in a command, where `\;` separates the statements.
 type Parts<'a> = Vec<Vec<Token<'a>>>;
 
 enum Piece<'a> {
     Sql(Parts<'a>),
-    /// A line, and what follows the backslash.
+    /// A meta-command's line number, and the text after its backslash.
     Meta(u32, String),
 }
 
+/// Parses a script into its commands and the names of its variables.
+///
+/// Follows pgbench's `ParseScript` in `src/bin/pgbench/pgbench.c`.
+#[doc(alias = "ParseScript")]
 pub(super) fn read(text: &str) -> Result<(Vec<Command>, Names)> {
     let (pieces, has_semicolon) = cut(text)?;
     let mut reader = Reader::default();
@@ -36,7 +40,8 @@ pub(super) fn read(text: &str) -> Result<(Vec<Command>, Names)> {
     Ok((reader.commands, reader.names))
 }
 
-/// Also tells whether any statement ends in a semicolon.
+/// Splits a script into SQL commands and meta-commands. Also returns whether any statement ends in
+/// a semicolon.
 fn cut(text: &str) -> Result<(Vec<Piece<'_>>, bool)> {
     let mut lexer = Lexer::new(text);
     let (mut pieces, mut parts, mut part) = (Vec::new(), Parts::new(), Vec::new());
@@ -81,7 +86,7 @@ fn trim<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
 /// An `\if` whose `\endif` is still to come.
 struct OpenIf {
     line: u32,
-    /// The place of its latest branch.
+    /// The position, among the commands, of this `\if`'s latest branch.
     branch: usize,
 }
 
@@ -93,14 +98,14 @@ struct Reader {
 }
 
 impl Reader {
-    fn push(&mut self, line: u32, text: &str, action: Action) {
+    fn push(&mut self, line: u32, text: &str, action: CommandAction) {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         self.commands.push(Command { line, text, action });
     }
 
     fn sql(&mut self, parts: &[Vec<Token<'_>>]) -> Result<()> {
         let templates = parts.iter().map(|part| Template::parse(part, &mut self.names));
-        let action = Action::Sql(templates.collect::<Result<_>>()?, None);
+        let action = CommandAction::Sql(templates.collect::<Result<_>>()?, None);
         let shown = |part: &Vec<Token<'_>>| -> String {
             part.iter().map(|token| if token.is_blank() { " " } else { token.text }).collect()
         };
@@ -109,7 +114,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Before 9.6 each line was a statement. Returns whether `tokens` were read in that way.
+    /// Reads each line of `tokens` as a statement, as pgbench did before 9.6, if the lines look
+    /// like separate statements. Returns whether it did so.
     fn old_lines(&mut self, tokens: &[Token<'_>]) -> Result<bool> {
         let lines = tokens.split(|token| token.text == "\n").map(trim);
         let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
@@ -128,11 +134,11 @@ impl Reader {
     }
 
     fn meta(&mut self, line: u32, text: &str) -> Result<()> {
-        let action = match Meta::parse(text, &mut self.names)? {
-            Meta::Action(action) => action,
-            Meta::Capture(capture) => {
+        let action = match MetaCommand::parse(text, &mut self.names)? {
+            MetaCommand::Action(action) => action,
+            MetaCommand::Capture(capture) => {
                 let last = self.commands.last_mut().map(|command| &mut command.action);
-                let Some(Action::Sql(_, unused @ None)) = last else {
+                let Some(CommandAction::Sql(_, unused @ None)) = last else {
                     return Err(Error::refused("\\gset and \\aset must follow a statement"));
                 };
                 *unused = Some(capture);
@@ -141,15 +147,17 @@ impl Reader {
         };
         let place = self.commands.len();
         match action {
-            Action::Branch { is_first: true, .. } if self.open.len() == MAX_NESTING => {
+            CommandAction::Branch { is_first: true, .. } if self.open.len() == MAX_NESTING => {
                 return Err(too_deep());
             }
-            Action::Branch { is_first: true, .. } => self.open.push(OpenIf { line, branch: place }),
-            Action::Branch { .. } | Action::EndIf => {
+            CommandAction::Branch { is_first: true, .. } => {
+                self.open.push(OpenIf { line, branch: place })
+            }
+            CommandAction::Branch { .. } | CommandAction::EndIf => {
                 let no_if = || Error::refused(format_args!("\\{text:.40} has no \\if"));
                 let open = self.open.pop().ok_or_else(no_if)?;
-                let goes_on = !matches!(action, Action::EndIf);
-                if let Action::Branch { condition, next, .. } =
+                let goes_on = !matches!(action, CommandAction::EndIf);
+                if let CommandAction::Branch { condition, next, .. } =
                     &mut self.commands[open.branch].action
                 {
                     if goes_on && condition.is_none() {

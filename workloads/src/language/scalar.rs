@@ -16,7 +16,10 @@ pub(super) enum Scalar {
 }
 
 impl Scalar {
-    /// What a variable that was given as text means in an expression.
+    /// Converts the text of a variable to a value for use in an expression.
+    ///
+    /// Follows pgbench's `makeVariableValue` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "makeVariableValue")]
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim().to_ascii_lowercase();
         let digits = text.strip_prefix(['+', '-']).unwrap_or(&text);
@@ -35,6 +38,9 @@ impl Scalar {
     }
 
     /// Whether `\if` and `WHEN` take their branch.
+    ///
+    /// Follows pgbench's `valueTruth` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "valueTruth")]
     #[inline]
     pub fn is_true(self) -> bool {
         match self {
@@ -45,6 +51,10 @@ impl Scalar {
         }
     }
 
+    /// The value as a boolean. Any other type is an error.
+    ///
+    /// Follows pgbench's `coerceToBool` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "coerceToBool")]
     pub fn boolean(self) -> Result<bool> {
         match self {
             Self::Bool(value) => Ok(value),
@@ -52,6 +62,10 @@ impl Scalar {
         }
     }
 
+    /// The value as an integer. A double is rounded, and NULL or a boolean is an error.
+    ///
+    /// Follows pgbench's `coerceToInt` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "coerceToInt")]
     #[inline]
     pub fn int(self) -> Result<i64> {
         const RANGE: std::ops::Range<f64> = i64::MIN as f64..-(i64::MIN as f64);
@@ -63,6 +77,10 @@ impl Scalar {
         }
     }
 
+    /// The value as a double. NULL or a boolean is an error.
+    ///
+    /// Follows pgbench's `coerceToDouble` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "coerceToDouble")]
     pub fn double(self) -> Result<f64> {
         match self {
             Self::Int(value) => Ok(value as f64),

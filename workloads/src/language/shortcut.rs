@@ -1,11 +1,12 @@
-//! The two commands that most scripts consist of, with all looked up that cannot change.
+//! Fast paths for the two commands that most scripts consist of: a random draw, and a statement.
 //!
-//! A select takes so little time that finding its parts anew would add a tenth to it.
+//! Everything that cannot change is looked up once. A select takes so little time that repeating
+//! the look-ups would add a tenth to it.
 
 use latchlab_sql::{Result, Value};
 
-use super::command::Action;
-use super::compiled::{Cache, Compiled};
+use super::command::CommandAction;
+use super::compiled::{CompiledStatement, StatementCache};
 use super::variables::{Frame, Name};
 
 pub(super) enum Shortcut<'db> {
@@ -15,32 +16,36 @@ pub(super) enum Shortcut<'db> {
         low: i64,
         high: i64,
     },
-    Statement(Box<Direct<'db>>),
-    /// The command takes the general way.
+    Statement(Box<DirectStatement<'db>>),
+    /// The command has no fast path.
     None,
 }
 
-/// A lone statement with one text, whose parameters are variables.
-pub(super) struct Direct<'db> {
+/// A single statement with a fixed text, whose parameters are all plain variables.
+pub(super) struct DirectStatement<'db> {
     pub line: u32,
-    pub compiled: Compiled<'db>,
+    pub compiled: CompiledStatement<'db>,
     pub values: Vec<Value>,
-    /// Where each value comes from: a name, and its slot.
+    /// The name and the slot of the variable for each parameter.
     sources: Vec<(Name, usize)>,
 }
 
 impl<'db> Shortcut<'db> {
-    /// In `constants`, only the variables that never change are set. A statement's compilation
-    /// moves here from `caches`.
-    pub fn find(action: &Action, caches: &mut [Cache<'db>], constants: Frame<'_>) -> Option<Self> {
+    /// Returns the fast path for a command, if it has one. In `constants`, only the variables that
+    /// never change are set. A compiled statement is moved out of `caches`.
+    pub fn find(
+        action: &CommandAction,
+        caches: &mut [StatementCache<'db>],
+        constants: Frame<'_>,
+    ) -> Option<Self> {
         match (action, caches) {
-            (Action::Set(name, expression), _) => {
+            (CommandAction::Set(name, expression), _) => {
                 let (low, high) = expression.uniform_bounds(constants)?;
                 Some(Self::Draw { slot: constants.slots[name.0], low, high })
             }
-            (Action::Sql(templates, _), [cache]) if templates[0].text.is_fixed() => {
+            (CommandAction::Sql(templates, _), [cache]) if templates[0].text.is_fixed() => {
                 let names = templates[0].bound_variables()?;
-                Some(Self::Statement(Box::new(Direct {
+                Some(Self::Statement(Box::new(DirectStatement {
                     line: templates[0].line,
                     compiled: cache.compiled.pop()?,
                     values: vec![Value::Null; names.len()],
@@ -52,12 +57,12 @@ impl<'db> Shortcut<'db> {
     }
 }
 
-impl Direct<'_> {
+impl DirectStatement<'_> {
     /// Gives the parameters the present values of their variables.
     #[inline(always)]
     pub fn bind(&mut self, frame: Frame<'_>) -> Result<()> {
         for (&(name, slot), value) in self.sources.iter().zip(&mut self.values) {
-            match frame.variables[slot].whole() {
+            match frame.variables[slot].as_int() {
                 Some(whole) => value.set_int(whole),
                 None => *value = frame.bound(name)?,
             }

@@ -1,4 +1,5 @@
-//! A statement with variables in it. Each becomes a parameter if it can, and text if it must.
+//! A statement with variables in it. A variable becomes a parameter where SQL allows one, and is
+//! otherwise substituted into the text.
 
 use std::fmt::Write;
 
@@ -7,7 +8,7 @@ use latchlab_sql::{Error, Result, Value, parse};
 
 use super::variables::{Frame, Name, Names, is_name, name_length};
 
-/// The words after which a name stands, and no value can.
+/// The keywords that are followed by a name, where a parameter is not allowed.
 const BEFORE_NAME: [&str; 10] =
     ["as", "by", "copy", "into", "only", "release", "savepoint", "set", "to", "update"];
 
@@ -23,14 +24,14 @@ pub(super) fn is_one_of(token: &Token<'_>, words: &[&str]) -> bool {
     words.iter().any(|word| token.text.eq_ignore_ascii_case(word))
 }
 
-/// Whether a statement that scripts can run may begin with it.
+/// Whether `token` can begin a statement that scripts may run.
 pub(super) fn begins_statement(token: &Token<'_>) -> bool {
     is_one_of(token, &READING) || is_one_of(token, &["copy", "delete", "insert", "update"])
 }
 
 /// Text with holes for the values of variables.
 #[derive(Debug, Default)]
-pub(super) struct Text {
+pub(super) struct TextWithHoles {
     fixed: String,
     holes: Vec<Hole>,
 }
@@ -39,18 +40,19 @@ pub(super) struct Text {
 struct Hole {
     offset: usize,
     name: Name,
-    /// In quotes, what only looks like a variable stays as it is.
+    /// Whether the hole is inside quotes, where an undefined `:name` is left as it is.
     is_quoted: bool,
-    /// What stands for the value while the syntax is checked.
+    /// The placeholder that fills the hole while the syntax is checked.
     sample: &'static str,
 }
 
-impl Text {
+impl TextWithHoles {
     fn push_hole(&mut self, name: Name, is_quoted: bool, sample: &'static str) {
         self.holes.push(Hole { offset: self.fixed.len(), name, is_quoted, sample });
     }
 
-    /// pgbench replaces variables in quotes too.
+    /// Appends quoted text with a hole for each variable, since pgbench substitutes inside quotes
+    /// too.
     fn push_quoted(&mut self, mut text: &str, names: &mut Names) {
         while let Some(colon) = text.find(':') {
             let after = text[colon..].trim_start_matches(':');
@@ -75,7 +77,10 @@ impl Text {
         self.holes.is_empty()
     }
 
-    /// Replaces `text`.
+    /// Overwrites `text` with this text, filling each hole with its variable's value.
+    ///
+    /// Follows pgbench's `assignVariables` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "assignVariables")]
     pub fn render(&self, frame: Frame<'_>, text: &mut String) -> Result<()> {
         let is_missing = |hole: &&Hole| !hole.is_quoted && !frame.get(hole.name).is_set();
         if let Some(hole) = self.holes.iter().find(is_missing) {
@@ -101,14 +106,14 @@ impl Text {
 enum Parameter {
     Variable(Name),
     /// A string such as `'user :id'`, which would otherwise be compiled for every value.
-    String(Text),
+    String(TextWithHoles),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Template {
     pub line: u32,
-    /// With `$n` for each parameter, and the line ends of the file.
-    pub text: Text,
+    /// The statement's text, with `$n` for each parameter. It keeps the file's line ends.
+    pub text: TextWithHoles,
     parameters: Vec<Parameter>,
     /// The variables that must be defined, each with its line.
     pub required: Vec<(Name, u32)>,
@@ -118,6 +123,9 @@ pub(super) struct Template {
 
 impl Template {
     /// Checks the syntax of `tokens`, the first of which is not blank. Errors have the file's line.
+    ///
+    /// Follows pgbench's `parseQuery` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "parseQuery")]
     pub fn parse(tokens: &[Token<'_>], names: &mut Names) -> Result<Self> {
         let first = &tokens[0];
         let mut template = Self {
@@ -182,7 +190,7 @@ impl Template {
 
     fn push_quoted(&mut self, quoted: &str, is_value: bool, names: &mut Names) {
         if is_value && quoted.starts_with('\'') && !quoted.contains('\n') {
-            let mut string = Text::default();
+            let mut string = TextWithHoles::default();
             string.push_quoted(&quoted[1..quoted.len() - 1].replace("''", "'"), names);
             if !string.is_fixed() {
                 return self.push_parameter(Parameter::String(string));
@@ -191,7 +199,10 @@ impl Template {
         self.text.push_quoted(quoted, names);
     }
 
-    /// Replaces `values` with the parameters. `scratch` is room for text.
+    /// Overwrites `values` with the parameters' values. `scratch` is a reusable buffer for text.
+    ///
+    /// Follows pgbench's `getQueryParams` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "getQueryParams")]
     #[inline]
     pub fn bind(
         &self,
@@ -202,7 +213,7 @@ impl Template {
         values.resize_with(self.parameters.len(), || Value::Null);
         for (parameter, value) in self.parameters.iter().zip(values) {
             match parameter {
-                Parameter::Variable(name) => match frame.get(*name).whole() {
+                Parameter::Variable(name) => match frame.get(*name).as_int() {
                     Some(whole) => value.set_int(whole),
                     None => *value = frame.bound(*name)?,
                 },
@@ -215,7 +226,7 @@ impl Template {
         Ok(())
     }
 
-    /// The variable of each parameter, unless one is a string.
+    /// The variable of each parameter, or `None` if any parameter is a string with variables in it.
     pub fn bound_variables(&self) -> Option<Vec<Name>> {
         let variable = |parameter: &Parameter| match parameter {
             Parameter::Variable(name) => Some(*name),
@@ -224,14 +235,14 @@ impl Template {
         self.parameters.iter().map(variable).collect()
     }
 
-    /// Whether a column of its result could be called `column`, judging by the text alone.
+    /// Whether the statement could return a column called `column`, judging by its text alone.
     pub fn may_return(&self, column: &str) -> bool {
         let text = self.text.fixed.to_lowercase();
         text.contains('*') || text.contains(&column.to_lowercase())
     }
 }
 
-/// Whether a variable that touches it forms one name with it.
+/// Whether `token` and a variable directly beside it form one name, as in `t_:client_id`.
 fn is_part_of_name(token: &Token<'_>) -> bool {
     matches!(token.kind, Kind::Word | Kind::Variable) || token.text == "."
 }

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::random::Random;
 
-/// With the empty tables `t`, `t_3` and `t_4`.
+/// Creates a database with the empty tables `t`, `t_3` and `t_4`.
 fn database() -> Database {
     let settings = Settings::preset("tuned").unwrap();
     let mut database =
@@ -18,11 +18,11 @@ fn database() -> Database {
     database
 }
 
-/// Client 3 at scale 2.
+/// Creates the interpreter of client 3 at scale 2.
 fn client<'db>(database: &'db Database, texts: &[&str]) -> Result<Interpreter<'db>> {
     let programs: Vec<_> = texts.iter().map(|t| Program::parse("f", t)).collect::<Result<_>>()?;
     let defined = [("zero", "0"), ("word", "'it''s'"), ("table", "t")];
-    let start = Start {
+    let start = ClientStart {
         client: 3,
         scale: 2,
         seed: 5,
@@ -35,7 +35,7 @@ fn client<'db>(database: &'db Database, texts: &[&str]) -> Result<Interpreter<'d
 }
 
 /// Runs each script once.
-fn run(database: &Database, texts: &[&str]) -> Result<Vec<Ran>> {
+fn run(database: &Database, texts: &[&str]) -> Result<Vec<ScriptResult>> {
     let (mut client, mut connection) = (client(database, texts)?, database.connect()?);
     (0..texts.len()).map(|place| client.run(place, &mut connection, &mut Random::new(1))).collect()
 }
@@ -116,9 +116,9 @@ fn a_name_is_compiled_for_each_value() {
     }
     assert_eq!([rows(&database, "t_3"), rows(&database, "t_4")], ["2|", "1| 3|"]);
     assert!(client.written_tables().eq(["t_3", "t_4"]));
-    let figures = client.take_figures()[0][2];
-    assert_eq!((figures.runs, figures.rows, client.statements()), (3, 3, 3));
-    assert_eq!(client.take_figures()[0][2].runs, 0);
+    let stats = client.take_command_stats()[0][2];
+    assert_eq!((stats.runs, stats.rows, client.statements()), (3, 3, 3));
+    assert_eq!(client.take_command_stats()[0][2].runs, 0);
 }
 
 #[test]
@@ -140,7 +140,8 @@ fn a_draw_follows_every_change_of_its_bounds() {
 fn only_committed_writes_are_counted() {
     let insert = "INSERT INTO t (n) VALUES (1), (2);";
     let texts = [&format!("{insert} {insert}"), &format!("BEGIN; {insert} ROLLBACK;"), "SELECT 1"];
-    let ran = |rolled_back, commits, rows_inserted| Ran { rolled_back, commits, rows_inserted };
+    let ran =
+        |rolled_back, commits, rows_inserted| ScriptResult { rolled_back, commits, rows_inserted };
     let expected = [ran(false, 2, 4), ran(true, 0, 0), ran(false, 0, 0)];
     assert_eq!(run(&database(), &texts).unwrap(), expected);
     assert_eq!(texts.map(|t| Program::parse("f", t).unwrap().may_write()), [true, true, false]);

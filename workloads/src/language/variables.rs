@@ -13,11 +13,15 @@ pub(super) fn name_length(text: &str) -> usize {
     text.bytes().take_while(in_name).count()
 }
 
+/// Whether `text` can be the name of a variable.
+///
+/// Follows pgbench's `valid_variable_name` in `src/bin/pgbench/pgbench.c`.
+#[doc(alias = "valid_variable_name")]
 pub(super) fn is_name(text: &str) -> bool {
     text.starts_with(|first: char| !first.is_ascii_digit()) && name_length(text) == text.len()
 }
 
-/// A place in one list of [`Names`].
+/// A variable's name, as a position in one list of [`Names`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Name(pub usize);
 
@@ -50,37 +54,40 @@ impl Names {
 pub(super) enum Variable {
     Unset,
     Scalar(Scalar),
-    /// From `-D` or `\gset`. It keeps all its digits in SQL, whatever an expression makes of it.
-    Other(Box<Other>),
+    /// A value from `-D` or `\gset`. In SQL it keeps all its digits, even if an expression would
+    /// round it.
+    Other(Box<TextValue>),
 }
 
 #[derive(Clone)]
-pub(super) struct Other {
+pub(super) struct TextValue {
     text: String,
     scalar: Option<Scalar>,
     bound: Value,
 }
 
 impl Variable {
-    /// Its value, if that is a plain integer.
+    /// The variable's value, if that is a plain integer.
     #[inline]
-    pub fn whole(&self) -> Option<i64> {
+    pub fn as_int(&self) -> Option<i64> {
         match self {
             Self::Scalar(Scalar::Int(value)) => Some(*value),
             _ => None,
         }
     }
 
-    /// Writes in place if it can, since a copy of a fresh value stalls the processor.
+    /// Stores an integer, in place if possible, since copying a newly built value stalls the
+    /// processor.
     #[inline(always)]
-    pub fn set_whole(&mut self, value: i64) {
+    pub fn set_int(&mut self, value: i64) {
         match self {
             Self::Scalar(Scalar::Int(own)) => *own = value,
             other => *other = Self::Scalar(Scalar::Int(value)),
         }
     }
 
-    /// The value of `-D name=text`. In SQL, it means what its text would mean there.
+    /// The variable that `-D name=text` defines. As a parameter, it has the value that `text` would
+    /// have as an SQL literal.
     pub fn defined(text: &str) -> Self {
         let scalar = Scalar::parse(text);
         let quoted = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
@@ -89,10 +96,10 @@ impl Variable {
             (_, Some(quoted)) => Value::unknown(&quoted.replace("''", "'")),
             _ => number(text),
         };
-        Self::Other(Box::new(Other { text: text.into(), scalar, bound }))
+        Self::Other(Box::new(TextValue { text: text.into(), scalar, bound }))
     }
 
-    /// A column that `\gset` stores. As in pgbench, it loses its type.
+    /// The variable that `\gset` makes of a column. As in pgbench, the value loses its SQL type.
     pub fn fetched(value: &Value) -> Self {
         match *value {
             Value::Null => Self::Scalar(Scalar::Null),
@@ -104,7 +111,7 @@ impl Variable {
                     Value::Numeric(_) | Value::Float(_) => number(&text),
                     _ => Value::unknown(&text),
                 };
-                Self::Other(Box::new(Other { scalar: Scalar::parse(&text), text, bound }))
+                Self::Other(Box::new(TextValue { scalar: Scalar::parse(&text), text, bound }))
             }
         }
     }
@@ -124,7 +131,7 @@ fn bind(scalar: Scalar) -> Value {
     }
 }
 
-/// What SQL makes of `text` as a number, and failing that as a string.
+/// Reads `text` as an SQL number, or failing that as an untyped string.
 fn number(text: &str) -> Value {
     Value::number(text).unwrap_or_else(|_| Value::unknown(text))
 }
@@ -133,7 +140,7 @@ fn number(text: &str) -> Value {
 #[derive(Clone, Copy)]
 pub(super) struct Frame<'a> {
     pub names: &'a Names,
-    /// For each name, its place in `variables`.
+    /// For each name, the position of its value in `variables`.
     pub slots: &'a [usize],
     pub variables: &'a [Variable],
 }
@@ -144,7 +151,7 @@ impl Frame<'_> {
         &self.variables[self.slots[name.0]]
     }
 
-    /// Its value in an expression.
+    /// The variable's value for use in an expression.
     #[inline]
     pub fn scalar(&self, name: Name) -> Result<Scalar> {
         match self.get(name) {
@@ -156,7 +163,7 @@ impl Frame<'_> {
         }
     }
 
-    /// Its value as a statement's parameter.
+    /// The variable's value as a statement's parameter.
     #[inline]
     pub fn bound(&self, name: Name) -> Result<Value> {
         match self.get(name) {
@@ -166,7 +173,7 @@ impl Frame<'_> {
         }
     }
 
-    /// Appends its value as text, or else its name with the colon.
+    /// Appends the variable's value to `text`, or `:name` if the variable is unset.
     pub fn write(&self, name: Name, text: &mut String) {
         match self.get(name) {
             Variable::Scalar(scalar) => write!(text, "{scalar}"),

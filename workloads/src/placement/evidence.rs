@@ -5,22 +5,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use latchlab_engine::{Database, MemoryPolicy, Settings};
 use latchlab_numa::residence::{self, HUGE_PAGE_BYTES, Mappings};
 
-use super::{Placement, Whereabouts, asks_for_placement, is_memory_policy};
+use super::{Placement, ThreadPlacement, asks_for_placement, is_memory_policy};
 use crate::outcome::{ClientRate, NodeRate, Outcome, RegionSize};
 use crate::warning::Warning;
 
 impl Placement {
-    /// Adds the evidence to an outcome, with `not-applied` if that is due. `clients` has the groups
-    /// too, and `rates` only the measured clients.
-    pub fn testify(
+    /// Adds the placement of pages and clients to `outcome`, with a `not-applied` warning if it is
+    /// not what was requested. `clients` includes the groups, and `rates` only the measured
+    /// clients.
+    pub fn add_evidence(
         &self,
         outcome: &mut Outcome,
         asked: &Settings,
         database: &Database,
-        clients: &[Whereabouts],
+        clients: &[ThreadPlacement],
         rates: &[ClientRate],
     ) {
-        // The engine may have been spared these.
+        // Report the requested memory policies: on a described topology the engine ran with the
+        // defaults.
         let policies = asked.iter().filter(|(name, _)| is_memory_policy(name));
         outcome.settings.extend(policies.map(|(name, value)| (name.into(), value)));
 
@@ -50,7 +52,7 @@ impl Placement {
         let usable: BTreeSet<_> = nodes.iter().chain(self.node_of_cpu.values()).collect();
         outcome.numa_nodes = Some(usable.len()).filter(|&count| count > 0);
         outcome.numa_balancing = residence::is_balancing();
-        let node_of = |client: &Whereabouts| self.node_of_cpu.get(&client.last_cpu?).copied();
+        let node_of = |client: &ThreadPlacement| self.node_of_cpu.get(&client.last_cpu?).copied();
         let known: Option<Vec<_>> = clients.iter().take(rates.len()).map(node_of).collect();
         outcome.nodes = rates_by_node(&known.unwrap_or_default(), rates, outcome.seconds);
         outcome.client_cpus =
@@ -76,7 +78,7 @@ pub(super) fn policy_of(region: &str, asked: &Settings) -> String {
     own.or(asked.get("memory")).unwrap_or_default()
 }
 
-/// From each client's node and rate.
+/// Sums the clients' transactions by node. `nodes` and `rates` have one item for each client.
 pub(super) fn rates_by_node(nodes: &[u32], rates: &[ClientRate], seconds: f64) -> Vec<NodeRate> {
     let mut sums = BTreeMap::new();
     for (&node, rate) in nodes.iter().zip(rates) {
@@ -89,7 +91,8 @@ pub(super) fn rates_by_node(nodes: &[u32], rates: &[ClientRate], seconds: f64) -
     sums.into_values().collect()
 }
 
-/// A node whose part of a region contradicts the policy, and that part as a percentage.
+/// Finds a node whose share of a region contradicts the policy. Also returns that share as a
+/// percentage.
 fn stray_share(
     policy: MemoryPolicy,
     bytes_by_node: &BTreeMap<u32, u64>,
@@ -100,7 +103,7 @@ fn stray_share(
     let stray = match policy {
         MemoryPolicy::Bind(node) => Some(node).filter(|&node| resident - on(node) > resident / 100),
         MemoryPolicy::Interleave | MemoryPolicy::Partitioned => {
-            // Huge pages are dealt whole, so a small region cannot be even.
+            // Huge pages are placed whole, so a small region cannot be spread evenly.
             let slack = (resident / 20).max(2 * HUGE_PAGE_BYTES);
             let is_uneven = |&node: &u32| on(node).abs_diff(resident / nodes.len() as u64) > slack;
             nodes.iter().copied().find(is_uneven)

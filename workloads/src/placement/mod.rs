@@ -1,4 +1,4 @@
-//! Placing clients and regions: what is refused, what is done, and what the kernel says of it.
+//! Pins clients and places regions: checks the request, applies it, and reads the result back.
 //!
 //! 1. Only clients' threads are pinned. The driver and the background workers keep the process's mask.
 //! 2. On a topology that is only described, nothing is pinned or bound.
@@ -36,34 +36,35 @@ pub fn is_unmodelled(setting: &str) -> bool {
 /// A plan's placement on its machine.
 #[derive(Default)]
 pub(crate) struct Placement {
-    /// One for each active client, or none.
+    /// The CPUs to pin each active client to. Empty if clients are not pinned.
     seats: Vec<Seat>,
-    /// Empty if the topology is only described.
+    /// The node of each CPU. Empty if the topology is only described.
     node_of_cpu: BTreeMap<u32, u32>,
     is_described: bool,
-    /// Those of the modelled machine, if there is one.
+    /// The number of nodes of the modelled machine, if there is one.
     modelled_nodes: Option<u32>,
     pub rooms: NodeRooms,
 }
 
-/// Where a client's thread has been.
+/// The CPUs on which a client's thread was allowed to run, and last ran.
 #[derive(Clone, Default)]
-pub(crate) struct Whereabouts {
-    /// Its mask in the last leg, if it was to be pinned.
+pub(crate) struct ThreadPlacement {
+    /// The thread's affinity mask in the last leg, if the thread was to be pinned.
     cpus: Option<Vec<u32>>,
-    /// The first reason why that was not the mask asked for.
+    /// The first reason why the mask differed from the requested mask.
     fault: Option<String>,
     last_cpu: Option<u32>,
 }
 
-impl Whereabouts {
+impl ThreadPlacement {
     /// Notes the CPU that the calling thread is on.
     pub fn note_cpu(&mut self) {
         self.last_cpu = residence::current_cpu();
     }
 }
 
-/// Read once, since that is slow on a large machine and a comparison fits every cell several times.
+/// The machine's topology. It is read once, because reading is slow on a large machine and a
+/// comparison fits every cell several times.
 fn topology() -> Result<&'static Topology> {
     static TOPOLOGY: OnceLock<std::result::Result<Topology, String>> = OnceLock::new();
     let found = TOPOLOGY.get_or_init(|| Topology::discover().map_err(|error| error.to_string()));
@@ -81,7 +82,7 @@ impl Placement {
         let sizes: Vec<_> = nodes.iter().map(|node| (node.id, node.memory_bytes)).collect();
         let rooms = NodeRooms::read();
         if topology.is_described() {
-            // A description need not give sizes.
+            // A description need not give memory sizes, so every node counts as usable.
             let all: Vec<_> = nodes.iter().map(|node| node.id).collect();
             room::require_nodes(&plan.settings, &sizes, &all)?;
             let modelled_nodes = modelled.is_some().then_some(all.len() as u32);
@@ -96,7 +97,8 @@ impl Placement {
         }
         let mut usable: Vec<_> = rooms.ids().collect();
         if usable.is_empty() {
-            // The kernel will not say, and will deny a binding too. Still, a node must exist.
+            // The kernel will not list the usable nodes, and will deny a binding too. Still refuse
+            // a node that does not exist.
             usable = sizes.iter().filter(|node| node.1 > 0).map(|node| node.0).collect();
         }
         room::require_nodes(&plan.settings, &sizes, &usable)?;
@@ -104,7 +106,8 @@ impl Placement {
         Ok(Self { seats, node_of_cpu: cpus.collect(), rooms, ..Self::default() })
     }
 
-    /// The settings for the engine.
+    /// The settings to give the engine: `asked`, with defaults for whatever a described or modelled
+    /// machine cannot apply.
     pub fn applicable(&self, asked: &Settings) -> Result<Settings> {
         let mut settings = asked.clone();
         if self.is_described {
@@ -117,7 +120,7 @@ impl Placement {
         Ok(settings)
     }
 
-    /// The capacity, with slots enough for the busiest node.
+    /// Adjusts `capacity` so that the node with the most clients has enough slots.
     pub fn spread(&self, capacity: Capacity) -> Capacity {
         if let Some(nodes) = self.modelled_nodes {
             return capacity.modelled_nodes(nodes);
@@ -132,8 +135,8 @@ impl Placement {
         }
     }
 
-    /// Pins the calling thread as this client's, and reads its mask back.
-    pub fn pin(&self, client: usize, whereabouts: &mut Whereabouts) {
+    /// Pins the calling thread to the CPUs of `client`, and reads the thread's mask back.
+    pub fn pin(&self, client: usize, thread_placement: &mut ThreadPlacement) {
         let Some(Seat { cpus: asked, .. }) = self.seats.get(client) else { return };
         let pinned = pin_thread(asked);
         let mask = host::allowed_cpus().unwrap_or_default();
@@ -144,8 +147,8 @@ impl Placement {
             Ok(()) if is_right => None,
             Ok(()) => Some(format!("client {client} may run on CPUs {mask:?}, not {asked:?}")),
         };
-        whereabouts.fault = whereabouts.fault.take().or(fault);
-        whereabouts.cpus = Some(mask);
+        thread_placement.fault = thread_placement.fault.take().or(fault);
+        thread_placement.cpus = Some(mask);
     }
 }
 

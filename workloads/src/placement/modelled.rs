@@ -1,4 +1,4 @@
-//! Placement on a modelled machine: clients can be pinned, and memory has no place.
+//! Placement on a modelled machine, where clients can be pinned but memory has no home node.
 
 use latchlab_engine::{Database, Settings};
 
@@ -13,8 +13,9 @@ impl Placement {
         self.seats.get(client).map_or(&[], |seat| &seat.cpus)
     }
 
-    /// As [`testify`](Self::testify). `nodes` says where each client was at its end.
-    pub fn testify_for_model(
+    /// The modelled counterpart of [`add_evidence`](Self::add_evidence). `nodes` has the node on
+    /// which each client ended.
+    pub fn add_modelled_evidence(
         &self,
         outcome: &mut Outcome,
         asked: &Settings,

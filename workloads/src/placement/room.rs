@@ -1,5 +1,5 @@
-//! Whether the nodes can hold what is asked of them. The kernel kills a process that overfills a
-//! node that it is bound to, so this is settled before anything is mapped.
+//! Checks that each node can hold the regions placed on it. The kernel kills a process that
+//! overfills a node that it is bound to, so the check comes before anything is mapped.
 
 use latchlab_cpu::memory_nodes;
 use latchlab_engine::{ByteSize, HugePages, MemoryPolicy, Settings};
@@ -30,12 +30,12 @@ pub(super) fn require_nodes(settings: &Settings, all: &[(u32, u64)], usable: &[u
     Ok(())
 }
 
-/// What is left on the nodes on which the process may allocate.
+/// The free memory of each node on which the process may allocate.
 #[derive(Clone, Default)]
 pub(crate) struct NodeRooms {
-    /// Empty if the kernel will not name them.
+    /// Each node and its free memory. Empty if the kernel will not list the nodes.
     pub nodes: Vec<(u32, NodeRoom)>,
-    /// On the whole machine.
+    /// The free huge pages of the whole machine.
     pub free_huge_pages: u64,
 }
 
@@ -49,7 +49,7 @@ impl NodeRooms {
         self.nodes.iter().map(|node| node.0)
     }
 
-    /// With an eighth of each node's ordinary memory left to others.
+    /// Returns a copy that reserves an eighth of each node's ordinary memory for other programs.
     pub fn with_margin(&self) -> Self {
         let mut less = self.clone();
         for (_, room) in &mut less.nodes {
@@ -66,7 +66,7 @@ impl NodeRooms {
         }
     }
 
-    /// The huge pages' worth of the regions that are to be on a node.
+    /// The size, in huge pages, of the parts of `regions` that would be placed on `node`.
     fn pages_on(&self, node: u32, regions: &[(MemoryPolicy, u64)]) -> u64 {
         let share = |(policy, bytes): (MemoryPolicy, u64)| match policy {
             MemoryPolicy::Bind(bound) if bound == node => bytes.div_ceil(HUGE_PAGE_BYTES),
@@ -102,7 +102,8 @@ impl NodeRooms {
             )))
         };
         let needed = regions.iter().map(|region| region.1.div_ceil(HUGE_PAGE_BYTES)).sum();
-        // A mapping is checked only against the whole pool, and would fail when it is touched.
+        // Check each node: the kernel checks a mapping only against the machine's whole pool, so a
+        // shortage on one node would fail only when a page is touched.
         for &(node, NodeRoom { free_huge_pages: free, .. }) in &self.nodes {
             let needed = self.pages_on(node, regions);
             if needed > free && self.nodes.len() > 1 {
@@ -125,7 +126,7 @@ mod tests {
 
     const MB: u64 = 1 << 20;
 
-    /// Node 0 is large, and node 2 is small.
+    /// The refusal of `regions`, if any, on a machine whose node 0 is large and node 2 is small.
     fn refusal(regions: &[(MemoryPolicy, u64)], pages: HugePages) -> Option<String> {
         let room = |megabytes, free_huge_pages| NodeRoom {
             available_bytes: Some(megabytes * MB),

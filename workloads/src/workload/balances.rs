@@ -6,23 +6,24 @@ use latchlab_engine::{
 
 use super::Ledger;
 use crate::layout::Layout;
-use crate::pgbench::Book;
+use crate::pgbench::BalanceTable;
 use crate::random::Random;
 
-/// The normalised text of a select from a book's table, or from a partition of it.
-pub(super) fn select_text(book: &Book, table: &str) -> String {
-    format!("SELECT {} FROM {table} WHERE {} = $1", book.balance, book.fixed[0])
+/// The normalised text of a select of one balance from `table`, which may be a partition.
+pub(super) fn select_text(balance_table: &BalanceTable, table: &str) -> String {
+    format!("SELECT {} FROM {table} WHERE {} = $1", balance_table.balance, balance_table.fixed[0])
 }
 
-/// One client's statements on one table. Each enters a missing or wrong row in the ledger.
-pub(super) struct Balances<'db> {
-    book: &'static Book,
+/// One client's statements on one table. Each statement records a missing or wrong row in the
+/// ledger.
+pub(super) struct BalanceStatements<'db> {
+    balance_table: &'static BalanceTable,
     table: &'db Table,
     primary_key: Index,
     key: Column,
     balance: Column,
     last_key: i64,
-    /// Takes the balance, and the key too, to prove that the row is the right one.
+    /// Receives the selected balance, and the key too, to prove that the row is the right one.
     selected: Row,
     whole: Row,
     select: Query,
@@ -30,22 +31,27 @@ pub(super) struct Balances<'db> {
     update: Query,
 }
 
-impl<'db> Balances<'db> {
-    pub fn new(database: &'db Database, book: &'static Book, layout: &Layout) -> Result<Self> {
-        let table = database.table(book.name)?;
-        let (key, balance) = (table.column(book.fixed[0])?, table.column(book.balance)?);
-        let select = select_text(book, book.name);
+impl<'db> BalanceStatements<'db> {
+    pub fn new(
+        database: &'db Database,
+        balance_table: &'static BalanceTable,
+        layout: &Layout,
+    ) -> Result<Self> {
+        let table = database.table(balance_table.name)?;
+        let (key, balance) =
+            (table.column(balance_table.fixed[0])?, table.column(balance_table.balance)?);
+        let select = select_text(balance_table, balance_table.name);
         let update = format!(
             "UPDATE {} SET {1} = {1} + $1 WHERE {2} = $2",
-            book.name, book.balance, book.fixed[0]
+            balance_table.name, balance_table.balance, balance_table.fixed[0]
         );
         Ok(Self {
-            book,
+            balance_table,
             table,
             primary_key: table.primary_key()?,
             key,
             balance,
-            last_key: book.rows(layout),
+            last_key: balance_table.rows(layout),
             selected: table.projection(&[key, balance]),
             whole: table.row(),
             select: Query::new(&select),
@@ -71,7 +77,8 @@ impl<'db> Balances<'db> {
         self.select_from(connection, (self.table, self.select), key, ledger)
     }
 
-    /// The same from the table or one of its partitions, as the query that names it.
+    /// Selects a balance from `table`, which may be a partition. `query` is the text that names
+    /// `table`.
     #[inline(always)]
     pub fn select_from<C: Cpu>(
         &mut self,
@@ -89,7 +96,11 @@ impl<'db> Balances<'db> {
                 statement.get(table, self.primary_key, key, &mut self.selected).map(u64::from)
             },
         )?;
-        ledger.expect(rows == 1 && self.selected.int(self.key) == Some(key), self.book, key);
+        ledger.expect(
+            rows == 1 && self.selected.int(self.key) == Some(key),
+            self.balance_table,
+            key,
+        );
         Ok(self.selected.int(self.balance))
     }
 
@@ -137,7 +148,7 @@ impl<'db> Balances<'db> {
                 edit(row).map(|()| row.int(self.key) == Some(key))
             })
         })?;
-        ledger.expect(affected == 1, self.book, key);
+        ledger.expect(affected == 1, self.balance_table, key);
         Ok(())
     }
 }

@@ -11,16 +11,16 @@ use super::Ledger;
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::plan::Plan;
-use crate::tally::{Expected, Tally};
+use crate::tally::{ExpectedTable, Tally};
 
 const INTEGERS: [&str; 3] = ["aid", "bid", "abalance"];
 const KEYS_PER_PARTITION: i64 = 100_000;
-/// `COPY` gathers rows until it has this many, or this many bytes, and then fills pages with them.
+/// `COPY` buffers rows until they reach either limit, and then fills pages with them.
 const BATCH_ROWS: u64 = 1000;
 const BATCH_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy)]
-enum Method {
+enum InsertMethod {
     Copy,
     Insert,
 }
@@ -28,12 +28,12 @@ enum Method {
 /// The variables of the workload, and the tables that they call for.
 #[derive(Clone, Copy)]
 pub(crate) struct BulkTables {
-    /// In one transaction.
+    /// The rows that one transaction inserts.
     pub rows: u64,
     pub tables: usize,
-    /// The size of all tables at which they are emptied.
+    /// The total size at which the tables are emptied.
     pub limit: ByteSize,
-    method: Method,
+    method: InsertMethod,
     filler: usize,
     layout: Layout,
 }
@@ -44,7 +44,7 @@ impl BulkTables {
             rows: 1000,
             tables: 1,
             limit: ByteSize(8 << 30),
-            method: Method::Copy,
+            method: InsertMethod::Copy,
             filler: 84,
             layout,
         };
@@ -67,8 +67,8 @@ impl BulkTables {
                     Ok(limit) => this.limit = limit,
                     Err(error) => return Err(Error::Refused(format!("limit: {error}"))),
                 },
-                ("method", "copy") => this.method = Method::Copy,
-                ("method", "insert") => this.method = Method::Insert,
+                ("method", "copy") => this.method = InsertMethod::Copy,
+                ("method", "insert") => this.method = InsertMethod::Insert,
                 ("method", _) => {
                     return Err(unknown_name("method", value, ["copy", "insert"]).into());
                 }
@@ -85,8 +85,8 @@ impl BulkTables {
     /// The value of every variable, defaults included.
     pub fn variables(&self) -> BTreeMap<String, String> {
         let method = match self.method {
-            Method::Copy => "copy",
-            Method::Insert => "insert",
+            InsertMethod::Copy => "copy",
+            InsertMethod::Insert => "insert",
         };
         BTreeMap::from([
             ("rows".into(), self.rows.to_string()),
@@ -118,8 +118,9 @@ impl BulkTables {
         Ok(self.spec(0).estimate(MANY, self.filler)?.0.div_ceil(MANY))
     }
 
-    /// Creates the tables that are not there yet, and returns how to tally each, from no rows.
-    pub fn create(&self, database: &mut Database) -> latchlab_engine::Result<Vec<Expected>> {
+    /// Creates the tables that are missing, and returns the expected contents of each table while
+    /// empty.
+    pub fn create(&self, database: &mut Database) -> latchlab_engine::Result<Vec<ExpectedTable>> {
         let create = |number| {
             let table = Self::name(number);
             if database.table(&table).is_err() {
@@ -127,7 +128,7 @@ impl BulkTables {
                 database.admin().create_table(&spec)?;
             }
             let (filler, tally) = (Some(self.filler()), Tally::default());
-            Ok(Expected { table, fixed: &INTEGERS, balance: None, filler, tally })
+            Ok(ExpectedTable { table, fixed: &INTEGERS, balance: None, filler, tally })
         };
         (0..self.tables).map(create).collect()
     }
@@ -149,7 +150,8 @@ pub(super) struct BulkInsert<'db> {
     row: Row,
     batch: RowBatch,
     last_key: i64,
-    /// A row holds a key, its client and its transaction, so a stray one cannot pass for another.
+    /// Each row holds its key, client and transaction number, so the check can tell any two rows
+    /// apart.
     aid: i64,
     client: i64,
     transaction: i32,
@@ -167,8 +169,8 @@ impl<'db> BulkInsert<'db> {
         row.set_text(table.column("filler")?, &options.filler())?;
         let (client, last_key) = (client as i64, options.last_key());
         let text = match options.method {
-            Method::Copy => format!("COPY {} FROM STDIN", table.name()),
-            Method::Insert => format!(
+            InsertMethod::Copy => format!("COPY {} FROM STDIN", table.name()),
+            InsertMethod::Insert => format!(
                 "INSERT INTO {} SELECT aid, $1, $2, $3 FROM generate_series($4, $5) aid",
                 table.name()
             ),
@@ -187,7 +189,7 @@ impl<'db> BulkInsert<'db> {
         })
     }
 
-    /// Returns the number of rows committed.
+    /// Runs one transaction, and returns the number of rows committed.
     pub fn transact<C: Cpu>(
         &mut self,
         connection: &mut Connection<'db, C>,
@@ -217,8 +219,8 @@ impl<'db> BulkInsert<'db> {
             self.row.set_int(aid, key)?;
             tally.add([key, client, transaction]);
             match self.options.method {
-                Method::Insert => statement.insert(self.table, &self.row)?,
-                Method::Copy => {
+                InsertMethod::Insert => statement.insert(self.table, &self.row)?,
+                InsertMethod::Copy => {
                     self.batch.push(&self.row);
                     if self.batch.len() == batch_rows || tally.rows == self.options.rows {
                         statement.copy(self.table, &self.batch)?;
@@ -230,7 +232,8 @@ impl<'db> BulkInsert<'db> {
         Ok(tally)
     }
 
-    /// Steps to the next range partition, so that each transaction spreads over them all.
+    /// Returns a key in the next range partition, so that each transaction spreads over all
+    /// partitions.
     fn next_key(&mut self) -> i64 {
         self.aid += KEYS_PER_PARTITION + 1;
         while self.aid > self.last_key {

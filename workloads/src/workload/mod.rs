@@ -1,4 +1,5 @@
-//! The transactions that clients run. A workload is a file here, and a variant of [`Runner`].
+//! The transactions that clients run. Each built-in workload is a file here, and a variant of
+//! [`ScriptRunner`].
 //!
 //! Nothing in a transaction allocates or writes outside its client, except through the engine.
 
@@ -17,12 +18,12 @@ use std::time::SystemTime;
 use latchlab_engine::{Connection, Cpu, Database, Native, Query, Statement};
 
 use crate::error::{Error, Result};
-use crate::language::{Figures, Interpreter, Ran, Start};
+use crate::language::{ClientStart, CommandStats, Interpreter, ScriptResult};
 use crate::layout::Layout;
-use crate::pgbench::Book;
+use crate::pgbench::BalanceTable;
 use crate::plan::Plan;
 use crate::random::Streams;
-use crate::script::{Builtin, Source};
+use crate::script::{Builtin, ScriptSource};
 use crate::tally::Tally;
 use bulk_insert::BulkInsert;
 pub(crate) use bulk_insert::BulkTables;
@@ -32,25 +33,25 @@ use select_one::SelectOne;
 use select_only::SelectOnly;
 use tpcb::Tpcb;
 
-/// What one client has done and seen, for the check.
+/// One client's record of its committed changes and its statements, for the check of the data.
 #[derive(Default)]
 pub(crate) struct Ledger {
-    /// What it has committed to branches, tellers, accounts and history.
+    /// The changes committed to branches, tellers, accounts and history.
     pub pgbench: [Tally; 4],
-    /// The rows that it has committed to its table of `bulk-insert`.
+    /// The rows committed to the client's table of `bulk-insert`.
     pub bulk: Tally,
-    /// The statements that succeeded, whatever became of their transactions.
+    /// The number of statements that succeeded, whether or not their transactions committed.
     pub statements: u64,
-    /// How often a statement found no row, or not the one that it should have.
+    /// How often a statement found no row, or the wrong row.
     pub wrong_rows: u64,
-    /// The table and key of the last of them.
+    /// The table and key of the last statement that found no row, or the wrong row.
     pub wrong_row: (&'static str, i64),
-    /// The tables that script files may have changed. No tally follows those changes.
+    /// The tables that script files may have changed. No tally records those changes.
     pub written: Vec<String>,
 }
 
 impl Ledger {
-    /// Runs a statement and counts it. Returns its rows.
+    /// Runs a statement and counts it. Returns the statement's row count.
     #[inline(always)]
     fn execute<C: Cpu>(
         &mut self,
@@ -64,10 +65,10 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn expect(&mut self, is_right: bool, book: &Book, key: i64) {
+    fn expect(&mut self, is_right: bool, balance_table: &BalanceTable, key: i64) {
         if !is_right {
             self.wrong_rows += 1;
-            self.wrong_row = (book.name, key);
+            self.wrong_row = (balance_table.name, key);
         }
     }
 }
@@ -99,7 +100,7 @@ impl Workload {
             )));
         }
         let today = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        // A model's clock tells the date itself, so that its rows repeat.
+        // A model's clock already counts from a fixed date, so that timestamps in rows repeat.
         let clock_zero_us = match plan.machine {
             None => today.saturating_sub(Native.now()).as_micros() as i64,
             Some(_) => 0,
@@ -114,18 +115,18 @@ impl Workload {
 }
 
 /// One client's state for one script.
-enum Runner<'db> {
+enum ScriptRunner<'db> {
     SelectOnly(SelectOnly<'db>),
     SelectOne(SelectOne),
     PartitionSelect(PartitionSelect<'db>),
     Tpcb(Box<Tpcb<'db>>),
     SavepointLocks(Box<SavepointLocks<'db>>),
     BulkInsert(BulkInsert<'db>),
-    /// Its place among the interpreter's programs.
+    /// A script file, by its position among the interpreter's programs.
     File(usize),
 }
 
-impl<'db> Runner<'db> {
+impl<'db> ScriptRunner<'db> {
     fn new(
         database: &'db Database,
         workload: &Workload,
@@ -154,25 +155,25 @@ impl<'db> Runner<'db> {
 
 /// A transaction that reached its end.
 #[derive(Clone, Copy)]
-pub(crate) struct Finished {
-    /// Its place among its client's scripts.
+pub(crate) struct FinishedTransaction {
+    /// The position of the transaction's script among the client's scripts.
     pub script: usize,
     pub rows_inserted: u64,
-    /// Those of them that count towards the limit of `bulk-insert`.
+    /// How many of the inserted rows count towards the limit of `bulk-insert`.
     pub bulk_rows: u64,
-    /// The commit records that it wrote.
+    /// The number of commit records that the script wrote.
     pub commits: u64,
     pub rolled_back: bool,
 }
 
 /// One client's scripts, and the choice between them.
 pub(crate) struct Mix<'db> {
-    /// Each with the sum of the weights up to and including its own.
-    runners: Vec<(i64, Runner<'db>)>,
+    /// Each script, with the sum of the weights up to and including its own.
+    runners: Vec<(i64, ScriptRunner<'db>)>,
     total_weight: i64,
-    /// One for all script files, since they share the client's variables.
+    /// One interpreter runs all script files, since they share the client's variables.
     interpreter: Option<Box<Interpreter<'db>>>,
-    /// The interpreter's statements that are in a ledger already.
+    /// How many of the interpreter's statements have been counted in a ledger already.
     entered_statements: u64,
     streams: Streams,
     ledger: Ledger,
@@ -190,15 +191,17 @@ impl<'db> Mix<'db> {
         for script in plan.scripts_of(client) {
             total_weight += i64::from(script.weight);
             let runner = match &script.source {
-                Source::Builtin(builtin) => Runner::new(database, workload, *builtin, client)?,
-                Source::File(program) => {
+                ScriptSource::Builtin(builtin) => {
+                    ScriptRunner::new(database, workload, *builtin, client)?
+                }
+                ScriptSource::File(program) => {
                     programs.push(&**program);
-                    Runner::File(programs.len() - 1)
+                    ScriptRunner::File(programs.len() - 1)
                 }
             };
             runners.push((total_weight, runner));
         }
-        let start = Start {
+        let start = ClientStart {
             client,
             scale: workload.layout.scale,
             seed: plan.seed,
@@ -215,7 +218,7 @@ impl<'db> Mix<'db> {
         Ok(Self { runners, total_weight, interpreter, entered_statements: 0, streams, ledger })
     }
 
-    /// Hands over what the check needs.
+    /// Takes the record of committed changes, for the check of the data.
     pub fn take_ledger(&mut self) -> Ledger {
         let mut ledger = mem::take(&mut self.ledger);
         if let Some(interpreter) = &self.interpreter {
@@ -227,14 +230,15 @@ impl<'db> Mix<'db> {
         ledger
     }
 
-    /// For each script, what each of its commands has done. A built-in one has no commands.
-    pub fn take_figures(&mut self) -> Vec<Vec<Figures>> {
-        let mut files = self.interpreter.as_mut().map_or(Vec::new(), |each| each.take_figures());
-        let figures = |(_, runner): &(i64, Runner)| match runner {
-            Runner::File(program) => mem::take(&mut files[*program]),
+    /// Takes the statistics of each script's commands. A built-in workload has no commands.
+    pub fn take_command_stats(&mut self) -> Vec<Vec<CommandStats>> {
+        let mut files =
+            self.interpreter.as_mut().map_or(Vec::new(), |each| each.take_command_stats());
+        let stats = |(_, runner): &(i64, ScriptRunner)| match runner {
+            ScriptRunner::File(program) => mem::take(&mut files[*program]),
             _ => Vec::new(),
         };
-        self.runners.iter().map(figures).collect()
+        self.runners.iter().map(stats).collect()
     }
 
     pub fn scripts(&self) -> usize {
@@ -242,7 +246,7 @@ impl<'db> Mix<'db> {
     }
 
     /// Runs up to `most` transactions if the mix is a lone `select-only`, which is so short that
-    /// choosing and counting each would show. Returns how many reached their end.
+    /// choosing and counting each transaction would show. Returns how many transactions finished.
     #[inline]
     pub fn repeat<C: Cpu>(
         &mut self,
@@ -250,18 +254,23 @@ impl<'db> Mix<'db> {
         most: u64,
         is_stopped: impl Fn() -> bool,
     ) -> (u64, latchlab_engine::Result<()>) {
-        let [(_, Runner::SelectOnly(run))] = &mut self.runners[..] else { return (0, Ok(())) };
+        let [(_, ScriptRunner::SelectOnly(run))] = &mut self.runners[..] else {
+            return (0, Ok(()));
+        };
         let (left, ended) =
             run.repeat(connection, &mut self.streams.values, &mut self.ledger, most, is_stopped);
         (most - left, ended)
     }
 
-    /// Runs one transaction.
+    /// Picks a script by weight, and runs it once.
+    ///
+    /// The choice follows pgbench's `chooseScript` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "chooseScript")]
     #[inline]
     pub fn transact<C: Cpu>(
         &mut self,
         connection: &mut Connection<'db, C>,
-    ) -> latchlab_engine::Result<Finished> {
+    ) -> latchlab_engine::Result<FinishedTransaction> {
         let script = if self.runners.len() == 1 {
             0
         } else {
@@ -269,26 +278,46 @@ impl<'db> Mix<'db> {
             self.runners.partition_point(|&(weights, _)| weights <= draw)
         };
         let (random, ledger) = (&mut self.streams.values, &mut self.ledger);
-        let read =
-            Finished { script, rows_inserted: 0, bulk_rows: 0, commits: 0, rolled_back: false };
-        let wrote =
-            |rows_inserted, bulk_rows| Finished { rows_inserted, bulk_rows, commits: 1, ..read };
+        let read = FinishedTransaction {
+            script,
+            rows_inserted: 0,
+            bulk_rows: 0,
+            commits: 0,
+            rolled_back: false,
+        };
+        let wrote = |rows_inserted, bulk_rows| FinishedTransaction {
+            rows_inserted,
+            bulk_rows,
+            commits: 1,
+            ..read
+        };
         match &mut self.runners[script].1 {
-            Runner::SelectOnly(run) => run.transact(connection, random, ledger).map(|()| read),
-            Runner::SelectOne(run) => run.transact(connection, ledger).map(|()| read),
-            Runner::PartitionSelect(run) => run.transact(connection, random, ledger).map(|()| read),
-            Runner::Tpcb(run) => run.transact(connection, random, ledger).map(|()| wrote(1, 0)),
-            Runner::SavepointLocks(run) => {
+            ScriptRunner::SelectOnly(run) => {
+                run.transact(connection, random, ledger).map(|()| read)
+            }
+            ScriptRunner::SelectOne(run) => run.transact(connection, ledger).map(|()| read),
+            ScriptRunner::PartitionSelect(run) => {
+                run.transact(connection, random, ledger).map(|()| read)
+            }
+            ScriptRunner::Tpcb(run) => {
+                run.transact(connection, random, ledger).map(|()| wrote(1, 0))
+            }
+            ScriptRunner::SavepointLocks(run) => {
                 run.transact(connection, random, ledger).map(|()| wrote(0, 0))
             }
-            Runner::BulkInsert(run) => {
+            ScriptRunner::BulkInsert(run) => {
                 run.transact(connection, ledger).map(|rows| wrote(rows, rows))
             }
-            Runner::File(program) => {
+            ScriptRunner::File(program) => {
                 let interpreter = self.interpreter.as_mut().expect("the mix has a script file");
-                let Ran { rolled_back, commits, rows_inserted } =
+                let ScriptResult { rolled_back, commits, rows_inserted } =
                     interpreter.run(*program, connection, random)?;
-                Ok(Finished { rows_inserted, commits: commits.into(), rolled_back, ..read })
+                Ok(FinishedTransaction {
+                    rows_inserted,
+                    commits: commits.into(),
+                    rolled_back,
+                    ..read
+                })
             }
         }
     }

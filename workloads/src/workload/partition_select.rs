@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use latchlab_engine::{Connection, Cpu, Database, Error, ErrorKind, Query, Result, Table};
 
-use super::balances::{Balances, select_text};
+use super::balances::{BalanceStatements, select_text};
 use super::{Ledger, Workload};
 use crate::layout::Layout;
 use crate::pgbench::ACCOUNTS;
 use crate::random::Random;
 
-/// One for each partition, in order. There may be thousands, so the clients share them.
+/// The query for each partition, in order. There may be thousands, so the clients share them.
 pub(super) fn queries(layout: &Layout) -> Arc<[Query]> {
     let table = |number| format!("{}_{number}", ACCOUNTS.name);
     (1..=layout.partitions).map(|n| Query::new(&select_text(&ACCOUNTS, &table(n)))).collect()
@@ -21,7 +21,7 @@ pub(super) fn queries(layout: &Layout) -> Arc<[Query]> {
 
 pub(super) struct PartitionSelect<'db> {
     parent: &'db Table,
-    accounts: Balances<'db>,
+    accounts: BalanceStatements<'db>,
     queries: Arc<[Query]>,
 }
 
@@ -29,7 +29,7 @@ impl<'db> PartitionSelect<'db> {
     pub fn new(database: &'db Database, workload: &Workload) -> Result<Self> {
         Ok(Self {
             parent: database.table(ACCOUNTS.name)?,
-            accounts: Balances::new(database, &ACCOUNTS, &workload.layout)?,
+            accounts: BalanceStatements::new(database, &ACCOUNTS, &workload.layout)?,
             queries: workload.partition_queries.clone(),
         })
     }

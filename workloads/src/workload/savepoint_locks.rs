@@ -1,23 +1,23 @@
-//! Row locks in subtransactions: each commit sets two ids in the commit log, and changes no data.
+//! Row locks in subtransactions: each commit sets two xids in the clog, and changes no data.
 
 use latchlab_engine::{Connection, Cpu, Database, Isolation, Result};
 
 use super::Ledger;
-use super::balances::Balances;
+use super::balances::BalanceStatements;
 use crate::layout::Layout;
 use crate::pgbench::{ACCOUNTS, TELLERS};
 use crate::random::Random;
 
 pub(super) struct SavepointLocks<'db> {
-    accounts: Balances<'db>,
-    tellers: Balances<'db>,
+    accounts: BalanceStatements<'db>,
+    tellers: BalanceStatements<'db>,
 }
 
 impl<'db> SavepointLocks<'db> {
     pub fn new(database: &'db Database, layout: &Layout) -> Result<Self> {
         Ok(Self {
-            accounts: Balances::new(database, &ACCOUNTS, layout)?,
-            tellers: Balances::new(database, &TELLERS, layout)?,
+            accounts: BalanceStatements::new(database, &ACCOUNTS, layout)?,
+            tellers: BalanceStatements::new(database, &TELLERS, layout)?,
         })
     }
 

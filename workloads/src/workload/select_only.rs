@@ -3,16 +3,16 @@
 use latchlab_engine::{Connection, Cpu, Database, Result};
 
 use super::Ledger;
-use super::balances::Balances;
+use super::balances::BalanceStatements;
 use crate::layout::Layout;
 use crate::pgbench::ACCOUNTS;
 use crate::random::Random;
 
-pub(super) struct SelectOnly<'db>(Balances<'db>);
+pub(super) struct SelectOnly<'db>(BalanceStatements<'db>);
 
 impl<'db> SelectOnly<'db> {
     pub fn new(database: &'db Database, layout: &Layout) -> Result<Self> {
-        Balances::new(database, &ACCOUNTS, layout).map(Self)
+        BalanceStatements::new(database, &ACCOUNTS, layout).map(Self)
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use latchlab_engine::{Column, Connection, Cpu, Database, Isolation, Query, Result, Row, Table};
 
-use super::balances::Balances;
+use super::balances::BalanceStatements;
 use super::{Ledger, Workload};
 use crate::pgbench::{ACCOUNTS, BRANCHES, HISTORY, HISTORY_COLUMNS, TELLERS};
 use crate::random::Random;
@@ -10,9 +10,9 @@ use crate::random::Random;
 const LARGEST_DELTA: i64 = 5000;
 
 pub(super) struct Tpcb<'db> {
-    accounts: Balances<'db>,
-    tellers: Balances<'db>,
-    branches: Balances<'db>,
+    accounts: BalanceStatements<'db>,
+    tellers: BalanceStatements<'db>,
+    branches: BalanceStatements<'db>,
     updates_all: bool,
     history: &'db Table,
     columns: [Column; 5],
@@ -27,9 +27,9 @@ impl<'db> Tpcb<'db> {
         let [tid, bid, aid, delta, mtime] = HISTORY_COLUMNS.map(|name| history.column(name));
         let names = HISTORY_COLUMNS.join(", ");
         Ok(Self {
-            accounts: Balances::new(database, &ACCOUNTS, &workload.layout)?,
-            tellers: Balances::new(database, &TELLERS, &workload.layout)?,
-            branches: Balances::new(database, &BRANCHES, &workload.layout)?,
+            accounts: BalanceStatements::new(database, &ACCOUNTS, &workload.layout)?,
+            tellers: BalanceStatements::new(database, &TELLERS, &workload.layout)?,
+            branches: BalanceStatements::new(database, &BRANCHES, &workload.layout)?,
             updates_all: true,
             history,
             columns: [tid?, bid?, aid?, delta?, mtime?],

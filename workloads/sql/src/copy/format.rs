@@ -7,7 +7,7 @@ use sqlparser::ast::{CopyLegacyCsvOption, CopyLegacyOption, CopyOption, Ident};
 use super::input::Charset;
 use crate::{Error, Result, parse};
 
-/// How a file spells its rows.
+/// The options that say how a file encodes its rows.
 #[derive(Clone, Debug)]
 pub struct Format {
     pub delimiter: u8,
@@ -25,6 +25,10 @@ pub struct Quoting {
 }
 
 impl Format {
+    /// Collects the options of a `COPY`, and refuses those that conflict or are not supported.
+    ///
+    /// Follows `ProcessCopyOptions` in `commands/copy.c`.
+    #[doc(alias = "ProcessCopyOptions")]
     pub fn new(options: &[CopyOption], legacy: &[CopyLegacyOption]) -> Result<Self> {
         let mut options = options.to_vec();
         legacy.iter().try_for_each(|option| modernise(option, &mut options))?;

@@ -18,7 +18,7 @@ use crate::{Error, Result, parse};
 use format::Format;
 use reader::Reader;
 
-/// Rows are inserted when this many are waiting, or this much of their text, as in PostgreSQL.
+/// COPY inserts the buffered rows once they reach either limit, as in PostgreSQL.
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 64 << 10;
 
@@ -46,7 +46,7 @@ impl<'db> Copy<'db> {
         let path = match target {
             CopyTarget::File { filename } => PathBuf::from(filename),
             CopyTarget::Program { .. } => return Err(Error::unsupported("COPY FROM PROGRAM")),
-            // Only these have a payload.
+            // Only `COPY FROM STDIN` carries inline data, so ignoring `payload` loses nothing.
             CopyTarget::Stdin | CopyTarget::Stdout => {
                 return Err(Error::unsupported("COPY FROM STDIN"));
             }
@@ -64,7 +64,8 @@ impl<'db> Copy<'db> {
         let given: Vec<_> = columns.iter().map(|&(_, column)| column).collect();
         let defaults = Defaults::new(table, &given)?;
 
-        // To open a pipe would take its writer's one chance.
+        // Only a regular file is opened to test it. Opening and closing a named pipe would
+        // disconnect its writer before the real read.
         let readable = fs::metadata(&path).and_then(|found| match found.file_type() {
             kind if kind.is_dir() => Err(std::io::ErrorKind::IsADirectory.into()),
             kind if kind.is_file() => File::open(&path).map(drop),
@@ -74,17 +75,20 @@ impl<'db> Copy<'db> {
         Ok(Self { table, columns, defaults, path, format })
     }
 
-    /// The table that it fills.
+    /// The table that the rows go into.
     pub fn table(&self) -> &'db Table {
         self.table
     }
 
     /// Inserts the file's rows, and returns how many there were.
+    ///
+    /// Follows `CopyFrom` in `commands/copyfrom.c`.
+    #[doc(alias = "CopyFrom")]
     pub fn run<C: Cpu>(&mut self, statement: &mut Statement<C>, host: &dyn Host) -> Result<u64> {
         let sleeper = statement.sleeper();
         let env = Env { params: &[], row: None, series: &Value::Null, aggregates: &[], host };
         self.load(&|row| self.defaults.fill(self.table, row, sleeper.cpu(), &env), &mut |batch| {
-            // A long file must not outlast the run.
+            // A sleep of no length checks for an interrupt, so a long file cannot outlast the run.
             sleeper.sleep(Duration::ZERO)?;
             Ok(statement.copy(self.table, batch)?)
         })
@@ -126,6 +130,11 @@ impl<'db> Copy<'db> {
         }
     }
 
+    /// Reads the next record into `row` and fills in the defaults. Returns false at the end of the
+    /// data.
+    ///
+    /// Follows `NextCopyFrom` in `commands/copyfromparse.c`.
+    #[doc(alias = "NextCopyFrom")]
     fn next_row(
         &self,
         reader: &mut Reader,
@@ -146,7 +155,7 @@ impl<'db> Copy<'db> {
                 "{cause}: expected {wanted} fields with DELIMITER {delimiter:?}, found {found}"
             )));
         }
-        // What is left of the row before must not make this one too big.
+        // Clear the previous row's values, which could otherwise make this row too big.
         self.columns.iter().for_each(|&(_, column)| row.set_null(column));
         for (field, &(name, column)) in reader.fields().zip(&self.columns) {
             let stored = field.and_then(|field| match field {

@@ -1,6 +1,7 @@
 //! Splits a file into records and fields, by PostgreSQL's rules.
 //!
-//! A general CSV reader would not do: it cannot say whether an empty field was quoted.
+//! A general CSV reader cannot be used, because it does not say whether an empty field was quoted,
+//! and an unquoted empty field is NULL.
 
 use std::io::Read;
 use std::ops::Range;
@@ -18,9 +19,9 @@ pub struct Reader<'a> {
     format: &'a Format,
     /// The record as the file spells it, without its line end.
     raw: Vec<u8>,
-    /// Its fields, with quotes and escapes undone.
+    /// The record's fields, with quotes and escapes undone.
     values: Vec<u8>,
-    /// Where each lies in `values`; `None` for NULL.
+    /// The range of each field in `values`, or `None` for NULL.
     fields: Vec<Option<Range<usize>>>,
     line: u64,
     next_line: u64,
@@ -62,6 +63,9 @@ impl<'a> Reader<'a> {
     }
 
     /// Moves to the next record, or returns false at the end of the data.
+    ///
+    /// Follows `NextCopyFromRawFields` in `commands/copyfromparse.c`.
+    #[doc(alias = "NextCopyFromRawFields")]
     pub fn advance(&mut self) -> Result<bool> {
         if self.line == 0 && self.format.has_header && !self.read_record()? {
             return Ok(false);
@@ -87,6 +91,11 @@ impl<'a> Reader<'a> {
         Ok(self.raw != END_OF_DATA)
     }
 
+    /// Reads one field, undoing its quotes or escapes.
+    ///
+    /// Follows `CopyReadAttributesText` and `CopyReadAttributesCSV` in `commands/copyfromparse.c`.
+    #[doc(alias = "CopyReadAttributesText")]
+    #[doc(alias = "CopyReadAttributesCSV")]
     fn read_field(&mut self) -> Result<()> {
         let Format { delimiter, csv, null, .. } = self.format;
         let (raw_start, start) = (self.raw.len(), self.values.len());
@@ -136,7 +145,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Adds up to two more digits to a byte.
+    /// Reads up to two more digits of an octal or hexadecimal escape, and appends them to `value`.
     fn read_digits(&mut self, mut value: u8, radix: u8) -> Result<u8> {
         let digit = |byte| char::from(byte).to_digit(radix.into());
         for _ in 0..2 {

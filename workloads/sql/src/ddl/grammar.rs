@@ -1,7 +1,8 @@
-//! Parses [`Ddl`] out of sqlparser's parts.
+//! Parses [`Ddl`] statements with sqlparser's low-level routines.
 //!
-//! Its own rules for these statements take the clauses of a dozen dialects, and lack some of
-//! PostgreSQL's. Here a clause that is not asked for is left over, and so is refused.
+//! sqlparser's own rules for these statements accept the clauses of a dozen dialects, and lack some
+//! of PostgreSQL's. This grammar consumes only the clauses that latchlab supports, so any other
+//! clause is left over and refused.
 
 use latchlab_engine::{PartitionBound, Partitioning};
 use sqlparser::keywords::Keyword as K;
@@ -17,7 +18,7 @@ use crate::{Error, Result, parse};
 const IGNORED_STORAGE_OPTIONS: [&str; 3] = ["fillfactor", "autovacuum_*", "tablespace"];
 
 impl Ddl {
-    /// The first words of these statements.
+    /// The keywords with which a DDL statement begins.
     pub const VERBS: [&str; 6] = ["create", "drop", "truncate", "vacuum", "analyze", "analyse"];
 
     /// Parses a statement that begins with one of the [`VERBS`](Self::VERBS).
@@ -44,7 +45,7 @@ fn is_at_end(parser: &Parser) -> bool {
     matches!(parser.peek_token_ref().token, Token::EOF | Token::SemiColon)
 }
 
-/// Refuses what comes next, and names it by its first few tokens.
+/// Builds the error for an unsupported clause at the parser's position, quoting its first tokens.
 fn unsupported(parser: &mut Parser, after: &str) -> Error {
     let line = parse::line(parser.peek_token_ref().span);
     let mut construct = after.to_owned();
@@ -61,7 +62,7 @@ fn unsupported(parser: &mut Parser, after: &str) -> Error {
     Error::unsupported(construct).at_line(line)
 }
 
-/// Takes a word, which need not be one of sqlparser's keywords.
+/// Consumes the next token if it is the word `wanted`, which need not be a sqlparser keyword.
 fn take_word(parser: &mut Parser, wanted: &str) -> bool {
     let is_next = matches!(&parser.peek_token_ref().token,
         Token::Word(word) if word.quote_style.is_none() && word.value == wanted);

@@ -1,4 +1,5 @@
-//! Statements that create, remove and tidy tables. They run alone, outside any transaction.
+//! Statements that create, drop, truncate and vacuum tables. They run alone, outside any
+//! transaction.
 
 mod grammar;
 mod table;
@@ -11,7 +12,7 @@ use table::NewTable;
 /// A parsed statement. Its names are resolved when it runs.
 #[derive(Clone, Debug)]
 pub enum Ddl {
-    /// With no name, it is an index that is to get one.
+    /// `name` is `None` only for an index whose name is to be generated.
     Create {
         name: Option<String>,
         if_not_exists: bool,
@@ -26,9 +27,9 @@ pub enum Ddl {
         if_exists: bool,
     },
     Truncate(Vec<String>),
-    /// Of every table, if none is named.
+    /// The tables to vacuum. An empty list means every table.
     Vacuum(Vec<String>),
-    /// There is no planner, and so there are no statistics to gather.
+    /// Only checks that the tables exist: there is no planner to gather statistics for.
     Analyze(Vec<String>),
 }
 
@@ -40,12 +41,12 @@ pub enum Creation {
 }
 
 impl Ddl {
-    /// Whether the statements after it may see other tables or indexes than those before it.
+    /// Whether the statement may create or drop a table or an index.
     pub fn changes_catalog(&self) -> bool {
         matches!(self, Self::Create { .. } | Self::DropTables { .. } | Self::DropIndexes { .. })
     }
 
-    /// Refuses one that tidies a table which is not there.
+    /// Refuses a `TRUNCATE`, `VACUUM` or `ANALYZE` of a table that does not exist.
     pub fn check(&self, db: &Database) -> Result<()> {
         match self {
             Self::Truncate(names) | Self::Vacuum(names) | Self::Analyze(names) => {
@@ -55,7 +56,7 @@ impl Ddl {
         }
     }
 
-    /// No client may be connected.
+    /// Executes the statement. No client may be connected to `db`.
     pub fn run(&self, db: &mut Database) -> Result<()> {
         match self {
             Self::Create { name: Some(name), if_not_exists: true, .. } if is_taken(db, name) => {}
@@ -65,7 +66,7 @@ impl Ddl {
                     tables(db, names)?;
                 }
                 for name in names {
-                    // A partition may have gone with its table.
+                    // A listed partition may already have been dropped with its parent.
                     if db.table(name).is_ok() {
                         db.admin().drop_table(name)?;
                     }
@@ -100,7 +101,7 @@ impl Creation {
             }
             (Self::Table(table), _) => table.create(db),
             (Self::Partition { parent, bound, is_unlogged }, Some(name)) => {
-                // In PostgreSQL the partitions' word counts, and not their table's.
+                // As in PostgreSQL, the partition's own `UNLOGGED` decides, not its parent's.
                 db.admin().set_partitions_unlogged(parent, *is_unlogged)?;
                 Ok(db.admin().create_partition(parent, name, *bound)?)
             }
@@ -120,7 +121,10 @@ fn is_taken(db: &Database, name: &str) -> bool {
     db.has_index(name) || db.table(name).is_ok()
 }
 
-/// `stem`, with a number after it if that is needed.
+/// Returns an unused relation name: `stem`, with a number appended if `stem` is taken.
+///
+/// Follows `ChooseRelationName` in `commands/indexcmds.c`.
+#[doc(alias = "ChooseRelationName")]
 fn free_name(db: &Database, stem: &str) -> String {
     let (mut name, mut number) = (stem.to_owned(), 0);
     while is_taken(db, &name) {

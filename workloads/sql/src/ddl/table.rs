@@ -16,13 +16,13 @@ use crate::{Error, Result, parse};
 #[derive(Clone, Debug)]
 pub struct NewTable {
     name: String,
-    /// All but the keys, whose names depend on which are taken.
+    /// The definition without its keys. Their index names depend on the names taken at creation.
     spec: TableSpec,
-    keys: Vec<Key>,
+    keys: Vec<KeyConstraint>,
 }
 
 #[derive(Clone, Debug)]
-struct Key {
+struct KeyConstraint {
     name: Option<String>,
     column: String,
     is_primary: bool,
@@ -45,7 +45,7 @@ impl NewTable {
             spec = add_column(spec, &mut keys, column).map_err(|error| error.at_line(line))?;
         }
         for constraint in &constraints {
-            keys.push(Key::new(constraint, None)?);
+            keys.push(KeyConstraint::new(constraint, None)?);
         }
         keys.sort_by_key(|key| !key.is_primary);
         if keys.get(1).is_some_and(|key| key.is_primary) {
@@ -60,7 +60,7 @@ impl NewTable {
 
     pub fn create(&self, db: &mut Database) -> Result<()> {
         let (table, mut spec) = (&self.name, self.spec.clone());
-        for Key { name, column, is_primary } in &self.keys {
+        for KeyConstraint { name, column, is_primary } in &self.keys {
             spec = match (name, is_primary) {
                 (None, true) => spec.primary_key(column),
                 (Some(name), true) => spec.index(name, column, true).not_null(column),
@@ -71,12 +71,17 @@ impl NewTable {
             };
         }
         db.admin().create_table(&spec)?;
-        // A default that does not suit its column is an error now, and not at the first insert.
+        // Compile the defaults, so that one of the wrong type fails now and not at the first
+        // insert.
         Defaults::new(db.table(table)?, &[]).map(drop)
     }
 }
 
-fn add_column(spec: TableSpec, keys: &mut Vec<Key>, column: ColumnDef) -> Result<TableSpec> {
+fn add_column(
+    spec: TableSpec,
+    keys: &mut Vec<KeyConstraint>,
+    column: ColumnDef,
+) -> Result<TableSpec> {
     let ColumnDef { name, data_type, options } = column;
     let name = parse::name(&name);
     let serial = serial_type(&data_type);
@@ -105,13 +110,14 @@ fn add_column(spec: TableSpec, keys: &mut Vec<Key>, column: ColumnDef) -> Result
             ColumnOption::Unique(key) => TableConstraint::Unique(key),
             other => return Err(Error::unsupported(other)),
         };
-        let key = Key::new(&key, Some(&name))?;
-        keys.push(Key { name: constraint_name.as_ref().map(parse::name), ..key });
+        let key = KeyConstraint::new(&key, Some(&name))?;
+        keys.push(KeyConstraint { name: constraint_name.as_ref().map(parse::name), ..key });
     }
     Ok(if may_be_null == Some(false) { spec.not_null(&name) } else { spec })
 }
 
-/// The catalog keeps a default as text, which must read back the same; `- -1` would not.
+/// Prints a default for the catalog, which stores it as text. Refuses an expression whose text
+/// would parse differently, such as `- -1`.
 fn default_text(expr: &Expr) -> Result<String> {
     let text = expr.to_string();
     match parse::whole(&text, |parser| Ok(parser.parse_expr()?)) {
@@ -120,7 +126,7 @@ fn default_text(expr: &Expr) -> Result<String> {
     }
 }
 
-impl Key {
+impl KeyConstraint {
     /// `owner` is the column in whose definition the constraint stands.
     fn new(constraint: &TableConstraint, owner: Option<&str>) -> Result<Self> {
         let unsupported = || Error::unsupported(constraint);

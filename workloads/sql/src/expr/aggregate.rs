@@ -6,14 +6,14 @@ use crate::value::{Comparison, Operator, Type, Value, Width};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fold {
+pub(super) enum AggregateKind {
     Count,
     Sum,
     Min,
     Max,
 }
 
-impl Fold {
+impl AggregateKind {
     pub fn named(name: &str) -> Option<Self> {
         [Self::Count, Self::Sum, Self::Min, Self::Max].into_iter().find(|fold| fold.name() == name)
     }
@@ -49,14 +49,18 @@ impl Fold {
 /// One call of an aggregate function.
 #[derive(Clone, Debug)]
 pub struct Aggregate {
-    pub(super) fold: Fold,
+    pub(super) fold: AggregateKind,
     pub(super) argument: Term,
 }
 
 impl Aggregate {
-    /// Its state before any row.
+    /// The aggregate's transition state before the first row.
     pub fn start(&self) -> Accumulator {
-        Accumulator(if self.fold == Fold::Count { Value::Int(0, Width::Big) } else { Value::Null })
+        Accumulator(if self.fold == AggregateKind::Count {
+            Value::Int(0, Width::Big)
+        } else {
+            Value::Null
+        })
     }
 }
 
@@ -65,20 +69,25 @@ impl Aggregate {
 pub struct Accumulator(Value);
 
 impl Accumulator {
-    /// Takes in the row of `env`.
+    /// Advances the transition state by the current row of `env`.
     pub fn add(&mut self, aggregate: &Aggregate, env: &Env) -> Result<()> {
         let value = aggregate.argument.eval(env)?;
         match (aggregate.fold, &mut self.0) {
             _ if value.is_null() => {}
-            (Fold::Count, Value::Int(count, _)) => *count += 1,
+            (AggregateKind::Count, Value::Int(count, _)) => *count += 1,
             (fold, first @ Value::Null) => {
                 let kind = fold.result_type(value.kind())?;
                 *first = value.cast(kind)?;
             }
-            (Fold::Sum, total) => *total = Operator::Add.apply(std::mem::take(total), value)?,
+            (AggregateKind::Sum, total) => {
+                *total = Operator::Add.apply(std::mem::take(total), value)?
+            }
             (fold, best) => {
-                let beats =
-                    if fold == Fold::Min { Comparison::AtMost } else { Comparison::AtLeast };
+                let beats = if fold == AggregateKind::Min {
+                    Comparison::AtMost
+                } else {
+                    Comparison::AtLeast
+                };
                 if beats.test(&value, best)? == Some(true) {
                     *best = value.cast(best.kind())?;
                 }

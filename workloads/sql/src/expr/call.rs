@@ -1,12 +1,12 @@
-//! Compiling a call, of a function or an aggregate.
+//! Compiles a call of a function or an aggregate.
 
 use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 use super::Scope;
-use super::aggregate::{Aggregate, Fold};
+use super::aggregate::{Aggregate, AggregateKind};
 use super::function::Function;
 use super::syntax::last_part;
-use super::term::{Head, Rule, Term};
+use super::term::{ChoiceRule, Head, Term};
 use crate::value::{Comparison, Value};
 use crate::{Error, Result, parse};
 
@@ -34,7 +34,7 @@ impl Scope {
                 _ => Err(unknown()),
             };
         };
-        if let Some(fold) = Fold::named(&name) {
+        if let Some(fold) = AggregateKind::named(&name) {
             return self.aggregate(fold, &name, args, depth);
         }
         if let Some(function) = Function::named(&name) {
@@ -42,9 +42,9 @@ impl Scope {
             return Term::call(function, self.arguments(args, depth)?);
         }
         let rule = match name.as_str() {
-            "coalesce" => Rule::Coalesce,
-            "greatest" => Rule::Extreme(Comparison::Greater),
-            "least" => Rule::Extreme(Comparison::Less),
+            "coalesce" => ChoiceRule::Coalesce,
+            "greatest" => ChoiceRule::Extreme(Comparison::Greater),
+            "least" => ChoiceRule::Extreme(Comparison::Less),
             "current_timestamp" | "localtimestamp" => {
                 return Err(Error::unsupported(format_args!("{name} with a precision")));
             }
@@ -73,17 +73,18 @@ impl Scope {
     #[inline(never)]
     fn aggregate(
         &mut self,
-        fold: Fold,
+        fold: AggregateKind,
         name: &str,
         given: &[FunctionArg],
         depth: usize,
     ) -> Result<Term> {
-        // While the list is away, the argument may use columns, and no other aggregate.
+        // Taking the list out of the scope lets the argument use columns, and makes a nested
+        // aggregate an error.
         let Some(mut aggregates) = self.aggregates.take() else {
             return Err(Error::refused(format_args!("the aggregate {name} is not allowed here")));
         };
         let arguments = match (fold, given) {
-            (Fold::Count, [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) => {
+            (AggregateKind::Count, [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) => {
                 vec![Term::constant(Value::int(1))]
             }
             _ => self.arguments(given, depth)?,

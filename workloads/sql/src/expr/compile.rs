@@ -1,4 +1,4 @@
-//! From `sqlparser`'s tree to terms.
+//! Compiles `sqlparser`'s expression tree into terms.
 
 use sqlparser::ast::{
     self, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr as E, InTarget,
@@ -6,9 +6,9 @@ use sqlparser::ast::{
 };
 
 use super::function::Function;
-use super::term::{Head, Rule, Step, Term};
+use super::term::{ChoiceRule, Head, Step, Term};
 use super::{Scope, refusal, syntax};
-use crate::value::{Comparison, Operator, Rounding, Target, Type, Value};
+use crate::value::{CastTarget, Comparison, Operator, Rounding, Type, Value};
 use crate::{Error, Result};
 
 /// How deeply operands may nest. The length of a chain is limited only by the parser.
@@ -30,7 +30,7 @@ impl Scope {
         Ok(term)
     }
 
-    /// An operand and its parentheses are one level.
+    /// Compiles an operand one level deeper. Parentheses directly around it add no further level.
     pub(super) fn operand(&mut self, source: &E, depth: usize) -> Result<Term> {
         self.term(if let E::Nested(inner) = source { inner } else { source }, depth + 1)
     }
@@ -47,7 +47,7 @@ impl Scope {
             E::Value(value) => literal(&value.value),
             E::TypedString(typed) if !typed.uses_odbc_syntax => {
                 let mut term = literal(&typed.value.value)?;
-                term.push(Step::Cast(Target::of_literal(&typed.data_type)?))?;
+                term.push(Step::Cast(CastTarget::of_literal(&typed.data_type)?))?;
                 Ok(term)
             }
             E::UnaryOp { op, expr } => match signed_number(source) {
@@ -94,10 +94,14 @@ impl Scope {
         if let Some(otherwise) = otherwise {
             arms[0] = self.operand(otherwise, depth)?;
         }
-        Term::choice(Rule::Case { subject, tests }, arms)
+        Term::choice(ChoiceRule::Case { subject, tests }, arms)
     }
 
-    /// The items of an `IN`. If several read no column, those take one type with the `subject`.
+    /// Compiles the items of an `IN` list. If several items read no column, they are cast to the
+    /// type that they have in common with `subject`.
+    ///
+    /// Follows `transformAExprIn` in `parser/parse_expr.c`.
+    #[doc(alias = "transformAExprIn")]
     #[inline(never)]
     fn list(&mut self, subject: Type, sources: &[E], depth: usize) -> Result<Vec<Term>> {
         let (mut fixed, mut others) = (Vec::new(), Vec::new());
@@ -117,7 +121,7 @@ impl Scope {
         Ok(fixed)
     }
 
-    /// Adds an operation to `term`, which is its first operand.
+    /// Appends `operation` as a step to `term`, which is the operation's first operand.
     #[inline(never)]
     fn step(&mut self, term: &mut Term, operation: &E, depth: usize) -> Result<()> {
         term.push(match operation {
@@ -141,7 +145,7 @@ impl Scope {
                 data_type,
                 format: None,
                 ..
-            } => Step::Cast(Target::new(data_type)?),
+            } => Step::Cast(CastTarget::new(data_type)?),
             _ => return Err(Error::unsupported("this form of CAST")),
         })?;
         match operation {

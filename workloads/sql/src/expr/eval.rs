@@ -1,7 +1,7 @@
-//! Evaluation.
+//! Evaluates compiled expressions.
 
 use super::Env;
-use super::term::{Choice, Head, Rule, Step, Term};
+use super::term::{Choice, ChoiceRule, Head, Step, Term};
 use crate::value::{Comparison, Type, Value, Width};
 use crate::{Error, Result};
 
@@ -34,8 +34,9 @@ impl Term {
         self.eval_in_general(env)?.truth()
     }
 
-    /// The short way, for arithmetic on integers that are at hand. It has no effects, so at a NULL,
-    /// an error or anything else it gives up, and the general way starts afresh.
+    /// The fast path for arithmetic on integer constants, parameters and columns. It returns `None`
+    /// on a NULL, an error or any other operand. It has no side effects, so the caller can then
+    /// evaluate the whole term by the general path.
     #[inline(always)]
     pub fn plain_int(&self, steps: &[Step], env: &Env) -> Option<(i64, Width)> {
         let first = self.head.plain_int(env)?;
@@ -151,7 +152,7 @@ impl Choice {
         let kind = self.kind_in(env)?;
         let value_of = |arm: &Term| arm.eval(env)?.cast(kind);
         match &self.rule {
-            Rule::Case { subject, tests } => {
+            ChoiceRule::Case { subject, tests } => {
                 let subject = subject.as_ref().map(|subject| subject.eval(env)).transpose()?;
                 for (test, arm) in tests.iter().zip(&self.arms[1..]) {
                     let truth = match &subject {
@@ -164,10 +165,10 @@ impl Choice {
                 }
                 value_of(&self.arms[0])
             }
-            Rule::Coalesce => (self.arms.iter().map(value_of))
+            ChoiceRule::Coalesce => (self.arms.iter().map(value_of))
                 .find(|value| !matches!(value, Ok(Value::Null)))
                 .unwrap_or(Ok(Value::Null)),
-            Rule::Extreme(beats) => self.arms.iter().try_fold(Value::Null, |best, arm| {
+            ChoiceRule::Extreme(beats) => self.arms.iter().try_fold(Value::Null, |best, arm| {
                 let value = value_of(arm)?;
                 Ok(if beats.test(&value, &best)?.unwrap_or(best.is_null()) { value } else { best })
             }),

@@ -1,4 +1,4 @@
-//! Scalar functions and prefix operators: their types, and their work.
+//! Scalar functions and prefix operators: their signatures and their implementations.
 
 use std::time::Duration;
 
@@ -56,12 +56,13 @@ impl Function {
         NAMES.iter().find(|(known, _)| *known == name).map(|&(_, function)| function)
     }
 
-    /// Whether each call counts, for its result or its effect.
+    /// Whether the function must be called every time, because its result varies or it has a side
+    /// effect.
     pub fn is_volatile(self) -> bool {
         matches!(self, Self::Random | Self::Sleep | Self::TransactionId)
     }
 
-    /// The types that these arguments convert to, and the type of the result.
+    /// The types that arguments of the `given` types convert to, and the type of the result.
     pub fn signature(self, given: &[Type]) -> Result<([Type; 2], Type)> {
         let constant = |result| ([Type::Unknown; 2], result);
         let unary = |argument, result| ([argument, Type::Unknown], result);
@@ -114,7 +115,7 @@ impl Function {
         Error::failed(format_args!("{name}({}) is not supported", given.join(", ")))
     }
 
-    /// The first `count` of `arguments` were given, and the others are NULL.
+    /// Calls the function. Only the first `count` of `arguments` were given; the rest are NULL.
     pub fn call(self, arguments: [Value; 2], count: usize, host: &dyn Host) -> Result<Value> {
         let needed = if self == Self::NullIf { 1 } else { count };
         if arguments[..needed].iter().any(Value::is_null) {
@@ -132,7 +133,7 @@ impl Function {
             (Self::Random, ..) => Value::Float(host.random()),
             (Self::TransactionId, ..) => Value::Int(host.transaction_id()?, Width::Big),
             (Self::Sleep, Value::Float(seconds), _) => {
-                // The cast saturates, and makes 0 of what is negative.
+                // The cast saturates, so a negative time becomes 0.
                 host.sleep(Duration::from_micros((seconds * 1e6).round() as u64))?;
                 Value::Text(Box::default())
             }

@@ -1,10 +1,11 @@
 //! Expressions, compiled once from `sqlparser`'s tree and evaluated many times.
 //!
-//! A compiled expression is a first operand and a flat list of steps that each work on the value so
-//! far. So `a OR b OR ...` needs no recursion, and whatever does recurse is limited in depth.
+//! A compiled expression is a first operand and a flat list of steps, each of which works on the
+//! value so far. So `a OR b OR ...` needs no recursion, and whatever does recurse is limited in
+//! depth.
 //!
-//! Types are checked when compiling, apart from those that depend on a parameter. The same rules
-//! check these when the expression runs.
+//! Types are checked at compile time, except for types that depend on a parameter. The same rules
+//! check those types when the expression runs.
 
 mod aggregate;
 mod call;
@@ -33,18 +34,18 @@ use crate::{Error, Result};
 pub trait Host {
     /// When the transaction started, in microseconds since 1970.
     fn now(&self) -> i64;
-    /// At least 0, and less than 1.
+    /// Draws a number that is at least 0 and less than 1, for `random()`.
     fn random(&self) -> f64;
-    /// For `pg_sleep`.
+    /// Sleeps, for `pg_sleep()`.
     fn sleep(&self, duration: Duration) -> Result<()>;
-    /// For `txid_current`.
+    /// Returns the transaction's xid, for `txid_current()`.
     fn transaction_id(&self) -> Result<i64>;
 }
 
 /// What an expression's names stand for while it is evaluated.
 #[derive(Clone, Copy)]
 pub struct Env<'a> {
-    /// `$1` is the first.
+    /// The parameter values, starting with `$1`.
     pub params: &'a [Value],
     /// The row of the scope's table.
     pub row: Option<&'a Row>,
@@ -72,7 +73,7 @@ impl Expr {
         Ok(Self { term, is_stable: scope.varying == varying, line: syntax::line(source) })
     }
 
-    /// Refuses it unless it can be stored in the column.
+    /// Refuses the expression unless its value can be stored in `column`.
     pub fn expect_assignable(&self, column: Column) -> Result<()> {
         let to = column.kind().into();
         (self.term.kind.expect_assignable(to))
@@ -80,12 +81,12 @@ impl Expr {
             .map_err(|error| refusal(error, self.line))
     }
 
-    /// Refuses it unless it is a condition.
+    /// Refuses the expression unless its type is boolean.
     pub fn expect_boolean(&self) -> Result<()> {
         self.term.expect_boolean().map_err(|error| refusal(error, self.line))
     }
 
-    /// The column, if it is nothing more.
+    /// The column, if the expression is a bare column reference.
     pub fn as_column(&self) -> Option<Column> {
         match self.term.head {
             Head::Column(column) if self.term.steps.is_empty() => Some(column),
@@ -93,37 +94,38 @@ impl Expr {
         }
     }
 
-    /// Whether it has one value throughout a statement, so that it can bound an index scan.
+    /// Whether the value stays the same throughout a statement, so that it can bound an index scan.
     pub fn is_stable(&self) -> bool {
         self.is_stable
     }
 
-    /// Its value.
+    /// Evaluates the expression.
     #[inline]
     pub fn eval(&self, env: &Env) -> Result<Value> {
         self.term.eval(env)
     }
 
-    /// The same, over an earlier value.
+    /// Evaluates the expression into `value`, overwriting it in place.
     #[inline(always)]
     pub(crate) fn eval_into(&self, env: &Env, value: &mut Value) -> Result<()> {
         self.term.eval_into(env, value)
     }
 
-    /// Its value, if that is an integer that plain arithmetic gives. This has no effects.
+    /// The expression's value, if plain integer arithmetic can compute it. Has no side effects.
     #[inline(always)]
     pub(crate) fn plain_int(&self, env: &Env) -> Option<i64> {
         self.term.plain_int(&self.term.steps, env).map(|(value, _)| value)
     }
 
-    /// Whether it is true, rather than false or NULL.
+    /// Whether the expression is true, rather than false or NULL.
     #[inline]
     pub fn test(&self, env: &Env) -> Result<bool> {
         Ok(self.term.truth(env)? == Some(true))
     }
 }
 
-/// The rules for types and literals serve at run time too. What they find earlier is a refusal.
+/// Marks an error found at compile time as a refusal. The checks of types and literals also serve
+/// at run time, so they report their errors as failures.
 #[cold]
 fn refusal(error: Error, line: u32) -> Error {
     Error::refused(&error).at_line(error.line().unwrap_or(line))

@@ -8,7 +8,8 @@ use super::term::{Head, Term};
 use crate::value::Type;
 use crate::{Error, Result, parse};
 
-/// What expressions are compiled against. A new one has no columns, and allows no aggregates.
+/// The names that expressions are compiled against. A new scope has no columns, and allows no
+/// aggregates.
 #[derive(Debug, Default)]
 pub struct Scope {
     alias: String,
@@ -16,44 +17,44 @@ pub struct Scope {
     is_table_name: bool,
     names: Vec<(String, Term)>,
     columns_used: Vec<Column>,
-    /// `None` where they are not allowed.
+    /// The aggregate calls found so far, or `None` where aggregates are not allowed.
     pub(super) aggregates: Option<Vec<Aggregate>>,
-    /// The first column outside an aggregate since those were allowed.
+    /// The first column used outside an aggregate since aggregates were allowed.
     bare_column: Option<Ident>,
     /// Counts the operands that may change from row to row.
     pub(super) varying: usize,
 }
 
 impl Scope {
-    /// An empty one.
+    /// Creates a scope with no columns.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Offers a table's columns. `alias` is the table's name if it has no other.
+    /// Makes the columns of `table` visible under `alias`, which may be the table's own name.
     pub fn table(&mut self, table: &Table, alias: &str) {
         (self.alias, self.is_table_name) = (alias.into(), alias == table.name());
         self.names =
             table.columns().map(|(name, column)| (name.into(), Term::column(column))).collect();
     }
 
-    /// Offers the one column of a `generate_series`.
+    /// Makes the one column of a `generate_series` visible.
     pub fn series(&mut self, alias: &str, column: &str) {
         (self.alias, self.is_table_name) = (alias.into(), false);
         self.names = vec![(column.into(), Term::new(Head::Series, Type::AnyNumber))];
     }
 
-    /// Allows aggregates, until they are taken.
+    /// Allows aggregate calls until the next [`take_aggregates`](Self::take_aggregates).
     pub fn allow_aggregates(&mut self) {
         self.aggregates.get_or_insert_default();
     }
 
-    /// The columns that the expressions so far read, each once.
+    /// The columns read by the expressions compiled so far, without duplicates.
     pub fn columns_used(&self) -> &[Column] {
         &self.columns_used
     }
 
-    /// The aggregates that were called. Refuses columns beside them.
+    /// Returns the aggregate calls. If there are any, refuses a column used outside an aggregate.
     pub fn take_aggregates(&mut self) -> Result<Vec<Aggregate>> {
         let aggregates = self.aggregates.take().unwrap_or_default();
         match self.bare_column.take() {

@@ -1,15 +1,16 @@
-//! Facts about an expression's text. Nothing here recurses, as `Spanned` and `Display` do.
+//! Line numbers and names of parsed expressions. These functions use loops, because sqlparser's
+//! `Spanned` and `Display` recurse and could overflow the stack.
 
 use sqlparser::ast::{self, Expr as E, Ident, ObjectName, SetExpr};
 
-use crate::value::Target;
+use crate::value::CastTarget;
 use crate::{Error, parse};
 
 pub(super) fn last_part(name: &ObjectName) -> Option<&Ident> {
     name.0.last()?.as_ident()
 }
 
-/// The operand that an operation works on first, if it is one that becomes a step.
+/// The first operand of `source`, if `source` is an operation that compiles to a step.
 pub(super) fn first_operand(source: &E) -> Option<&E> {
     match source {
         E::BinaryOp { left: operand, .. }
@@ -30,7 +31,7 @@ pub(super) fn first_operand(source: &E) -> Option<&E> {
     }
 }
 
-/// The line of its first token that has one, or 0.
+/// The line of the expression's first token whose position is known, or 0.
 pub(super) fn line(mut source: &E) -> u32 {
     loop {
         let span = match source {
@@ -52,7 +53,7 @@ pub(super) fn line(mut source: &E) -> u32 {
     }
 }
 
-/// The line of an operation, going by its second operand if it has one.
+/// The line to report for an operation: that of its second operand, if it has one.
 pub(super) fn step_line(source: &E) -> u32 {
     line(if let E::BinaryOp { right, .. } = source { right } else { source })
 }
@@ -62,7 +63,7 @@ pub(super) fn unsupported(source: &E) -> Error {
     Error::unsupported(describe(source).0)
 }
 
-/// What to call a construct, and an operand that shows where it is.
+/// The name of a construct for error messages, and an operand whose position locates it.
 fn describe(source: &E) -> (&'static str, Option<&E>) {
     let (name, operand) = match source {
         E::Subquery(_) => return ("a subquery", None),
@@ -96,10 +97,14 @@ fn describe(source: &E) -> (&'static str, Option<&E>) {
 }
 
 /// The name that PostgreSQL gives an output column that has no alias.
+///
+/// Follows `FigureColname` in `parser/parse_target.c`.
+#[doc(alias = "FigureColname")]
 pub fn output_name(mut source: &E) -> String {
     // A cast or a `CASE` gives its own name only if nothing within it has one.
     let mut fallback = None;
-    let type_name = |declared| Target::new(declared).ok().map(|target| target.kind.catalog_name());
+    let type_name =
+        |declared| CastTarget::new(declared).ok().map(|target| target.kind.catalog_name());
     let name = loop {
         source = match source {
             E::Identifier(name) => break Some(name),

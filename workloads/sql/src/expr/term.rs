@@ -4,7 +4,7 @@ use latchlab_engine::Column;
 
 use super::Env;
 use super::function::Function;
-use crate::value::{Comparison, Operator, Target, Type, Value};
+use crate::value::{CastTarget, Comparison, Operator, Type, Value};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -26,17 +26,19 @@ pub(super) enum Head {
     Choice(Box<Choice>),
 }
 
-/// Picks one of its arms, and converts that to the type that all have in common.
+/// A `CASE`, `coalesce`, `greatest` or `least`. It picks one arm, and converts that arm's value to
+/// the common type of all arms.
 #[derive(Clone, Debug)]
 pub(super) struct Choice {
-    pub rule: Rule,
+    pub rule: ChoiceRule,
     pub arms: Vec<Term>,
     pub kind: Type,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Rule {
-    /// The first arm is the `ELSE`, which has the first say in the type. Each other has a test.
+pub(super) enum ChoiceRule {
+    /// The first arm is the `ELSE`, which is considered first when the type is chosen. Every other
+    /// arm has a test.
     Case {
         subject: Option<Term>,
         tests: Vec<Term>,
@@ -60,7 +62,7 @@ pub(super) enum Step {
     /// `IS TRUE`, `IS FALSE` or `IS UNKNOWN`.
     Is(Option<bool>),
     IsDistinctFrom(Term),
-    Cast(Target),
+    Cast(CastTarget),
 }
 
 impl Term {
@@ -82,20 +84,21 @@ impl Term {
         let (wanted, kind) = function.signature(&kinds)?;
         arguments.iter().zip(wanted).try_for_each(|(argument, to)| argument.check_literal(to))?;
         let mut call = Self::new(Head::Call(function, arguments), kind);
-        // Its second argument has a say in the type, even when that is a NULL, which carries none.
+        // The second argument of `nullif` affects the result type even when its value is NULL. A
+        // NULL value carries no type at run time, so cast the result.
         if function == Function::NullIf && !kind.is_dynamic() {
             call.steps.push(Step::Cast(kind.into()));
         }
         Ok(call)
     }
 
-    pub fn choice(rule: Rule, arms: Vec<Self>) -> Result<Self> {
+    pub fn choice(rule: ChoiceRule, arms: Vec<Self>) -> Result<Self> {
         let kind = common_type(arms.iter().map(|arm| Ok(arm.kind)))?;
         arms.iter().try_for_each(|arm| arm.check_literal(kind))?;
         Ok(Self::new(Head::Choice(Box::new(Choice { rule, arms, kind })), kind))
     }
 
-    /// Adds a step, if its types fit.
+    /// Appends a step, after checking the types of its operands.
     pub fn push(&mut self, mut step: Step) -> Result<()> {
         let mut kind = Type::Bool;
         match &mut step {
@@ -135,7 +138,8 @@ impl Term {
         self.check_literal(Type::Bool)
     }
 
-    /// Also reads `other` now if it is a bare string, rather than for each row.
+    /// Checks that the two terms can be compared. If `other` is an untyped literal, converts it now
+    /// rather than for each row.
     pub fn expect_comparable(&self, other: &mut Self) -> Result<()> {
         let kind = self.kind.compared_with(other.kind)?;
         if let Some(value) = other.literal_as(kind)? {
@@ -144,7 +148,7 @@ impl Term {
         self.check_literal(kind)
     }
 
-    /// Refuses a bare string that cannot be read as `to`.
+    /// Refuses an untyped literal that cannot be read as type `to`.
     pub fn check_literal(&self, to: Type) -> Result<()> {
         self.literal_as(to).map(drop)
     }
@@ -160,7 +164,7 @@ impl Term {
         }
     }
 
-    /// Its type now that the parameters have values, found without evaluating it.
+    /// The term's type for the parameter values in `env`, found without evaluating the term.
     fn kind_in(&self, env: &Env) -> Result<Type> {
         if !self.kind.is_dynamic() {
             return Ok(self.kind);
@@ -176,7 +180,7 @@ impl Term {
         };
         self.steps.iter().try_fold(first, |left, step| match step {
             Step::Apply(operator, right) => match (left, right.kind_in(env)?) {
-                // Two NULL parameters.
+                // Both operands are NULL parameters, so any numeric type will do.
                 (Type::Unknown, Type::Unknown) if *operator != Operator::Concatenate => {
                     Ok(Type::INT)
                 }
@@ -189,7 +193,7 @@ impl Term {
 }
 
 impl Head {
-    /// Its value, if that is at hand.
+    /// The operand's value, if it is a constant or is held in `env`.
     #[inline(always)]
     pub fn stored<'a>(&'a self, env: &Env<'a>) -> Option<&'a Value> {
         match self {
@@ -211,6 +215,10 @@ impl Choice {
     }
 }
 
+/// The type that all of `kinds` convert to, or `text` if all are untyped.
+///
+/// Follows `select_common_type` in `parser/parse_coerce.c`.
+#[doc(alias = "select_common_type")]
 fn common_type(mut kinds: impl Iterator<Item = Result<Type>>) -> Result<Type> {
     let common = kinds.try_fold(Type::Unknown, |so_far, kind| {
         let kind = kind?;

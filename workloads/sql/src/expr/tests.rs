@@ -34,7 +34,7 @@ fn env() -> Env<'static> {
     Env { params: &[], row: None, series: &Value::Null, aggregates: &[], host: &FixedHost }
 }
 
-/// Without `parse`'s own limits, which would hide the compiler's.
+/// Parses without the limits of the `parse` module, which would hide the compiler's limits.
 fn tree(text: &str) -> ast::Expr {
     let parser = Parser::new(&PostgreSqlDialect {}).with_recursion_limit(1000);
     parser.try_with_sql(text).unwrap().parse_expr().unwrap()

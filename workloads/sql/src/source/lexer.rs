@@ -2,7 +2,7 @@
 
 use crate::{Error, Result};
 
-/// What a [`Token`] is.
+/// The lexical class of a [`Token`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// White space; a line end is a token of its own.
@@ -11,7 +11,7 @@ pub enum Kind {
     Comment,
     /// A string of any kind, or a quoted name, with its quotes.
     Quoted,
-    /// A quote or a comment that is never closed, and so the rest of the text.
+    /// A quote or a comment that is never closed. The token runs to the end of the text.
     Unterminated,
     /// A keyword, a name or a run of digits.
     Word,
@@ -25,21 +25,21 @@ pub enum Kind {
     Symbol,
 }
 
-/// A stretch of the text.
+/// One token of the text.
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'a> {
-    /// What it is.
+    /// The token's lexical class.
     pub kind: Kind,
-    /// Its text, which is never empty.
+    /// The token's text, which is never empty.
     pub text: &'a str,
-    /// The offset of its first byte.
+    /// The offset of the token's first byte in the text.
     pub start: usize,
-    /// The line on which it begins, counted from 1.
+    /// The line on which the token begins, counted from 1.
     pub line: u32,
 }
 
 impl Token<'_> {
-    /// Whether it is white space or a comment.
+    /// Whether the token is white space or a comment.
     pub fn is_blank(&self) -> bool {
         matches!(self.kind, Kind::Space | Kind::Comment)
     }
@@ -79,7 +79,8 @@ impl<'a> Lexer<'a> {
         self.line
     }
 
-    /// Takes the rest of the line as it is, without its end: a command's arguments are not SQL.
+    /// Takes the rest of the line without tokenizing it, and drops the line end. The arguments of a
+    /// backslash command are not SQL.
     pub fn take_line(&mut self) -> &'a str {
         let line = self.take_bytes(self.rest.find('\n').map_or(self.rest.len(), |end| end + 1));
         line.strip_suffix('\n').unwrap_or(line)

@@ -1,7 +1,8 @@
-//! How a statement finds its rows: through an index where `WHERE` bounds one, else by a scan.
+//! Chooses how a statement finds its rows: by an index scan if `WHERE` bounds an indexed column,
+//! and otherwise by a sequential scan.
 //!
-//! The keys that are visited include every key that qualifies. `WHERE` is then tested on each row,
-//! unless it says no more than the bounds, and those are exact.
+//! An index scan visits at least every key that qualifies. `WHERE` is then rechecked on each row,
+//! unless the bounds are exact and express the whole condition.
 
 use std::ops::ControlFlow;
 
@@ -12,7 +13,7 @@ use crate::error::Result;
 use crate::expr::{Env, Expr, Scope};
 use crate::value::Value;
 
-/// Below this, a float tells neighbouring integers apart.
+/// Below this magnitude, a float distinguishes neighbouring integers.
 const EXACT_FLOATS: f64 = (1u64 << 52) as f64;
 
 /// `ORDER BY` an indexed column.
@@ -23,34 +24,35 @@ pub(super) struct Order {
     pub nulls_first: bool,
 }
 
-/// What a conjunct says of a key.
+/// The restriction that one conjunct of `WHERE` puts on an index key.
 #[derive(Clone)]
-enum Bound {
+enum KeyBound {
     Equal(Expr),
     In(Vec<Expr>),
-    /// At least the value plus 0 or 1.
+    /// The key is at least the expression's value plus the offset: 0 for `>=`, 1 for `>`.
     Above(Expr, i128),
-    /// At most the value minus 0 or 1.
+    /// The key is at most the expression's value minus the offset: 0 for `<=`, 1 for `<`.
     Below(Expr, i128),
 }
 
 #[derive(Clone)]
-pub(super) struct Access {
+pub(super) struct AccessPath {
     filter: Option<Expr>,
     index: Option<Index>,
-    bounds: Vec<Bound>,
-    /// The bounds are all that the filter says.
+    bounds: Vec<KeyBound>,
+    /// Whether the bounds express the whole filter.
     is_covered: bool,
-    /// The filter is only that the key of this unique index equals a value.
+    /// Set if the whole filter is an equality on the key of this unique index.
     point: Option<(Index, Expr)>,
     order: Option<Order>,
-    /// One call of the engine must find all rows, or a later call would find those changed before.
+    /// Whether the statement changes the index key. All rows must then be found in one scan,
+    /// because a later scan would find the changed rows again.
     is_single_pass: bool,
-    /// Those of an `IN`. Kept for its memory.
+    /// The keys of an `IN` list. The vector is kept between executions to reuse its memory.
     keys: Vec<i64>,
 }
 
-/// What is left to test of a row that the engine has found.
+/// The conditions still to be tested on a row that the scan has returned.
 #[derive(Clone, Copy)]
 pub(super) struct Recheck<'a> {
     filter: Option<&'a Expr>,
@@ -76,8 +78,9 @@ pub(super) fn compile_filter(
     Ok(filter)
 }
 
-impl Access {
-    /// `assigned` are the columns that the statement changes.
+impl AccessPath {
+    /// Picks an index and its bounds for the `WHERE` clause `selection`. `assigned` lists the
+    /// columns that the statement changes.
     pub fn compile(
         table: &Table,
         selection: Option<&ast::Expr>,
@@ -100,21 +103,21 @@ impl Access {
         let merit = |index: &Index| {
             let bounds = found.iter().filter(|(column, _)| *column == index.column());
             let best = bounds.clone().map(|(_, bound)| match bound {
-                Bound::Equal(_) => 3 + u8::from(index.is_unique()),
-                Bound::In(_) => 2,
-                Bound::Above(..) | Bound::Below(..) => 1,
+                KeyBound::Equal(_) => 3 + u8::from(index.is_unique()),
+                KeyBound::In(_) => 2,
+                KeyBound::Above(..) | KeyBound::Below(..) => 1,
             });
             (best.max().unwrap_or(0), bounds.count())
         };
         let best = table.indexes().iter().copied().max_by_key(merit).filter(|i| merit(i).1 > 0);
-        // One row at most is in any order.
+        // An equality on a unique index finds at most one row, so `ORDER BY` can be ignored.
         let order = order.filter(|_| best.is_none_or(|index| merit(&index).0 < 4));
         let index = order.map(|order| order.index).or(best);
         let count = found.len();
         found.retain(|(column, _)| index.is_some_and(|index| index.column() == *column));
         let is_covered = is_covered && found.len() == count;
         let point = match (index, &found[..]) {
-            (Some(index), [(_, Bound::Equal(value))]) if is_covered && index.is_unique() => {
+            (Some(index), [(_, KeyBound::Equal(value))]) if is_covered && index.is_unique() => {
                 Some((index, value.clone()))
             }
             _ => None,
@@ -131,19 +134,20 @@ impl Access {
         })
     }
 
-    /// Whether it looks for particular keys.
+    /// Whether the scan looks up particular keys, by `=` or `IN`.
     pub fn is_keyed(&self) -> bool {
-        self.bounds.iter().any(|bound| matches!(bound, Bound::Equal(_) | Bound::In(_)))
+        self.bounds.iter().any(|bound| matches!(bound, KeyBound::Equal(_) | KeyBound::In(_)))
     }
 
-    /// The unique key whose row, if it has one, is the only row that qualifies.
+    /// The unique index and the key to look up, if only the row with that key can qualify.
     #[inline(always)]
     pub fn point(&self, env: &Env<'_>) -> Option<(Index, i64)> {
         let (index, value) = self.point.as_ref()?;
         Some((*index, value.plain_int(env)?))
     }
 
-    /// Shows `pass` each set of rows to ask the engine for, in order, until it has had enough.
+    /// Calls `pass` with each set of rows to request from the engine, in order, until `pass`
+    /// breaks.
     #[inline]
     pub fn each_pass(
         &mut self,
@@ -155,7 +159,7 @@ impl Access {
         }
         let whole = Recheck { filter: self.filter.as_ref(), null: None };
         let Some(index) = self.index else { return pass(Rows::All, whole).map(drop) };
-        let keys = Keys::evaluate(&self.bounds, env, &mut self.keys)?;
+        let keys = KeyRange::evaluate(&self.bounds, env, &mut self.keys)?;
         let Some((mut low, mut high)) = keys.range() else { return Ok(()) };
         let mut recheck = whole;
         if self.is_covered && keys.is_exact {
@@ -187,7 +191,8 @@ impl Access {
             true => Rows::Descending(index, low, high),
             false => Rows::Ascending(index, low, high),
         };
-        // An index lacks the rows whose key is NULL. No bound admits them, but a mere order does.
+        // An index omits rows whose key is NULL. No bound admits such rows, but an `ORDER BY`
+        // without bounds does, so a sequential scan must find them.
         let column = index.column();
         let Some(order) = self.order.filter(|_| self.bounds.is_empty() && column.is_nullable())
         else {
@@ -203,19 +208,20 @@ impl Access {
     }
 }
 
-/// Adds what a conjunct says of an integer column, and returns whether that is all that it says.
+/// Adds to `found` the bounds that `conjunct` puts on an integer column. Returns whether those
+/// bounds express the whole conjunct.
 fn add_bounds(
     conjunct: &ast::Expr,
     scope: &mut Scope,
-    found: &mut Vec<(Column, Bound)>,
+    found: &mut Vec<(Column, KeyBound)>,
 ) -> Result<bool> {
     use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq};
-    let mut add = |key: &Expr, bound: Bound| {
+    let mut add = |key: &Expr, bound: KeyBound| {
         let is_stable = match &bound {
-            Bound::Equal(value) | Bound::Above(value, _) | Bound::Below(value, _) => {
+            KeyBound::Equal(value) | KeyBound::Above(value, _) | KeyBound::Below(value, _) => {
                 value.is_stable()
             }
-            Bound::In(values) => values.iter().all(Expr::is_stable),
+            KeyBound::In(values) => values.iter().all(Expr::is_stable),
         };
         let column = key.as_column().filter(|&column| is_stable && is_integer(column));
         column.map(|column| found.push((column, bound))).is_some()
@@ -228,15 +234,16 @@ fn add_bounds(
             let (key, value) = if is_flipped { (right, left) } else { (left, right) };
             let gap = i128::from(matches!(op, Lt | Gt));
             let bound = match op {
-                Eq => Bound::Equal(value),
-                _ if matches!(op, Gt | GtEq) != is_flipped => Bound::Above(value, gap),
-                _ => Bound::Below(value, gap),
+                Eq => KeyBound::Equal(value),
+                _ if matches!(op, Gt | GtEq) != is_flipped => KeyBound::Above(value, gap),
+                _ => KeyBound::Below(value, gap),
             };
             add(&key, bound)
         }
         ast::Expr::Between { expr, negated: false, low, high } => {
             let key = compile(expr)?;
-            add(&key, Bound::Above(compile(low)?, 0)) & add(&key, Bound::Below(compile(high)?, 0))
+            add(&key, KeyBound::Above(compile(low)?, 0))
+                & add(&key, KeyBound::Below(compile(high)?, 0))
         }
         ast::Expr::In {
             expr,
@@ -245,7 +252,7 @@ fn add_bounds(
             global: false,
         } => {
             let values = list.iter().map(&mut compile).collect::<Result<_>>()?;
-            add(&compile(expr)?, Bound::In(values))
+            add(&compile(expr)?, KeyBound::In(values))
         }
         _ => false,
     })
@@ -255,27 +262,28 @@ fn is_integer(column: Column) -> bool {
     matches!(column.kind(), ColumnType::SmallInt | ColumnType::Int | ColumnType::BigInt)
 }
 
-/// The keys that the bounds leave in one execution. Wide integers let a bound pass every key.
-struct Keys {
+/// The keys that the bounds allow in one execution. The ends are `i128`, so that a bound can lie
+/// beyond every key.
+struct KeyRange {
     low: i128,
     high: i128,
-    /// Only those in a list.
+    /// Whether an `IN` list restricts the keys further.
     is_listed: bool,
-    /// Every one of them meets the bounds.
+    /// Whether every allowed key satisfies the bounds, so that no recheck is needed.
     is_exact: bool,
 }
 
-impl Keys {
+impl KeyRange {
     #[inline]
-    fn evaluate(bounds: &[Bound], env: &Env<'_>, list: &mut Vec<i64>) -> Result<Self> {
+    fn evaluate(bounds: &[KeyBound], env: &Env<'_>, list: &mut Vec<i64>) -> Result<Self> {
         let mut keys =
             Self { low: i64::MIN.into(), high: i64::MAX.into(), is_listed: false, is_exact: true };
         for bound in bounds {
             let (low, high) = match bound {
-                Bound::Equal(value) => keys.bracket(value, env)?,
-                Bound::Above(value, gap) => (keys.bracket(value, env)?.0 + gap, keys.high),
-                Bound::Below(value, gap) => (keys.low, keys.bracket(value, env)?.1 - gap),
-                Bound::In(values) => {
+                KeyBound::Equal(value) => keys.bracket(value, env)?,
+                KeyBound::Above(value, gap) => (keys.bracket(value, env)?.0 + gap, keys.high),
+                KeyBound::Below(value, gap) => (keys.low, keys.bracket(value, env)?.1 - gap),
+                KeyBound::In(values) => {
                     keys.list(values, env, list)?;
                     continue;
                 }
@@ -302,7 +310,8 @@ impl Keys {
         Ok(())
     }
 
-    /// Integers at or below a value, and at or above it. For NULL they admit nothing.
+    /// Returns an integer at or below the value, and an integer at or above it. For NULL, returns a
+    /// pair that admits no key.
     #[inline]
     fn bracket(&mut self, value: &Expr, env: &Env<'_>) -> Result<(i128, i128)> {
         Ok(match value.eval(env)? {
@@ -320,16 +329,17 @@ impl Keys {
     }
 }
 
-/// More than any key.
+/// A value greater than any key.
 const BEYOND: i128 = 1 << 64;
 
-/// For a fraction, or an untyped text. What is no modest number is left to the filter to judge.
+/// Brackets a fraction or an untyped string. A huge or non-numeric value gets the widest bracket,
+/// which leaves the decision to the filter.
 #[cold]
 fn bracket_loosely(value: &Value) -> (i128, i128) {
     let text = value.to_string();
     match (text.trim().parse::<i64>(), text.trim().parse::<f64>()) {
         (Ok(whole), _) if !matches!(value, Value::Float(_)) => (whole.into(), whole.into()),
-        // It may have been rounded to a whole number, from either side.
+        // The value may have been rounded to a whole number, from either side.
         (_, Ok(near)) if near.abs() < EXACT_FLOATS => {
             (near.ceil() as i128 - 1, near.floor() as i128 + 1)
         }

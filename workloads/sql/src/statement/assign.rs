@@ -3,25 +3,25 @@
 use latchlab_engine::{Column, Row, Table};
 use sqlparser::ast;
 
-use super::store::Filler;
+use super::store::DefaultFiller;
 use crate::defaults::Defaults;
 use crate::error::Result;
 use crate::expr::{Env, Expr, Scope};
 use crate::value::Value;
 
 /// One expression for each target. `None` is `DEFAULT`.
-pub(super) type Cells = Vec<Option<Expr>>;
+pub(super) type TargetExprs = Vec<Option<Expr>>;
 
 #[derive(Clone)]
-pub(super) struct Targets<'db> {
+pub(super) struct TargetColumns<'db> {
     table: &'db Table,
-    /// Each has its own default, once some cell asks for that.
+    /// Each target column, with its compiled default if some expression for it is `DEFAULT`.
     columns: Vec<(Column, Option<Defaults>)>,
-    /// One for each column.
+    /// The evaluated value for each column, kept to reuse its memory.
     values: Vec<Value>,
 }
 
-impl<'db> Targets<'db> {
+impl<'db> TargetColumns<'db> {
     pub fn new(table: &'db Table, columns: &[Column]) -> Self {
         let values = vec![Value::Null; columns.len()];
         Self { table, columns: columns.iter().map(|&column| (column, None)).collect(), values }
@@ -32,7 +32,7 @@ impl<'db> Targets<'db> {
         &mut self,
         exprs: impl IntoIterator<Item = &'a ast::Expr>,
         scope: &mut Scope,
-    ) -> Result<Cells> {
+    ) -> Result<TargetExprs> {
         let mut cells = Vec::new();
         for ((column, default), expr) in self.columns.iter_mut().zip(exprs) {
             if !is_default(expr) {
@@ -51,14 +51,15 @@ impl<'db> Targets<'db> {
         Ok(cells)
     }
 
-    /// Every expression sees the row as it was before any is stored.
+    /// Evaluates `cells` and stores the results in `row`. All expressions are evaluated before any
+    /// result is stored, so each sees the old row.
     #[inline]
     pub fn assign(
         &mut self,
-        cells: &Cells,
+        cells: &TargetExprs,
         row: &mut Row,
         env: &Env<'_>,
-        filler: &dyn Filler,
+        filler: &dyn DefaultFiller,
     ) -> Result<()> {
         let old = Env { row: Some(row), ..*env };
         for (cell, value) in cells.iter().zip(&mut self.values) {

@@ -5,14 +5,14 @@ use sqlparser::ast::{
     self, Statement, TransactionAccessMode, TransactionIsolationLevel, TransactionMode,
 };
 
-use super::text::Text;
+use super::text::StatementText;
 use crate::error::Result;
 use crate::parse;
 
 #[derive(Clone)]
-pub(crate) enum Control {
-    Begin(Modes),
-    SetTransaction(Modes),
+pub(crate) enum TransactionStmt {
+    Begin(TransactionModes),
+    SetTransaction(TransactionModes),
     Commit,
     Rollback,
     Savepoint(String),
@@ -20,16 +20,16 @@ pub(crate) enum Control {
     RollbackTo(String),
 }
 
-/// What a statement says of its transaction.
+/// The transaction modes that a `BEGIN` or `SET TRANSACTION` gives.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Modes {
+pub(crate) struct TransactionModes {
     pub isolation: Option<Isolation>,
     pub is_read_only: Option<bool>,
 }
 
-impl Control {
-    /// `None` for a statement of another kind.
-    pub(super) fn compile(statement: &Statement, text: &Text) -> Result<Option<Self>> {
+impl TransactionStmt {
+    /// Compiles a transaction control statement. Returns `None` for any other statement.
+    pub(super) fn compile(statement: &Statement, text: &StatementText) -> Result<Option<Self>> {
         Ok(Some(match statement {
             Statement::StartTransaction {
                 modes,
@@ -42,14 +42,14 @@ impl Control {
             } => {
                 let is_block = !statements.is_empty() || exception.is_some() || *has_end_keyword;
                 text.refuse(&[(modifier.is_some() || is_block, "this form of BEGIN")])?;
-                Self::Begin(Modes::compile(modes, text)?)
+                Self::Begin(TransactionModes::compile(modes, text)?)
             }
             Statement::Set(ast::Set::SetTransaction { modes, snapshot, session }) => {
                 text.refuse(&[
                     (snapshot.is_some(), "SET TRANSACTION SNAPSHOT"),
                     (*session, "SET SESSION CHARACTERISTICS"),
                 ])?;
-                Self::SetTransaction(Modes::compile(modes, text)?)
+                Self::SetTransaction(TransactionModes::compile(modes, text)?)
             }
             Statement::Commit { chain, end: _, modifier } => {
                 text.refuse(&[(*chain, "AND CHAIN"), (modifier.is_some(), "this form of END")])?;
@@ -66,8 +66,8 @@ impl Control {
     }
 }
 
-impl Modes {
-    fn compile(list: &[TransactionMode], text: &Text) -> Result<Self> {
+impl TransactionModes {
+    fn compile(list: &[TransactionMode], text: &StatementText) -> Result<Self> {
         use TransactionIsolationLevel as Level;
         let mut modes = Self::default();
         for mode in list {

@@ -6,24 +6,28 @@ use std::time::Duration;
 use latchlab_engine::{Column, Database, Table};
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor, TableInheritance};
 
-use super::text::Text;
+use super::text::StatementText;
 use crate::error::{Error, Result};
 use crate::expr::{Env, Expr, Scope};
 use crate::parse;
 use crate::value::{Value, Width};
 
-/// How many values of a series pass between looks for an interrupt.
+/// How many values of a series are generated between checks for an interrupt.
 const INTERRUPT_INTERVAL: u64 = 4096;
 
 /// A source of rows, with the names by which expressions know it.
-pub(super) enum Source<'db> {
+pub(super) enum FromItem<'db> {
     Nothing,
     Table { table: &'db Table, alias: String },
     Series { series: Box<Series>, alias: String, column: String },
 }
 
-impl<'db> Source<'db> {
-    pub fn compile(db: &'db Database, from: &[ast::TableWithJoins], text: &Text) -> Result<Self> {
+impl<'db> FromItem<'db> {
+    pub fn compile(
+        db: &'db Database,
+        from: &[ast::TableWithJoins],
+        text: &StatementText,
+    ) -> Result<Self> {
         let ast::TableWithJoins { relation, joins } = match from {
             [] => return Ok(Self::Nothing),
             [only] => only,
@@ -136,7 +140,7 @@ impl<'db> Source<'db> {
     }
 }
 
-/// A table, and what the statement calls it.
+/// Looks up a table, and returns it with the alias by which the statement refers to it.
 pub(super) fn find_table<'db>(
     db: &'db Database,
     name: &ast::ObjectName,

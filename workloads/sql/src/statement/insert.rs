@@ -4,13 +4,13 @@ use latchlab_engine::{Column, Database, Row, Table};
 use sqlparser::ast::{self, SetExpr, TableObject};
 
 use super::Sink;
-use super::assign::{Cells, Targets};
-use super::from::{Source, find_columns, find_table};
-use super::output::Output;
-use super::select::{Computed, Results, Select};
-use super::store::{Filler, Store};
-use super::tail::Tail;
-use super::text::Text;
+use super::assign::{TargetColumns, TargetExprs};
+use super::from::{FromItem, find_columns, find_table};
+use super::output::TargetList;
+use super::select::{ComputedRows, Results, Select};
+use super::store::{DefaultFiller, TableAccess};
+use super::tail::QueryTail;
+use super::text::StatementText;
 use crate::defaults::Defaults;
 use crate::error::{Error, Result};
 use crate::expr::{Env, Scope};
@@ -19,22 +19,22 @@ use crate::parse;
 #[derive(Clone)]
 pub(super) struct Insert<'db> {
     pub table: &'db Table,
-    input: Input<'db>,
-    /// For the columns that it does not name.
+    input: InsertInput<'db>,
+    /// The defaults of the columns that the statement does not name.
     defaults: Defaults,
-    pub returning: Output,
-    /// Each row assigns the same columns, so the rest stay NULL.
+    pub returning: TargetList,
+    /// The buffer for each new row. Every row assigns the same columns, so the rest stay NULL.
     row: Row,
 }
 
 #[derive(Clone)]
-enum Input<'db> {
-    Values(Targets<'db>, Vec<Cells>),
-    Select(Vec<Column>, Box<(Computed, Results)>),
+enum InsertInput<'db> {
+    Values(TargetColumns<'db>, Vec<TargetExprs>),
+    Select(Vec<Column>, Box<(ComputedRows, Results)>),
 }
 
 impl<'db> Insert<'db> {
-    pub fn compile(db: &'db Database, insert: &ast::Insert, text: &Text) -> Result<Self> {
+    pub fn compile(db: &'db Database, insert: &ast::Insert, text: &StatementText) -> Result<Self> {
         let ast::Insert {
             insert_token: _,
             optimizer_hints,
@@ -90,23 +90,28 @@ impl<'db> Insert<'db> {
             return Err(text.unsupported("INSERT into anything but a table"));
         };
         let (table, alias) = find_table(db, name, table_alias.as_ref().map(|alias| &alias.alias))?;
-        let (input, given) =
-            Input::compile(db, table, find_columns(table, columns)?, source.as_deref(), text)?;
-        let source = Source::Table { table, alias };
+        let (input, given) = InsertInput::compile(
+            db,
+            table,
+            find_columns(table, columns)?,
+            source.as_deref(),
+            text,
+        )?;
+        let source = FromItem::Table { table, alias };
         let returning = returning.as_deref().unwrap_or_default();
         Ok(Self {
             table,
             input,
             defaults: Defaults::new(table, &given)?,
-            returning: Output::compile(returning, &source, &mut source.scope(), text)?,
+            returning: TargetList::compile(returning, &source, &mut source.scope(), text)?,
             row: table.row(),
         })
     }
 
     pub fn run(
         &mut self,
-        store: &mut dyn Store,
-        filler: &dyn Filler,
+        store: &mut dyn TableAccess,
+        filler: &dyn DefaultFiller,
         env: &Env<'_>,
         sink: Sink<'_>,
     ) -> Result<u64> {
@@ -117,37 +122,42 @@ impl<'db> Insert<'db> {
             returning.returning(&Env { row: Some(row), ..*env }, sink).map(drop)
         };
         match input {
-            Input::Values(targets, rows) => {
+            InsertInput::Values(targets, rows) => {
                 for cells in rows.iter() {
                     targets.assign(cells, row, env, filler)?;
                     insert(row)?;
                 }
                 Ok(rows.len() as u64)
             }
-            Input::Select(columns, select) => select.0.run(&mut select.1, env, &mut |values| {
-                for (value, &column) in values.iter().zip(columns.iter()) {
-                    value.store(row, column)?;
-                }
-                insert(row)
-            }),
+            InsertInput::Select(columns, select) => {
+                select.0.run(&mut select.1, env, &mut |values| {
+                    for (value, &column) in values.iter().zip(columns.iter()) {
+                        value.store(row, column)?;
+                    }
+                    insert(row)
+                })
+            }
         }
     }
 }
 
-impl<'db> Input<'db> {
-    /// Also returns the columns that it gives.
+impl<'db> InsertInput<'db> {
+    /// Compiles the `VALUES` or `SELECT` of an `INSERT`. Also returns the columns that it fills.
     fn compile(
         db: &'db Database,
         table: &'db Table,
         named: Vec<Column>,
         query: Option<&ast::Query>,
-        text: &Text,
+        text: &StatementText,
     ) -> Result<(Self, Vec<Column>)> {
         let Some(query) = query else {
             let columns = targets(table, named, 0)?;
-            return Ok((Self::Values(Targets::new(table, &columns), vec![Vec::new()]), columns));
+            return Ok((
+                Self::Values(TargetColumns::new(table, &columns), vec![Vec::new()]),
+                columns,
+            ));
         };
-        if let (SetExpr::Values(values), tail) = Tail::split(query, text)? {
+        if let (SetExpr::Values(values), tail) = QueryTail::split(query, text)? {
             let ast::Values { explicit_row, value_keyword, rows } = values;
             text.refuse(&[
                 (!tail.is_empty(), "a clause after VALUES"),
@@ -155,7 +165,7 @@ impl<'db> Input<'db> {
             ])?;
             let width = rows.first().map_or(0, |row| row.content.len());
             let columns = targets(table, named, width)?;
-            let (mut targets, mut cells) = (Targets::new(table, &columns), Vec::new());
+            let (mut targets, mut cells) = (TargetColumns::new(table, &columns), Vec::new());
             for row in rows {
                 let compiled = if row.content.len() == width {
                     targets.compile(&row.content, &mut Scope::new())
@@ -179,7 +189,7 @@ impl<'db> Input<'db> {
     }
 }
 
-/// The columns that `count` values go to: those named, or else the table's first.
+/// The target columns for `count` values: the `named` columns, or else the table's first columns.
 fn targets(table: &Table, mut named: Vec<Column>, count: usize) -> Result<Vec<Column>> {
     if named.is_empty() {
         named.extend(table.columns().take(count).map(|(_, column)| column));

@@ -1,7 +1,8 @@
 //! Statements, compiled once and run many times.
 //!
-//! Every node of the tree is taken apart in full, so that a clause is either obeyed or refused. A
-//! compiled statement owns the rows and values that it works on, and reuses their memory.
+//! Every node of the parse tree is destructured in full, so that each clause is either obeyed or
+//! refused. A compiled statement owns the rows and values that it works on, and reuses their
+//! memory.
 
 mod access;
 mod assign;
@@ -18,33 +19,33 @@ mod text;
 use latchlab_engine::{Cpu, Database, Query, Statement};
 use sqlparser::ast;
 
-pub(crate) use self::control::{Control, Modes};
+pub(crate) use self::control::{TransactionModes, TransactionStmt};
 use self::insert::Insert;
 use self::modify::Modify;
 use self::select::Select;
-use self::text::Text;
+use self::text::StatementText;
 use crate::copy::Copy;
 use crate::error::{Error, Result};
 use crate::expr::Env;
 use crate::parse;
 use crate::value::Value;
 
-/// Takes the rows that a statement returns.
+/// Receives the rows that a statement returns.
 pub(crate) type Sink<'s> = &'s mut dyn FnMut(&[Value]) -> Result<()>;
 
 /// A compiled statement, which a [`Session`](crate::Session) runs. Each client needs its own clone.
 #[derive(Clone)]
-pub struct Prepared<'db>(pub(crate) Kind<'db>);
+pub struct Prepared<'db>(pub(crate) PreparedKind<'db>);
 
 #[derive(Clone)]
-pub(crate) enum Kind<'db> {
-    Control(Control),
-    Data(Query, Box<Data<'db>>),
+pub(crate) enum PreparedKind<'db> {
+    Control(TransactionStmt),
+    Data(Query, Box<DataStatement<'db>>),
 }
 
 /// A statement that reads or writes rows.
 #[derive(Clone)]
-pub(crate) struct Data<'db>(Plan<'db>);
+pub(crate) struct DataStatement<'db>(Plan<'db>);
 
 #[derive(Clone)]
 enum Plan<'db> {
@@ -60,15 +61,19 @@ impl<'db> Prepared<'db> {
         Self::from_ast(db, &parse::one(text)?, text)
     }
 
-    /// Compiles what [`parse::one`] made of `text`.
+    /// Compiles the tree that [`parse::one`] returned for `text`.
     pub fn from_ast(db: &'db Database, statement: &ast::Statement, text: &str) -> Result<Self> {
-        let text = Text::new(text)?;
+        let text = StatementText::new(text)?;
         Self::compile(db, statement, &text).map_err(|error| error.at_line(text.first_line()))
     }
 
-    fn compile(db: &'db Database, statement: &ast::Statement, text: &Text) -> Result<Self> {
-        if let Some(control) = Control::compile(statement, text)? {
-            return Ok(Self(Kind::Control(control)));
+    fn compile(
+        db: &'db Database,
+        statement: &ast::Statement,
+        text: &StatementText,
+    ) -> Result<Self> {
+        if let Some(control) = TransactionStmt::compile(statement, text)? {
+            return Ok(Self(PreparedKind::Control(control)));
         }
         let plan = match statement {
             ast::Statement::Query(query) => Plan::Select(Select::compile(db, query, text)?),
@@ -78,17 +83,17 @@ impl<'db> Prepared<'db> {
             ast::Statement::Copy { .. } => Plan::Copy(Copy::compile(db, statement)?),
             _ => return Err(Error::unsupported(format_args!("{} here", text.opening()))),
         };
-        Ok(Self(Kind::Data(text.query(), Box::new(Data(plan)))))
+        Ok(Self(PreparedKind::Data(text.query(), Box::new(DataStatement(plan)))))
     }
 
     fn plan(&self) -> Option<&Plan<'db>> {
         match &self.0 {
-            Kind::Control(_) => None,
-            Kind::Data(_, data) => Some(&data.0),
+            PreparedKind::Control(_) => None,
+            PreparedKind::Data(_, data) => Some(&data.0),
         }
     }
 
-    /// The names of the columns that it returns.
+    /// The names of the columns that the statement returns.
     pub fn columns(&self) -> &[String] {
         match self.plan() {
             Some(Plan::Select(select)) => &select.results.output.names,
@@ -98,17 +103,18 @@ impl<'db> Prepared<'db> {
         }
     }
 
-    /// Whether it changes rows.
+    /// Whether the statement changes rows.
     pub fn writes(&self) -> bool {
         self.written_table().is_some()
     }
 
-    /// Whether it changes or locks rows. Either gives its transaction a commit to log.
+    /// Whether the statement changes or locks rows. Either makes its transaction write a commit
+    /// record.
     pub fn writes_or_locks(&self) -> bool {
-        matches!(&self.0, Kind::Data(_, data) if data.needs_write_access())
+        matches!(&self.0, PreparedKind::Data(_, data) if data.needs_write_access())
     }
 
-    /// The table whose rows it changes.
+    /// The table whose rows the statement changes.
     pub fn written_table(&self) -> Option<&str> {
         match self.plan()? {
             Plan::Select(_) => None,
@@ -118,7 +124,7 @@ impl<'db> Prepared<'db> {
         }
     }
 
-    /// Whether it looks for particular keys, so that finding no row is a miss.
+    /// Whether the statement looks up particular keys, so that finding no row counts as a miss.
     pub fn is_keyed(&self) -> bool {
         match self.plan() {
             Some(Plan::Select(select)) => select.is_keyed(),
@@ -127,24 +133,24 @@ impl<'db> Prepared<'db> {
         }
     }
 
-    /// Whether it adds rows.
+    /// Whether the statement is an `INSERT` or a `COPY`.
     pub fn is_insert(&self) -> bool {
-        matches!(&self.0, Kind::Data(_, data) if data.is_insert())
+        matches!(&self.0, PreparedKind::Data(_, data) if data.is_insert())
     }
 }
 
-impl Data<'_> {
+impl DataStatement<'_> {
     #[inline]
     pub fn is_insert(&self) -> bool {
         matches!(self.0, Plan::Insert(_) | Plan::Copy(_))
     }
 
-    /// Whether it changes or locks rows.
+    /// Whether the statement changes or locks rows.
     pub fn needs_write_access(&self) -> bool {
         !matches!(&self.0, Plan::Select(select) if !select.locks())
     }
 
-    /// Returns how many rows it returned or changed.
+    /// Executes the statement, and returns the number of rows returned or changed.
     #[inline(always)]
     pub fn run<C: Cpu>(
         &mut self,

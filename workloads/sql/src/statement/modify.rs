@@ -7,27 +7,27 @@ use latchlab_engine::{Action, Database, Row, Table};
 use sqlparser::ast::{self, AssignmentTarget, FromTable};
 
 use super::Sink;
-use super::access::Access;
-use super::assign::{Cells, Targets};
-use super::from::{Source, find_columns};
-use super::output::Output;
-use super::store::{Filler, Store};
-use super::text::Text;
+use super::access::AccessPath;
+use super::assign::{TargetColumns, TargetExprs};
+use super::from::{FromItem, find_columns};
+use super::output::TargetList;
+use super::store::{DefaultFiller, TableAccess};
+use super::text::StatementText;
 use crate::error::Result;
 use crate::expr::Env;
 
 #[derive(Clone)]
 pub(super) struct Modify<'db> {
     pub table: &'db Table,
-    pub access: Access,
+    pub access: AccessPath,
     action: Action,
-    targets: Targets<'db>,
-    cells: Cells,
-    pub returning: Output,
+    targets: TargetColumns<'db>,
+    cells: TargetExprs,
+    pub returning: TargetList,
     row: Row,
 }
 
-/// What the two statements have in common. A `DELETE` has no assignments.
+/// The clauses that `UPDATE` and `DELETE` have in common. A `DELETE` has no assignments.
 struct Clauses<'a> {
     from: &'a [ast::TableWithJoins],
     assignments: &'a [ast::Assignment],
@@ -36,7 +36,7 @@ struct Clauses<'a> {
 }
 
 impl<'db> Modify<'db> {
-    pub fn update(db: &'db Database, update: &ast::Update, text: &Text) -> Result<Self> {
+    pub fn update(db: &'db Database, update: &ast::Update, text: &StatementText) -> Result<Self> {
         let ast::Update {
             update_token: _,
             optimizer_hints,
@@ -66,7 +66,7 @@ impl<'db> Modify<'db> {
         Self::compile(db, Action::Update, &clauses, text)
     }
 
-    pub fn delete(db: &'db Database, delete: &ast::Delete, text: &Text) -> Result<Self> {
+    pub fn delete(db: &'db Database, delete: &ast::Delete, text: &StatementText) -> Result<Self> {
         let ast::Delete {
             delete_token: _,
             optimizer_hints,
@@ -101,10 +101,10 @@ impl<'db> Modify<'db> {
         db: &'db Database,
         action: Action,
         clauses: &Clauses<'_>,
-        text: &Text,
+        text: &StatementText,
     ) -> Result<Self> {
-        let source = Source::compile(db, clauses.from, text)?;
-        let Source::Table { table, .. } = source else {
+        let source = FromItem::compile(db, clauses.from, text)?;
+        let FromItem::Table { table, .. } = source else {
             return Err(text.unsupported("changing anything but a table"));
         };
         let (mut names, mut exprs) = (Vec::new(), Vec::new());
@@ -124,12 +124,12 @@ impl<'db> Modify<'db> {
             }
         }
         let (columns, mut scope) = (find_columns(table, names)?, source.scope());
-        let mut targets = Targets::new(table, &columns);
+        let mut targets = TargetColumns::new(table, &columns);
         let cells = targets.compile(exprs, &mut scope)?;
         let access =
-            Access::compile(table, clauses.selection.as_ref(), None, &columns, &mut scope)?;
+            AccessPath::compile(table, clauses.selection.as_ref(), None, &columns, &mut scope)?;
         let returning = clauses.returning.as_deref().unwrap_or_default();
-        let returning = Output::compile(returning, &source, &mut scope, text)?;
+        let returning = TargetList::compile(returning, &source, &mut scope, text)?;
         let row = match action {
             Action::Update => table.row(),
             _ => table.projection(scope.columns_used()),
@@ -139,8 +139,8 @@ impl<'db> Modify<'db> {
 
     pub fn run(
         &mut self,
-        store: &mut dyn Store,
-        filler: &dyn Filler,
+        store: &mut dyn TableAccess,
+        filler: &dyn DefaultFiller,
         env: &Env<'_>,
         sink: Sink<'_>,
     ) -> Result<u64> {

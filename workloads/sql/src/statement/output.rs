@@ -5,27 +5,27 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{self, SelectItem, SelectItemQualifiedWildcardKind};
 
 use super::Sink;
-use super::from::Source;
-use super::text::Text;
+use super::from::FromItem;
+use super::text::StatementText;
 use crate::error::{Error, Result};
 use crate::expr::{Env, Expr, Scope, output_name};
 use crate::parse;
 use crate::value::Value;
 
 #[derive(Clone, Default)]
-pub(super) struct Output {
+pub(super) struct TargetList {
     pub names: Vec<String>,
     pub exprs: Vec<Expr>,
-    /// One for each expression.
+    /// The value of each expression for the current row.
     values: Vec<Value>,
 }
 
-impl Output {
+impl TargetList {
     pub fn compile(
         items: &[SelectItem],
-        source: &Source<'_>,
+        source: &FromItem<'_>,
         scope: &mut Scope,
-        text: &Text,
+        text: &StatementText,
     ) -> Result<Self> {
         let mut output = Self::default();
         let mut add = |name: String, expr: &ast::Expr| {
@@ -70,7 +70,7 @@ impl Output {
         sink(&self.values)
     }
 
-    /// As `RETURNING`, which yields no row where it is absent.
+    /// Emits the row for `RETURNING`. A statement without that clause emits nothing.
     #[inline]
     pub fn returning(&mut self, env: &Env<'_>, sink: Sink<'_>) -> Result<ControlFlow<()>> {
         if !self.exprs.is_empty() {
@@ -84,8 +84,8 @@ impl Output {
 fn expand<'a>(
     table: Option<&ast::ObjectName>,
     options: &ast::WildcardAdditionalOptions,
-    source: &'a Source<'_>,
-    text: &Text,
+    source: &'a FromItem<'_>,
+    text: &StatementText,
 ) -> Result<Vec<&'a str>> {
     let ast::WildcardAdditionalOptions {
         wildcard_token,
@@ -116,7 +116,7 @@ fn expand<'a>(
     Ok(source.column_names())
 }
 
-pub(super) fn expect_alias(table: &ast::ObjectName, source: &Source<'_>) -> Result<()> {
+pub(super) fn expect_alias(table: &ast::ObjectName, source: &FromItem<'_>) -> Result<()> {
     if source.alias() == Some(&parse::table_name(table)?) {
         return Ok(());
     }
@@ -124,7 +124,7 @@ pub(super) fn expect_alias(table: &ast::ObjectName, source: &Source<'_>) -> Resu
         .at_line(parse::line_of_name(table)))
 }
 
-/// Compiling a column by its name lets the scope know that it is used.
+/// Builds a reference to a column. Compiling the reference marks the column as used in the scope.
 fn reference(column: &str) -> ast::Expr {
     ast::Expr::Identifier(ast::Ident::with_quote('"', column))
 }

@@ -6,50 +6,50 @@ use latchlab_engine::{Action, Cpu, Database, Row, Statement, Table};
 use sqlparser::ast::{self, GroupByExpr, SelectFlavor, SetExpr};
 
 use super::Sink;
-use super::access::{Access, compile_filter};
-use super::from::{Series, Source};
-use super::output::Output;
-use super::store::Store;
-use super::tail::{Limits, Tail};
-use super::text::Text;
+use super::access::{AccessPath, compile_filter};
+use super::from::{FromItem, Series};
+use super::output::TargetList;
+use super::store::TableAccess;
+use super::tail::{QueryTail, RowLimits};
+use super::text::StatementText;
 use crate::error::{Error, Result};
 use crate::expr::{Aggregate, Env, Expr};
 
 #[derive(Clone)]
 pub(super) struct Select<'db> {
-    input: Input<'db>,
+    input: SelectInput<'db>,
     pub results: Results,
-    /// Each row that qualifies is sent: there is no aggregate, `LIMIT` or `OFFSET`.
+    /// Whether every qualifying row is returned: there is no aggregate, `LIMIT` or `OFFSET`.
     sends_all: bool,
 }
 
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
-enum Input<'db> {
-    Table { table: &'db Table, access: Access, lock: Option<Action>, row: Row },
-    Computed(Computed),
+enum SelectInput<'db> {
+    Table { table: &'db Table, access: AccessPath, lock: Option<Action>, row: Row },
+    Computed(ComputedRows),
 }
 
-/// Rows that need no table: those of a series, or else a single one.
+/// Rows that need no table: the rows of a series, or the one row of a `SELECT` without `FROM`.
 #[derive(Clone)]
-pub(super) struct Computed {
+pub(super) struct ComputedRows {
     series: Option<Box<Series>>,
     filter: Option<Expr>,
 }
 
-/// What becomes of the rows that qualify.
+/// The target list, aggregates and limits that turn the qualifying rows into the result.
 #[derive(Clone)]
 pub(super) struct Results {
-    pub output: Output,
+    pub output: TargetList,
     aggregates: Vec<Aggregate>,
-    limits: Limits,
+    limits: RowLimits,
 }
 
 type Consumer<'c> = &'c mut dyn FnMut(&Env<'_>) -> Result<ControlFlow<()>>;
 
 impl<'db> Select<'db> {
-    pub fn compile(db: &'db Database, query: &ast::Query, text: &Text) -> Result<Self> {
-        let (body, tail) = Tail::split(query, text)?;
+    pub fn compile(db: &'db Database, query: &ast::Query, text: &StatementText) -> Result<Self> {
+        let (body, tail) = QueryTail::split(query, text)?;
         let select = match body {
             SetExpr::Select(select) => select,
             SetExpr::Query(inner) if tail.is_empty() => return Self::compile(db, inner, text),
@@ -64,10 +64,10 @@ impl<'db> Select<'db> {
             }
         };
         let (projection, from, selection) = supported_clauses(select, text)?;
-        let source = Source::compile(db, from, text)?;
+        let source = FromItem::compile(db, from, text)?;
         let mut scope = source.scope();
         scope.allow_aggregates();
-        let output = Output::compile(projection, &source, &mut scope, text)?;
+        let output = TargetList::compile(projection, &source, &mut scope, text)?;
         let mut used = scope.columns_used().to_vec();
         let aggregates = scope.take_aggregates()?;
         let (order, lock) = (tail.order(&source, &output, text)?, tail.lock(&source)?);
@@ -76,17 +76,17 @@ impl<'db> Select<'db> {
         }
         let mut scope = source.scope();
         let input = match &source {
-            &Source::Table { table, .. } => {
-                let access = Access::compile(table, selection, order, &[], &mut scope)?;
+            &FromItem::Table { table, .. } => {
+                let access = AccessPath::compile(table, selection, order, &[], &mut scope)?;
                 used.extend(scope.columns_used());
                 used.extend(order.map(|order| order.index.column()));
-                Input::Table { table, access, lock, row: table.projection(&used) }
+                SelectInput::Table { table, access, lock, row: table.projection(&used) }
             }
-            Source::Series { series, .. } => Input::Computed(Computed {
+            FromItem::Series { series, .. } => SelectInput::Computed(ComputedRows {
                 series: Some(series.clone()),
                 filter: compile_filter(selection, &mut scope)?,
             }),
-            Source::Nothing => Input::Computed(Computed {
+            FromItem::Nothing => SelectInput::Computed(ComputedRows {
                 series: None,
                 filter: compile_filter(selection, &mut scope)?,
             }),
@@ -96,23 +96,25 @@ impl<'db> Select<'db> {
         Ok(Self { input, results: Results { output, aggregates, limits }, sends_all })
     }
 
-    /// Its parts, if it reads no table.
-    pub fn into_computed(self) -> Option<(Computed, Results)> {
+    /// Splits a `SELECT` that reads no table into its input and its results, for
+    /// `INSERT ... SELECT`.
+    pub fn into_computed(self) -> Option<(ComputedRows, Results)> {
         match self.input {
-            Input::Computed(computed) => Some((computed, self.results)),
-            Input::Table { .. } => None,
+            SelectInput::Computed(computed) => Some((computed, self.results)),
+            SelectInput::Table { .. } => None,
         }
     }
 
     pub fn locks(&self) -> bool {
-        matches!(self.input, Input::Table { lock: Some(_), .. })
+        matches!(self.input, SelectInput::Table { lock: Some(_), .. })
     }
 
     pub fn is_keyed(&self) -> bool {
-        matches!(&self.input, Input::Table { access, .. } if access.is_keyed())
+        matches!(&self.input, SelectInput::Table { access, .. } if access.is_keyed())
     }
 
-    /// A read of one row by its key is so short that the general way would add a tenth to it.
+    /// Executes the `SELECT`. A lookup of one row by a unique key takes a fast path, because the
+    /// general path would add a tenth to its time.
     #[inline(always)]
     pub fn run<C: Cpu>(
         &mut self,
@@ -121,7 +123,7 @@ impl<'db> Select<'db> {
         sink: Sink<'_>,
     ) -> Result<u64> {
         if self.sends_all
-            && let Input::Table { table, access, lock: None, row } = &mut self.input
+            && let SelectInput::Table { table, access, lock: None, row } = &mut self.input
             && let Some((index, key)) = access.point(env)
         {
             if !statement.get(table, index, key, row)? {
@@ -134,13 +136,13 @@ impl<'db> Select<'db> {
 
     fn run_in_general(
         &mut self,
-        store: &mut dyn Store,
+        store: &mut dyn TableAccess,
         env: &Env<'_>,
         sink: Sink<'_>,
     ) -> Result<u64> {
         let (table, access, lock, row) = match &mut self.input {
-            Input::Table { table, access, lock, row } => (*table, access, *lock, row),
-            Input::Computed(computed) => return computed.run(&mut self.results, env, sink),
+            SelectInput::Table { table, access, lock, row } => (*table, access, *lock, row),
+            SelectInput::Computed(computed) => return computed.run(&mut self.results, env, sink),
         };
         self.results.collect(env, sink, |consume| {
             access.each_pass(env, |rows, recheck| {
@@ -167,7 +169,7 @@ impl<'db> Select<'db> {
     }
 }
 
-impl Computed {
+impl ComputedRows {
     pub fn run(&self, results: &mut Results, env: &Env<'_>, sink: Sink<'_>) -> Result<u64> {
         results.collect(env, sink, |consume| {
             let mut visit = |env: &Env<'_>| match &self.filter {
@@ -183,7 +185,8 @@ impl Computed {
 }
 
 impl Results {
-    /// Sends `sink` the results of the rows that `produce` finds, and returns how many it sent.
+    /// Passes the rows that `produce` finds through the aggregates, limits and target list to
+    /// `sink`. Returns the number of rows sent.
     #[inline]
     fn collect(
         &mut self,
@@ -227,7 +230,7 @@ impl Results {
 /// The select list, `FROM` and `WHERE`. Any other clause is refused.
 fn supported_clauses<'a>(
     select: &'a ast::Select,
-    text: &Text,
+    text: &StatementText,
 ) -> Result<(&'a [ast::SelectItem], &'a [ast::TableWithJoins], Option<&'a ast::Expr>)> {
     let ast::Select {
         select_token: _,

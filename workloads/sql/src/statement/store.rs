@@ -1,4 +1,5 @@
-//! The engine's calls behind one object, so that statements are not compiled again for each `Cpu`.
+//! Wraps the engine's calls in trait objects, so that the executor is not monomorphised for each
+//! `Cpu`.
 
 use std::ops::ControlFlow;
 
@@ -8,11 +9,11 @@ use crate::defaults::Defaults;
 use crate::error::Result;
 use crate::expr::Env;
 
-/// Hears of a row, and says whether it wants more.
+/// Receives a row, and returns whether the scan should continue.
 pub(super) type Visit<'v> = &'v mut dyn FnMut(&Row) -> Result<ControlFlow<()>>;
 
-/// Reads and writes, as [`Statement`] has them.
-pub(crate) trait Store {
+/// The reads and writes of [`Statement`], without its `Cpu` parameter.
+pub(crate) trait TableAccess {
     fn select(&mut self, table: &Table, rows: Rows, row: &mut Row, visit: Visit<'_>) -> Result<()>;
 
     fn modify(
@@ -28,7 +29,7 @@ pub(crate) trait Store {
     fn insert(&mut self, table: &Table, row: &Row) -> Result<()>;
 }
 
-impl<C: Cpu> Store for Statement<'_, C> {
+impl<C: Cpu> TableAccess for Statement<'_, C> {
     fn select(&mut self, table: &Table, rows: Rows, row: &mut Row, visit: Visit<'_>) -> Result<()> {
         Ok(Statement::select(self, table, rows, row, |row| Ok(visit(row)?))?)
     }
@@ -58,12 +59,13 @@ impl<C: Cpu> Store for Statement<'_, C> {
     }
 }
 
-/// Gives columns their defaults. It is apart from [`Store`], as it is called within `modify`.
-pub(crate) trait Filler {
+/// Fills columns with their defaults. It is separate from [`TableAccess`] because it is called from
+/// within `modify`, while that object is borrowed.
+pub(crate) trait DefaultFiller {
     fn fill(&self, defaults: &Defaults, table: &Table, row: &mut Row, env: &Env<'_>) -> Result<()>;
 }
 
-impl<C: Cpu> Filler for C {
+impl<C: Cpu> DefaultFiller for C {
     fn fill(&self, defaults: &Defaults, table: &Table, row: &mut Row, env: &Env<'_>) -> Result<()> {
         defaults.fill(table, row, self, env)
     }

@@ -4,24 +4,24 @@ use latchlab_engine::{Action, Column};
 use sqlparser::ast::{self, LimitClause, NonBlock, OrderByKind, OrderBySort};
 
 use super::access::Order;
-use super::from::Source;
-use super::output::{Output, expect_alias};
-use super::text::Text;
+use super::from::FromItem;
+use super::output::{TargetList, expect_alias};
+use super::text::StatementText;
 use crate::error::{Error, Result};
 use crate::expr::{Env, Expr, Scope};
 use crate::parse;
 use crate::value::Value;
 
-pub(super) struct Tail<'a> {
+pub(super) struct QueryTail<'a> {
     order_by: Option<&'a ast::OrderBy>,
     limit: Option<&'a LimitClause>,
     fetch: Option<&'a ast::Fetch>,
     locks: &'a [ast::LockClause],
 }
 
-impl<'a> Tail<'a> {
-    /// A query's body, and its tail.
-    pub fn split(query: &'a ast::Query, text: &Text) -> Result<(&'a ast::SetExpr, Self)> {
+impl<'a> QueryTail<'a> {
+    /// Splits a query into its body and the clauses that follow the body.
+    pub fn split(query: &'a ast::Query, text: &StatementText) -> Result<(&'a ast::SetExpr, Self)> {
         let ast::Query {
             with,
             body,
@@ -52,15 +52,15 @@ impl<'a> Tail<'a> {
 
     pub fn order(
         &self,
-        source: &Source<'_>,
-        output: &Output,
-        text: &Text,
+        source: &FromItem<'_>,
+        output: &TargetList,
+        text: &StatementText,
     ) -> Result<Option<Order>> {
         let Some(order_by) = self.order_by else { return Ok(None) };
         let unsupported = || text.unsupported("ORDER BY anything but one indexed column");
         let (
             ast::OrderBy { kind: OrderByKind::Expressions(keys), interpolate: None },
-            Source::Table { table, .. },
+            FromItem::Table { table, .. },
         ) = (order_by, source)
         else {
             return Err(unsupported());
@@ -80,8 +80,9 @@ impl<'a> Tail<'a> {
         Ok(Some(Order { index, descending, nulls_first: nulls_first.unwrap_or(descending) }))
     }
 
-    /// The engine has one row lock, which serves for every strength.
-    pub fn lock(&self, source: &Source<'_>) -> Result<Option<Action>> {
+    /// The row locking action for the `FOR` clauses. The engine has one row lock mode, which serves
+    /// for every lock strength.
+    pub fn lock(&self, source: &FromItem<'_>) -> Result<Option<Action>> {
         let mut action = None;
         for ast::LockClause { lock_type: _, of, nonblock } in self.locks {
             of.as_ref().map_or(Ok(()), |table| expect_alias(table, source))?;
@@ -94,7 +95,7 @@ impl<'a> Tail<'a> {
         Ok(action)
     }
 
-    pub fn limits(&self, text: &Text) -> Result<Limits> {
+    pub fn limits(&self, text: &StatementText) -> Result<RowLimits> {
         let (mut limit, offset) = match self.limit {
             None => (None, None),
             Some(LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
@@ -114,15 +115,19 @@ impl<'a> Tail<'a> {
         let compile = |count: Option<&ast::Expr>| {
             count.map(|count| Expr::compile(count, &mut Scope::new())).transpose()
         };
-        Ok(Limits { offset: compile(offset)?, limit: compile(limit)? })
+        Ok(RowLimits { offset: compile(offset)?, limit: compile(limit)? })
     }
 }
 
-/// A number is a position in the output, and a bare name is sought there before the table.
+/// Resolves an `ORDER BY` item to a column. A number is a position in the target list, and a bare
+/// name is sought in the target list before the table.
+///
+/// Follows `findTargetlistEntrySQL92` in `parser/parse_clause.c`.
+#[doc(alias = "findTargetlistEntrySQL92")]
 fn ordered_column(
     mut key: &ast::Expr,
-    source: &Source<'_>,
-    output: &Output,
+    source: &FromItem<'_>,
+    output: &TargetList,
 ) -> Result<Option<Column>> {
     while let ast::Expr::Nested(inner) = key {
         key = inner;
@@ -155,17 +160,20 @@ fn ordered_column(
 }
 
 #[derive(Clone)]
-pub(super) struct Limits {
+pub(super) struct RowLimits {
     offset: Option<Expr>,
     limit: Option<Expr>,
 }
 
-impl Limits {
+impl RowLimits {
     pub fn is_empty(&self) -> bool {
         self.offset.is_none() && self.limit.is_none()
     }
 
     /// How many rows to skip, and how many to send at most.
+    ///
+    /// Follows `recompute_limits` in `executor/nodeLimit.c`.
+    #[doc(alias = "recompute_limits")]
     #[inline]
     pub fn evaluate(&self, env: &Env<'_>) -> Result<(u64, u64)> {
         let count = |expr: &Option<Expr>, clause| match expr {
@@ -179,7 +187,8 @@ impl Limits {
     }
 }
 
-/// A fraction is rounded, as by a cast to `bigint`.
+/// Converts the value of a `LIMIT` or `OFFSET` to a count. A fraction is rounded, as by a cast to
+/// `bigint`.
 fn row_count(value: Value, clause: &str) -> Result<Option<u64>> {
     let rounded = match value {
         Value::Null => return Ok(None),

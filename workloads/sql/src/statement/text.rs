@@ -1,4 +1,5 @@
-//! A statement's text: its name in the statistics, and the places of its clauses.
+//! A statement's tokens, which give its normalised text for the statement statistics, and the lines
+//! of its clauses for errors.
 
 use latchlab_engine::Query;
 use sqlparser::keywords::Keyword;
@@ -8,9 +9,9 @@ use crate::error::{Error, Result};
 use crate::parse;
 
 /// The tokens, without spaces and semicolons.
-pub(super) struct Text(Vec<TokenWithSpan>);
+pub(super) struct StatementText(Vec<TokenWithSpan>);
 
-impl Text {
+impl StatementText {
     pub fn new(text: &str) -> Result<Self> {
         let mut tokens = parse::tokens(text)?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_) | Token::SemiColon));
@@ -33,8 +34,8 @@ impl Text {
         words.collect::<Vec<_>>().join(" ")
     }
 
-    /// Refuses a construct, at the line of the first keyword in its name. The tree lacks the places
-    /// of most keywords.
+    /// Builds the error for an unsupported construct. The line is found by searching the tokens for
+    /// the first keyword in `construct`, because the tree lacks the positions of most keywords.
     pub fn unsupported(&self, construct: &str) -> Error {
         let keyword =
             construct.split(' ').find(|word| word.bytes().all(|b| b.is_ascii_uppercase()));
@@ -51,7 +52,8 @@ impl Text {
         present.map_or(Ok(()), |(_, construct)| Err(self.unsupported(construct)))
     }
 
-    /// Statements that differ only in constants, case and spacing are one query.
+    /// The normalised query for the statement statistics. Statements that differ only in constants,
+    /// case and spacing give the same query.
     pub fn query(&self) -> Query {
         let (mut text, mut constants, mut is_tight) = (String::new(), 0, true);
         for TokenWithSpan { token, .. } in &self.0 {

@@ -52,12 +52,13 @@ impl Operator {
         }
     }
 
-    /// The result for two integers. `None` if it is an error, or not an integer.
+    /// Applies the operator to two integers. Returns `None` on an error, or if the result is not an
+    /// integer.
     #[inline(always)]
     pub fn on_ints(self, left: (i64, Width), right: (i64, Width)) -> Option<(i64, Width)> {
         let (a, b) = (left.0, right.0);
         let width = if self.is_shift() { left.1 } else { left.1.max(right.1) };
-        // As the processor shifts, for which a smallint has 32 bits.
+        // The shift count wraps as it does in the processor, which shifts a smallint as 32 bits.
         let count = || (right.1 != Width::Big).then_some(b & (width.max(Width::Normal) as i64 - 1));
         let value = match self {
             Self::Add => a.checked_add(b)?,
@@ -117,7 +118,7 @@ impl Operator {
         .ok_or_else(|| kind.out_of_range())
     }
 
-    /// `None` if the result overflows or underflows.
+    /// Applies the operator to two floats. Returns `None` if the result overflows or underflows.
     fn on_floats(self, a: f64, b: f64) -> Option<f64> {
         let (value, may_be_zero) = match self {
             Self::Add => (a + b, true),

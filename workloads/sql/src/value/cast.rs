@@ -9,22 +9,23 @@ use crate::{Error, Result};
 /// PostgreSQL's limit on the `n` of `char(n)` and `varchar(n)`.
 const MAX_LENGTH: u64 = 10 << 20;
 
-/// A type with the numbers in parentheses after its name.
+/// A type with its typmod: the length, or the precision and scale, in parentheses after its name.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Target {
+pub(crate) struct CastTarget {
     pub kind: Type,
-    limit: Option<Limit>,
+    limit: Option<Typmod>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Limit {
+enum Typmod {
     Characters(u32),
     Digits { precision: i64, scale: i64 },
 }
 
-/// The type of a column that is declared so. The serials are not types, and are refused.
+/// The column type for a declared SQL type. `serial` and its variants are not types, and are
+/// refused.
 pub fn column_type(declared: &DataType) -> Result<ColumnType> {
-    let Target { kind, limit } = Target::new(declared)?;
+    let CastTarget { kind, limit } = CastTarget::new(declared)?;
     Ok(match (kind, limit) {
         (Type::Int(Width::Small), _) => ColumnType::SmallInt,
         (Type::INT, _) => ColumnType::Int,
@@ -32,32 +33,32 @@ pub fn column_type(declared: &DataType) -> Result<ColumnType> {
         (Type::Bool, _) => ColumnType::Bool,
         (Type::Timestamp, _) => ColumnType::Timestamp,
         (Type::TimestampTz, _) => ColumnType::TimestampTz,
-        (Type::Varchar, Some(Limit::Characters(length))) => ColumnType::Varchar(length),
-        (Type::Char, Some(Limit::Characters(length))) => ColumnType::Char(length),
+        (Type::Varchar, Some(Typmod::Characters(length))) => ColumnType::Varchar(length),
+        (Type::Char, Some(Typmod::Characters(length))) => ColumnType::Char(length),
         (Type::Text | Type::Varchar, _) => ColumnType::Text,
         _ => return Err(Error::unsupported(format_args!("a column of type {kind}"))),
     })
 }
 
-impl From<Type> for Target {
+impl From<Type> for CastTarget {
     fn from(kind: Type) -> Self {
         Self { kind, limit: None }
     }
 }
 
-impl Target {
+impl CastTarget {
     pub fn new(declared: &DataType) -> Result<Self> {
         use DataType as D;
         let unsupported = || Error::unsupported(format_args!("the type {declared}"));
         let characters = |length: &CharacterLength| match *length {
             CharacterLength::IntegerLength { length: length @ 1..=MAX_LENGTH, unit: None } => {
-                Ok(Limit::Characters(length as u32))
+                Ok(Typmod::Characters(length as u32))
             }
             _ => Err(unsupported()),
         };
         let digits = |precision: u64, scale: i64| match (precision, scale) {
             (1..=1000, -1000..=1000) => {
-                Ok(Some(Limit::Digits { precision: precision as i64, scale }))
+                Ok(Some(Typmod::Digits { precision: precision as i64, scale }))
             }
             _ => Err(unsupported()),
         };
@@ -83,20 +84,20 @@ impl Target {
                 (Type::Varchar, length.as_ref().map(characters).transpose()?)
             }
             D::Char(length) | D::Character(length) => {
-                (Type::Char, Some(length.as_ref().map_or(Ok(Limit::Characters(1)), characters)?))
+                (Type::Char, Some(length.as_ref().map_or(Ok(Typmod::Characters(1)), characters)?))
             }
             D::Timestamp(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
                 (Type::Timestamp, None)
             }
             D::Timestamp(None | Some(6), _) => (Type::TimestampTz, None),
-            // Printing one recurses, once for each pair of brackets.
+            // The type is not printed, since that recurses once for each pair of brackets.
             D::Array(_) => return Err(Error::unsupported("an array type")),
             _ => return Err(unsupported()),
         };
         Ok(Self { kind, limit })
     }
 
-    /// As in `char 'abc'`, where no length means any length.
+    /// The type of a typed literal such as `char 'abc'`, where a missing length means any length.
     pub fn of_literal(declared: &DataType) -> Result<Self> {
         match declared {
             DataType::Char(None) | DataType::Character(None) => Ok(Type::Char.into()),
@@ -104,16 +105,16 @@ impl Target {
         }
     }
 
-    /// An explicit cast, which cuts a text that is too long.
+    /// Applies an explicit cast, which truncates a text that is too long.
     pub fn cast(self, value: Value) -> Result<Value> {
         Ok(match (value.cast(self.kind)?, self.limit) {
-            (Value::Varchar(text), Some(Limit::Characters(length))) => {
+            (Value::Varchar(text), Some(Typmod::Characters(length))) => {
                 Value::Varchar(text.chars().take(length as usize).collect())
             }
-            (Value::Char(text), Some(Limit::Characters(length))) => Value::Char(
+            (Value::Char(text), Some(Typmod::Characters(length))) => Value::Char(
                 text.chars().chain(std::iter::repeat(' ')).take(length as usize).collect(),
             ),
-            (Value::Numeric(value), Some(Limit::Digits { precision, scale })) => {
+            (Value::Numeric(value), Some(Typmod::Digits { precision, scale })) => {
                 let value = Rounding::Nearest.numeric(value, scale)?;
                 let first = value.mantissa().unsigned_abs().checked_ilog10();
                 if first
@@ -163,7 +164,7 @@ impl Value {
             (Self::Numeric(value), Type::Int(width)) => {
                 int(Rounding::Nearest.numeric(value, 0)?.try_into().ok(), width)
             }
-            // Through its digits, which gives the nearest float.
+            // Converting through the decimal digits gives the nearest float.
             (Self::Numeric(value), Type::Float) => Self::parse(&value.to_string(), to),
             (Self::Float(value), Type::Int(width)) => {
                 let whole = Rounding::Nearest.float(value) as i128;

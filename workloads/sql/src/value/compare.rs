@@ -28,7 +28,7 @@ impl Comparison {
         }
     }
 
-    /// `None` if either is NULL.
+    /// Compares two values. Returns `None` if either value is NULL.
     #[inline]
     pub fn test(self, left: &Value, right: &Value) -> Result<Option<bool>> {
         let order = match (left, right) {
@@ -40,7 +40,7 @@ impl Comparison {
 }
 
 impl Type {
-    /// The type in which the two are compared.
+    /// The type to which both operands convert for a comparison.
     pub fn compared_with(self, other: Self) -> Result<Self> {
         let common = self.common(other).ok_or_else(|| incomparable(self, other))?;
         let either = |kind| self == kind || other == kind;

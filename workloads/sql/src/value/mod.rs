@@ -14,7 +14,7 @@ use latchlab_engine::{Column, ColumnType, Row};
 use rust_decimal::Decimal;
 
 pub(crate) use self::arithmetic::Operator;
-pub(crate) use self::cast::Target;
+pub(crate) use self::cast::CastTarget;
 pub use self::cast::column_type;
 pub(crate) use self::compare::Comparison;
 pub(crate) use self::numeric::Rounding;
@@ -58,13 +58,14 @@ impl Value {
         Self::Int(value, Width::of_literal(value))
     }
 
-    /// Becomes [`Value::int`] of `value`.
+    /// Sets this value to [`Value::int`] of `value`.
     #[inline(always)]
     pub fn set_int(&mut self, value: i64) {
         self.set_sized(value, Width::of_literal(value));
     }
 
-    /// Writes the fields in place, since a copy of a fresh value stalls the processor.
+    /// Overwrites the integer's fields in place, since copying a newly built `Value` stalls the
+    /// processor.
     #[inline(always)]
     pub(crate) fn set_sized(&mut self, value: i64, width: Width) {
         match self {
@@ -83,7 +84,7 @@ impl Value {
         literal.parse().map(Self::int).or_else(|_| numeric::parse(literal).map(Self::Numeric))
     }
 
-    /// The integer that it is exactly equal to, if there is one.
+    /// The integer that this value equals exactly, if there is one.
     #[inline]
     pub fn as_i64(&self) -> Option<i64> {
         match self {
@@ -94,7 +95,7 @@ impl Value {
         }
     }
 
-    /// Whether it is NULL.
+    /// Whether the value is NULL.
     #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
@@ -161,7 +162,7 @@ impl Value {
         }
     }
 
-    /// As a condition, in which `None` is NULL.
+    /// The value as a condition. `None` is NULL.
     #[inline]
     pub(crate) fn truth(&self) -> Result<Option<bool>> {
         match self {

@@ -14,7 +14,7 @@ pub(crate) enum Rounding {
 }
 
 impl Rounding {
-    /// A float's half goes to the even neighbour.
+    /// Rounds a float. `Nearest` rounds a tie to the even neighbour.
     pub fn float(self, value: f64) -> f64 {
         match self {
             Self::Nearest => value.round_ties_even(),
@@ -24,7 +24,8 @@ impl Rounding {
         }
     }
 
-    /// A numeric's half goes away from zero. `places` may be negative.
+    /// Rounds a numeric to `places` decimals, which may be negative. `Nearest` rounds a tie away
+    /// from zero.
     pub fn numeric(self, value: Decimal, places: i64) -> Result<Decimal> {
         let strategy = match self {
             Self::Nearest => RoundingStrategy::MidpointAwayFromZero,
@@ -44,7 +45,7 @@ impl Rounding {
     }
 }
 
-/// With this many decimals, or as many as fit. A zero has no sign.
+/// Rescales `value` to `scale` decimals, or to as many as fit, and clears the sign of a zero.
 fn with_scale(mut value: Decimal, scale: u32) -> Decimal {
     value.rescale(scale.min(Decimal::MAX_SCALE));
     if value.is_zero() {
@@ -67,13 +68,16 @@ pub(super) fn parse(text: &str) -> Result<Decimal> {
     })
 }
 
-/// Keeps the 15 digits that a float is sure to have.
+/// Converts a float, keeping the 15 significant digits that a float is sure to have.
+///
+/// Follows `float8_numeric` in `utils/adt/numeric.c`.
+#[doc(alias = "float8_numeric")]
 pub(super) fn from_float(value: f64) -> Result<Decimal> {
     let text = if value.abs() < 1e-14 { format!("{value:.28}") } else { format!("{value:.14e}") };
     Ok(parse(&text)?.normalize())
 }
 
-/// `None` if the result overflows.
+/// Applies an arithmetic operator. Returns `None` if the result overflows.
 pub(super) fn apply(operator: Operator, a: Decimal, b: Decimal) -> Option<Decimal> {
     let finer = a.scale().max(b.scale());
     let (value, scale) = match operator {
@@ -87,7 +91,11 @@ pub(super) fn apply(operator: Operator, a: Decimal, b: Decimal) -> Option<Decima
     Some(with_scale(value, scale))
 }
 
-/// Enough decimals for 16 significant digits, going by the operands' first digits in base 10,000.
+/// The scale that gives a quotient 16 significant digits, estimated from the operands' first digits
+/// in base 10,000.
+///
+/// Follows `select_div_scale` in `utils/adt/numeric.c`.
+#[doc(alias = "select_div_scale")]
 fn quotient_scale(dividend: Decimal, divisor: Decimal) -> u32 {
     let ((a_place, a_digit), (b_place, b_digit)) = (first_digit(dividend), first_digit(divisor));
     let place = a_place - b_place - i32::from(a_digit <= b_digit);

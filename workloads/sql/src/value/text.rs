@@ -13,7 +13,8 @@ use crate::{Error, Result};
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
-/// Call it before building a text, so that a script cannot fill the memory with one.
+/// Refuses a text longer than the limit. Call this before building the text, so that a script
+/// cannot exhaust memory.
 pub(crate) fn check_text_size(bytes: usize) -> Result<()> {
     if bytes <= MAX_TEXT_BYTES {
         return Ok(());
@@ -22,7 +23,7 @@ pub(crate) fn check_text_size(bytes: usize) -> Result<()> {
 }
 
 impl Value {
-    /// Its characters, if it is a string. A `char` loses its trailing blanks.
+    /// The characters of a string value. A `char` loses its trailing blanks.
     pub(crate) fn as_text(&self) -> Option<&str> {
         match self {
             Self::Text(text) | Self::Varchar(text) | Self::Unknown(text) => Some(text),
@@ -31,7 +32,7 @@ impl Value {
         }
     }
 
-    /// Reads a type that is not a text.
+    /// Parses `text` as a value of `kind`, which is not a string type.
     pub(super) fn parse(text: &str, kind: Type) -> Result<Self> {
         let word = text.trim_ascii();
         match kind {
@@ -65,6 +66,10 @@ fn invalid(text: &str, kind: Type) -> Error {
     Error::failed(format_args!("invalid input syntax for type {kind}: \"{text:.100}\""))
 }
 
+/// Reads `true`, `yes`, `on`, `1`, their opposites, or an unambiguous prefix of one of these words.
+///
+/// Follows `parse_bool_with_len` in `utils/adt/bool.c`.
+#[doc(alias = "parse_bool_with_len")]
 pub(super) fn parse_bool(text: &str) -> Result<bool> {
     let word = text.trim_ascii().to_ascii_lowercase();
     let abbreviates = |words: [&str; 4]| words.iter().any(|whole| whole.starts_with(&word));

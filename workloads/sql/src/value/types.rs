@@ -36,10 +36,11 @@ impl Width {
     }
 }
 
-/// Among numbers, and among timestamps, a type converts by itself to those after it.
+/// The type of an expression. The order matters: among numbers, and among timestamps, a type
+/// converts implicitly to the types listed after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Type {
-    /// A bare string or NULL.
+    /// An untyped string literal, or NULL.
     Unknown,
     Bool,
     Int(Width),
@@ -76,17 +77,17 @@ impl Type {
         matches!(self, Self::Any | Self::AnyNumber)
     }
 
-    /// Whether it may yet turn out to be any type.
+    /// Whether the type may still turn out to be any type.
     pub fn is_open(self) -> bool {
         matches!(self, Self::Any | Self::Unknown)
     }
 
-    /// Itself, unless it is a bare string's, which becomes `default`.
+    /// Returns `default` if the type is `Unknown`, and otherwise the type itself.
     pub fn or(self, default: Self) -> Self {
         if self == Self::Unknown { default } else { self }
     }
 
-    /// The type that both convert to, as for the arms of a `CASE`.
+    /// The type that both types convert to, as for the arms of a `CASE`.
     pub fn common(self, other: Self) -> Option<Self> {
         match (self, other) {
             (Self::Unknown, kind) | (kind, Self::Unknown) => Some(kind),
@@ -101,7 +102,7 @@ impl Type {
         }
     }
 
-    /// Whether it may be passed to a function that takes `to`.
+    /// Whether a value of this type may be passed to a function that takes `to`.
     pub fn converts_to(self, to: Self) -> bool {
         self.is_open() || to.common(self).is_some_and(|both| both == to || both.is_dynamic())
     }
@@ -146,7 +147,7 @@ impl Type {
         Error::failed(format_args!("{self} out of range"))
     }
 
-    /// Its name in PostgreSQL's catalog.
+    /// The type's name in PostgreSQL's `pg_type`.
     pub fn catalog_name(self) -> &'static str {
         self.names().1
     }

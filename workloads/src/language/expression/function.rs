@@ -63,7 +63,7 @@ impl Operator {
         })
     }
 
-    /// `None` for an operator that takes only integers.
+    /// Applies the operator to doubles. Returns `None` for an operator that takes only integers.
     fn on_doubles(self, left: f64, right: f64) -> Option<Scalar> {
         Some(match self {
             Self::Add => Double(left + right),
@@ -109,7 +109,7 @@ pub(super) enum Function {
 }
 
 impl Function {
-    /// With the numbers of arguments that it takes.
+    /// Looks up a function by name. Also returns how many arguments the function may take.
     pub fn named(name: &str) -> Option<(Self, RangeInclusive<usize>)> {
         Some(match name {
             "abs" => (Self::Abs, 1..=1),
@@ -135,7 +135,7 @@ impl Function {
         })
     }
 
-    /// Whether its last argument defaults to `:default_seed`.
+    /// Whether the function's last argument defaults to `:default_seed`.
     pub fn takes_seed(self) -> bool {
         matches!(self, Self::Fnv1a | Self::Murmur2 | Self::Permute)
     }
@@ -145,6 +145,10 @@ impl Function {
         matches!(self, Debug | Exponential | Gaussian | Uniform | Zipfian)
     }
 
+    /// Calls the function on evaluated arguments. A NULL argument gives NULL, except for `debug`.
+    ///
+    /// Follows pgbench's `evalStandardFunc` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "evalStandardFunc")]
     #[inline]
     pub fn call(self, arguments: &[Scalar], random: &mut Random) -> Result<Scalar> {
         if self != Self::Debug && arguments.iter().any(|argument| matches!(argument, Null)) {
@@ -216,7 +220,7 @@ fn count_between(low: i64, high: i64) -> Result<i64> {
     })
 }
 
-/// A double if any argument is one.
+/// Evaluates `greatest` or `least`. The result is a double if any argument is a double.
 fn extreme(
     arguments: &[Scalar],
     of_ints: fn(i64, i64) -> i64,
@@ -231,12 +235,19 @@ fn extreme(
     }
 }
 
+/// The FNV-1a hash of eight bytes.
+///
+/// Follows pgbench's `getHashFnv1a` in `src/bin/pgbench/pgbench.c`.
+#[doc(alias = "getHashFnv1a")]
 fn fnv1a(value: i64, seed: i64) -> i64 {
     let absorb = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
     value.to_le_bytes().into_iter().fold(0xCBF2_9CE4_8422_2325 ^ seed as u64, absorb) as i64
 }
 
 /// MurmurHash64A of eight bytes.
+///
+/// Follows pgbench's `getHashMurmur2` in `src/bin/pgbench/pgbench.c`.
+#[doc(alias = "getHashMurmur2")]
 fn murmur2(value: i64, seed: i64) -> i64 {
     let multiply = |word: u64| word.wrapping_mul(0xC6A4_A793_5BD1_E995);
     let fold = |word: u64| word ^ (word >> 47);

@@ -2,11 +2,11 @@
 //! expression can overflow the thread's stack.
 
 mod function;
+mod integer;
 mod parser;
 #[cfg(test)]
 mod tests;
 mod token;
-mod whole;
 
 use latchlab_sql::Result;
 
@@ -15,24 +15,25 @@ use super::variables::{Frame, Name, Names};
 use crate::random::Random;
 use function::{Function, Operator};
 
-/// Jumps count the steps to skip, so a run of steps can be moved.
+/// One instruction of the stack machine. Jumps are relative, so a sequence of steps can be moved.
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Constant(Scalar),
     Variable(Name),
     Operator(Operator),
-    /// With its number of arguments.
+    /// Calls a function with this many arguments from the stack.
     Call(Function, usize),
-    /// `IS` this constant.
+    /// Tests whether the top value `IS` this constant, where `None` is NULL.
     Is(Option<bool>),
-    /// Keeps the top value and skips if it is NULL or `decisive`. Otherwise drops it.
+    /// If the top value is NULL or equals `decisive`, keeps it and skips `skip` steps. Otherwise
+    /// pops it.
     ShortCircuit {
         decisive: bool,
         skip: usize,
     },
     /// Fails unless the top value is NULL or a boolean.
     ExpectBoolean,
-    /// Takes the top value, and skips unless it is true.
+    /// Pops the top value, and skips this many steps unless the value is true.
     SkipUnless(usize),
     Skip(usize),
 }
@@ -40,7 +41,8 @@ enum Step {
 #[derive(Debug)]
 pub(super) struct Expression(Vec<Step>);
 
-/// Room for intermediate values, kept between evaluations so that they allocate nothing.
+/// The stack of intermediate values. It is kept between evaluations, so evaluation allocates
+/// nothing.
 #[derive(Default)]
 pub(super) struct Stack(Vec<Scalar>);
 
@@ -49,7 +51,7 @@ impl Expression {
         parser::parse(text, names).map(Self)
     }
 
-    /// The variables that it may read.
+    /// The variables that the expression may read.
     pub fn variables(&self) -> impl Iterator<Item = Name> {
         self.0.iter().filter_map(|step| match step {
             Step::Variable(name) => Some(*name),
@@ -57,11 +59,16 @@ impl Expression {
         })
     }
 
-    /// Whether it neither draws nor prints.
+    /// Whether the expression neither draws a random number nor prints.
     pub fn is_pure(&self) -> bool {
         !self.0.iter().any(|step| matches!(step, Step::Call(function, _) if function.has_effect()))
     }
 
+    /// Evaluates the expression with the variables in `frame`.
+    ///
+    /// Follows pgbench's `evaluateExpr` and `evalLazyFunc` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "evaluateExpr")]
+    #[doc(alias = "evalLazyFunc")]
     pub fn eval(&self, frame: Frame<'_>, stack: &mut Stack, random: &mut Random) -> Result<Scalar> {
         const BALANCED: &str = "the parser puts operands before their operator";
         let stack = &mut stack.0;

@@ -4,14 +4,15 @@ use latchlab_sql::{Error, Result};
 
 use super::Step;
 use super::function::{Function, Operator};
-use super::token::{Kind, Token};
+use super::token::{ExprToken, ExprTokenKind};
 use crate::language::scalar::Scalar;
 use crate::language::variables::Names;
 use crate::language::{MAX_NESTING, too_deep};
 
-/// From the loosest to the tightest. Unlike in C, all the bit operators share one level.
+/// Operator precedence, from the loosest to the tightest. Unlike in C, all the bit operators share
+/// one level.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Level {
+enum Precedence {
     Whole,
     Or,
     And,
@@ -27,7 +28,7 @@ enum Level {
 #[derive(Clone, Copy)]
 enum Infix {
     Plain(Operator),
-    /// pgbench runs `a > b` as `b < a`, so that `b` draws first.
+    /// pgbench evaluates `a > b` as `b < a`, so `b` draws its random numbers first.
     Mirrored(Operator),
     Lazy {
         decisive: bool,
@@ -35,36 +36,36 @@ enum Infix {
     Is,
 }
 
-const INFIXES: [(&str, Level, Infix); 22] = [
-    ("or", Level::Or, Infix::Lazy { decisive: true }),
-    ("and", Level::And, Infix::Lazy { decisive: false }),
-    ("is", Level::Is, Infix::Is),
-    ("isnull", Level::Is, Infix::Is),
-    ("notnull", Level::Is, Infix::Is),
-    ("=", Level::Comparison, Infix::Plain(Operator::Equal)),
-    ("<>", Level::Comparison, Infix::Plain(Operator::Unequal)),
-    ("!=", Level::Comparison, Infix::Plain(Operator::Unequal)),
-    ("<", Level::Comparison, Infix::Plain(Operator::Less)),
-    ("<=", Level::Comparison, Infix::Plain(Operator::AtMost)),
-    (">", Level::Comparison, Infix::Mirrored(Operator::Less)),
-    (">=", Level::Comparison, Infix::Mirrored(Operator::AtMost)),
-    ("|", Level::Bits, Infix::Plain(Operator::BitOr)),
-    ("#", Level::Bits, Infix::Plain(Operator::BitXor)),
-    ("&", Level::Bits, Infix::Plain(Operator::BitAnd)),
-    ("<<", Level::Bits, Infix::Plain(Operator::ShiftLeft)),
-    (">>", Level::Bits, Infix::Plain(Operator::ShiftRight)),
-    ("+", Level::Sum, Infix::Plain(Operator::Add)),
-    ("-", Level::Sum, Infix::Plain(Operator::Subtract)),
-    ("*", Level::Product, Infix::Plain(Operator::Multiply)),
-    ("/", Level::Product, Infix::Plain(Operator::Divide)),
-    ("%", Level::Product, Infix::Plain(Operator::Remainder)),
+const INFIXES: [(&str, Precedence, Infix); 22] = [
+    ("or", Precedence::Or, Infix::Lazy { decisive: true }),
+    ("and", Precedence::And, Infix::Lazy { decisive: false }),
+    ("is", Precedence::Is, Infix::Is),
+    ("isnull", Precedence::Is, Infix::Is),
+    ("notnull", Precedence::Is, Infix::Is),
+    ("=", Precedence::Comparison, Infix::Plain(Operator::Equal)),
+    ("<>", Precedence::Comparison, Infix::Plain(Operator::Unequal)),
+    ("!=", Precedence::Comparison, Infix::Plain(Operator::Unequal)),
+    ("<", Precedence::Comparison, Infix::Plain(Operator::Less)),
+    ("<=", Precedence::Comparison, Infix::Plain(Operator::AtMost)),
+    (">", Precedence::Comparison, Infix::Mirrored(Operator::Less)),
+    (">=", Precedence::Comparison, Infix::Mirrored(Operator::AtMost)),
+    ("|", Precedence::Bits, Infix::Plain(Operator::BitOr)),
+    ("#", Precedence::Bits, Infix::Plain(Operator::BitXor)),
+    ("&", Precedence::Bits, Infix::Plain(Operator::BitAnd)),
+    ("<<", Precedence::Bits, Infix::Plain(Operator::ShiftLeft)),
+    (">>", Precedence::Bits, Infix::Plain(Operator::ShiftRight)),
+    ("+", Precedence::Sum, Infix::Plain(Operator::Add)),
+    ("-", Precedence::Sum, Infix::Plain(Operator::Subtract)),
+    ("*", Precedence::Product, Infix::Plain(Operator::Multiply)),
+    ("/", Precedence::Product, Infix::Plain(Operator::Divide)),
+    ("%", Precedence::Product, Infix::Plain(Operator::Remainder)),
 ];
 
 pub(super) fn parse(mut text: &str, names: &mut Names) -> Result<Vec<Step>> {
-    let token = Token::take(&mut text);
+    let token = ExprToken::take(&mut text);
     let mut parser = Parser { token, rest: text, names, steps: Vec::new() };
-    parser.expression(Level::Whole, 0)?;
-    if parser.token.kind != Kind::End {
+    parser.expression(Precedence::Whole, 0)?;
+    if parser.token.kind != ExprTokenKind::End {
         return Err(unexpected(parser.token, "an operator"));
     }
     Ok(parser.steps)
@@ -72,15 +73,15 @@ pub(super) fn parse(mut text: &str, names: &mut Names) -> Result<Vec<Step>> {
 
 struct Parser<'a> {
     /// The next token, which `rest` follows.
-    token: Token<'a>,
+    token: ExprToken<'a>,
     rest: &'a str,
     names: &'a mut Names,
     steps: Vec<Step>,
 }
 
 impl<'a> Parser<'a> {
-    fn advance(&mut self) -> Token<'a> {
-        std::mem::replace(&mut self.token, Token::take(&mut self.rest))
+    fn advance(&mut self) -> ExprToken<'a> {
+        std::mem::replace(&mut self.token, ExprToken::take(&mut self.rest))
     }
 
     fn accept(&mut self, text: &str) -> bool {
@@ -95,8 +96,8 @@ impl<'a> Parser<'a> {
         if self.accept(text) { Ok(()) } else { Err(unexpected(self.token, &format!("\"{text}\""))) }
     }
 
-    /// An operand, and then every operator that binds tighter than `floor`.
-    fn expression(&mut self, floor: Level, mut depth: usize) -> Result<()> {
+    /// Parses an operand, and then every operator that binds tighter than `floor`.
+    fn expression(&mut self, floor: Precedence, mut depth: usize) -> Result<()> {
         let start = self.steps.len();
         self.operand(depth)?;
         let mut previous = floor;
@@ -104,7 +105,7 @@ impl<'a> Parser<'a> {
             INFIXES.iter().find(|&&(text, level, _)| level > floor && self.token.is(text))
         {
             let token = self.advance();
-            if level == Level::Comparison && previous == level {
+            if level == Precedence::Comparison && previous == level {
                 return Err(Error::refused("syntax error: comparisons cannot be chained"));
             }
             previous = level;
@@ -118,7 +119,8 @@ impl<'a> Parser<'a> {
                     self.expression(level, depth)?;
                     self.steps[start..].rotate_left(middle - start);
                     self.steps.push(Step::Operator(operator));
-                    // All that came before is now nested in it, and would be moved again.
+                    // The steps so far are now a nested operand, which each further `>` would move
+                    // again. Counting them as nesting bounds that work.
                     depth += 1;
                 }
                 Infix::Lazy { decisive } => {
@@ -138,8 +140,8 @@ impl<'a> Parser<'a> {
         self.steps.len() - place - 1
     }
 
-    /// What follows `IS`, `ISNULL` or `NOTNULL`.
-    fn test(&mut self, first: Token<'_>) -> Result<()> {
+    /// Parses the rest of a test that begins with `IS`, `ISNULL` or `NOTNULL`.
+    fn test(&mut self, first: ExprToken<'_>) -> Result<()> {
         let is_negated = first.is("notnull") || (first.is("is") && self.accept("not"));
         let constant = if !first.is("is") || self.accept("null") {
             None
@@ -159,32 +161,32 @@ impl<'a> Parser<'a> {
         }
         let (token, depth) = (self.advance(), depth + 1);
         let step = match (token.kind, token.text.to_ascii_lowercase().as_str()) {
-            (Kind::Number, text) => Step::Constant(number(text)?),
-            (Kind::Variable, _) => Step::Variable(self.names.intern(&token.text[1..])),
+            (ExprTokenKind::Number, text) => Step::Constant(number(text)?),
+            (ExprTokenKind::Variable, _) => Step::Variable(self.names.intern(&token.text[1..])),
             (_, "null") => Step::Constant(Scalar::Null),
             (_, word @ ("true" | "false")) => Step::Constant(Scalar::Bool(word == "true")),
             (_, "case") => return self.case(depth),
             (_, "(") => {
-                return self.expression(Level::Whole, depth).and_then(|()| self.expect(")"));
+                return self.expression(Precedence::Whole, depth).and_then(|()| self.expect(")"));
             }
-            (_, "+") => return self.expression(Level::Sign, depth),
+            (_, "+") => return self.expression(Precedence::Sign, depth),
             // The least integer has no positive counterpart to negate.
             (_, "-") if self.accept("9223372036854775808") => Step::Constant(Scalar::Int(i64::MIN)),
             (_, "-") => {
                 self.steps.push(Step::Constant(Scalar::Int(0)));
-                self.expression(Level::Sign, depth)?;
+                self.expression(Precedence::Sign, depth)?;
                 Step::Operator(Operator::Subtract)
             }
             (_, "~") => {
                 self.steps.push(Step::Constant(Scalar::Int(!0)));
-                self.expression(Level::Bits, depth)?;
+                self.expression(Precedence::Bits, depth)?;
                 Step::Operator(Operator::BitXor)
             }
             (_, "not") => {
-                self.expression(Level::Not, depth)?;
+                self.expression(Precedence::Not, depth)?;
                 Step::Call(Function::Not, 1)
             }
-            (Kind::Word, name) if self.accept("(") => self.call(name, depth)?,
+            (ExprTokenKind::Word, name) if self.accept("(") => self.call(name, depth)?,
             _ => return Err(unexpected(token, "a value")),
         };
         self.steps.push(step);
@@ -199,7 +201,7 @@ impl<'a> Parser<'a> {
             if count > 0 && !self.accept(",") {
                 return Err(unexpected(self.token, "\",\" or \")\""));
             }
-            self.expression(Level::Whole, depth)?;
+            self.expression(Precedence::Whole, depth)?;
             count += 1;
         }
         if !arguments.contains(&count) {
@@ -216,11 +218,11 @@ impl<'a> Parser<'a> {
         let mut exits = Vec::new();
         self.expect("when")?;
         loop {
-            self.expression(Level::Whole, depth)?;
+            self.expression(Precedence::Whole, depth)?;
             let test = self.steps.len();
             self.steps.push(Step::Skip(0));
             self.expect("then")?;
-            self.expression(Level::Whole, depth)?;
+            self.expression(Precedence::Whole, depth)?;
             exits.push(self.steps.len());
             self.steps.push(Step::Skip(0));
             self.steps[test] = Step::SkipUnless(self.since(test));
@@ -229,7 +231,7 @@ impl<'a> Parser<'a> {
             }
         }
         if self.accept("else") {
-            self.expression(Level::Whole, depth)?;
+            self.expression(Precedence::Whole, depth)?;
         } else {
             self.steps.push(Step::Constant(Scalar::Null));
         }
@@ -249,9 +251,9 @@ fn number(text: &str) -> Result<Scalar> {
     .ok_or_else(|| Error::refused(format_args!("the constant {text:.40} is out of range")))
 }
 
-fn unexpected(token: Token<'_>, wanted: &str) -> Error {
+fn unexpected(token: ExprToken<'_>, wanted: &str) -> Error {
     Error::refused(match token.kind {
-        Kind::End => format!("syntax error: the expression ends where {wanted} should be"),
+        ExprTokenKind::End => format!("syntax error: the expression ends where {wanted} should be"),
         _ => format!("syntax error: \"{:.40}\" stands where {wanted} should be", token.text),
     })
 }

@@ -4,20 +4,20 @@ use super::*;
 use crate::language::variables::Variable;
 use crate::random::Streams;
 
-/// As client 0 of a run with the seed 5432.
+/// The random streams of client 0 in a run with the seed 5432.
 fn client() -> Streams {
     Streams::for_clients(5432, 1, None).remove(0)
 }
 
-/// Every variable is `:default_seed`.
+/// Evaluates `text`, with every variable set to the value of `:default_seed`.
 fn eval(text: &str, client: &mut Streams) -> Result<Scalar> {
     let mut names = Names::default();
     let expression = Expression::parse(text, &mut names)?;
     let variables = &[Variable::Scalar(Scalar::Int(client.default_seed as i64))];
     let frame = Frame { names: &names, slots: &vec![0; names.texts().len()], variables };
-    // Every case holds the short cut to the same value and the same draws.
+    // Every case also checks that the integer fast path gives the same value and the same draws.
     let mut beside = client.values.clone();
-    let whole = expression.eval_whole(frame, &mut beside);
+    let whole = expression.eval_int(frame, &mut beside);
     if whole.is_none() {
         assert_eq!(beside.clone().unit(), client.values.clone().unit(), "{text}");
     }

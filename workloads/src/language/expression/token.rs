@@ -3,7 +3,7 @@
 use crate::language::variables::name_length;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum ExprTokenKind {
     Number,
     /// A colon and a name.
     Variable,
@@ -13,35 +13,37 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Token<'a> {
-    pub kind: Kind,
+pub(super) struct ExprToken<'a> {
+    pub kind: ExprTokenKind,
     pub text: &'a str,
 }
 
-impl<'a> Token<'a> {
+impl<'a> ExprToken<'a> {
     /// Takes the first token off `rest`.
     pub fn take(rest: &mut &'a str) -> Self {
         let text = rest.trim_start();
         let (kind, length) = match text.as_bytes() {
-            [] => (Kind::End, 0),
-            [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Kind::Number, number_length(text)),
+            [] => (ExprTokenKind::End, 0),
+            [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => {
+                (ExprTokenKind::Number, number_length(text))
+            }
             [b':', ..] if name_length(&text[1..]) > 0 => {
-                (Kind::Variable, 1 + name_length(&text[1..]))
+                (ExprTokenKind::Variable, 1 + name_length(&text[1..]))
             }
             [b'<', b'<' | b'=' | b'>', ..] | [b'>', b'>' | b'=', ..] | [b'!', b'=', ..] => {
-                (Kind::Symbol, 2)
+                (ExprTokenKind::Symbol, 2)
             }
             // Every character beyond ASCII belongs to a name, so a symbol is one byte.
             _ => match name_length(text) {
-                0 => (Kind::Symbol, 1),
-                length => (Kind::Word, length),
+                0 => (ExprTokenKind::Symbol, 1),
+                length => (ExprTokenKind::Word, length),
             },
         };
         *rest = &text[length..];
         Self { kind, text: &text[..length] }
     }
 
-    /// Whether it is this symbol, or this word in any case.
+    /// Whether the token is the symbol or word `text`, ignoring case.
     pub fn is(self, text: &str) -> bool {
         self.text.eq_ignore_ascii_case(text)
     }

@@ -1,40 +1,40 @@
-//! Keeps what the database must hold, and the verdict so far.
+//! The check of the data after a run: what the tables must hold, and the failures found so far.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use latchlab_engine::{Cpu, Database, ErrorKind, Native};
 
-use super::board::Board;
+use super::control::RunControl;
 use crate::error::Result;
 use crate::outcome::{Check, StatementUse};
-use crate::tally::{Expected, Tally};
+use crate::tally::{ExpectedTable, Tally};
 use crate::workload::{BulkTables, Ledger};
 
 /// How long a check goes on after the user has interrupted the run.
-const PATIENCE: Duration = Duration::from_secs(1);
+const GRACE_AFTER_CANCEL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
-pub(super) struct Audit {
-    /// What the tables hold at the start is not known until they have been scanned.
-    pub needs_stock: bool,
-    pub pgbench: Vec<Expected>,
-    pub bulk: Vec<Expected>,
+pub(super) struct DataCheck {
+    /// Whether the tables must be scanned to learn what they hold at the start.
+    pub needs_initial_scan: bool,
+    pub pgbench: Vec<ExpectedTable>,
+    pub bulk: Vec<ExpectedTable>,
     pub failures: Vec<String>,
-    /// Some table was not loaded, or not checked, to its end.
+    /// Whether the load or the check of some table was cut short.
     pub skipped: bool,
-    /// What the statistics held at the end, if they are kept.
+    /// The statement statistics at the end of the run, if they are enabled.
     pub recorded: Option<StatementUse>,
-    /// Tables whose changes no tally follows. Their pages and indexes are checked instead.
+    /// Tables with changes that no tally records. Their pages and indexes are verified instead.
     untallied: BTreeSet<String>,
     statements: u64,
     wrong_rows: u64,
     wrong_row: (&'static str, i64),
 }
 
-impl Audit {
-    /// Takes what the tables hold now as the start of their tallies.
-    pub fn take_stock(
+impl DataCheck {
+    /// Scans the tables, and starts each table's tally from what the table holds now.
+    pub fn scan_initial_contents(
         &mut self,
         database: &Database,
         give_up: &mut dyn FnMut() -> bool,
@@ -52,13 +52,13 @@ impl Audit {
         Ok(())
     }
 
-    /// Takes in the calls that a setup file has left in the statement statistics.
+    /// Counts the calls that a setup file has left in the statement statistics.
     pub fn enter_setup(&mut self, database: &Database) -> Result<()> {
         self.statements = database.connect()?.statement_stats().map_or(0, |stats| stats.calls());
         Ok(())
     }
 
-    /// Takes in what a client has done since its last ledger.
+    /// Adds a client's ledger to the expected contents of the tables.
     pub fn enter(&mut self, client: usize, ledger: Ledger, bulk: Option<&BulkTables>) {
         for (expected, committed) in self.pgbench.iter_mut().zip(ledger.pgbench) {
             expected.tally += committed;
@@ -75,19 +75,19 @@ impl Audit {
     }
 
     /// Checks the tables of `bulk-insert`, and empties them.
-    pub fn check_and_empty(&mut self, database: &Database, board: &Board) -> Result<()> {
-        self.check(database, board, false)?;
+    pub fn check_and_empty(&mut self, database: &Database, control: &RunControl) -> Result<()> {
+        self.check(database, control, false)?;
         let mut connection = database.connect()?;
         for expected in &mut self.bulk {
             connection.truncate(database.table(&expected.table)?)?;
             expected.tally = Tally::default();
         }
-        board.clear_rows();
+        control.clear_rows();
         Ok(())
     }
 
     /// Checks everything, at the end of the run.
-    pub fn finish(&mut self, database: &Database, board: &Board) -> Result<()> {
+    pub fn finish(&mut self, database: &Database, control: &RunControl) -> Result<()> {
         let (count, (table, key)) = (self.wrong_rows, self.wrong_row);
         if count > 0 && !self.is_untallied(database, table) {
             self.failures.push(format!(
@@ -95,10 +95,11 @@ impl Audit {
             ));
         }
         self.check_statistics(database)?;
-        self.check(database, board, true)
+        self.check(database, control, true)
     }
 
-    /// Both sides count from the opening of the database, so they include the warm-up and groups.
+    /// Compares the calls in the statement statistics with the statements that the clients ran.
+    /// Both counts start when the database opens, so they include the warm-up and the groups.
     fn check_statistics(&mut self, database: &Database) -> Result<()> {
         let Some(stats) = database.connect()?.statement_stats() else { return Ok(()) };
         let (calls, run) = (stats.calls(), self.statements);
@@ -114,11 +115,11 @@ impl Audit {
         Ok(())
     }
 
-    fn check(&mut self, database: &Database, board: &Board, everything: bool) -> Result<()> {
+    fn check(&mut self, database: &Database, control: &RunControl, everything: bool) -> Result<()> {
         let mut cancelled_at = None;
         let mut give_up = || {
             let now = Native.now();
-            board.is_cancelled() && now - *cancelled_at.get_or_insert(now) >= PATIENCE
+            control.is_cancelled() && now - *cancelled_at.get_or_insert(now) >= GRACE_AFTER_CANCEL
         };
         let mut connection = database.connect()?;
         let mut faults = Vec::new();
@@ -129,7 +130,7 @@ impl Audit {
         }
         let others = database.tables().iter().filter(|_| everything);
         for table in others.filter(|table| self.is_untallied(database, table.name())) {
-            faults.push(match board.is_cancelled() {
+            faults.push(match control.is_cancelled() {
                 true => Ok(None),
                 false => connection.verify(table).map(|_| Some(None)),
             });

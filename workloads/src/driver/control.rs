@@ -1,7 +1,8 @@
-//! All that the clients share outside the engine.
+//! The state that the clients share outside the engine: the stop flag and the progress counters.
 //!
-//! It must not become a contended line itself. In each transaction a client only reads the stop
-//! flag. It writes its own gauge when it reads the clock, and the rest only now and then.
+//! This state must not become a contended cache line itself. In each transaction a client only
+//! reads the stop flag. A client writes its own progress counters when it reads the clock, and
+//! writes the other fields rarely.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -17,36 +18,36 @@ const REPORTS_PER_CLIENT: u64 = 16;
 
 /// The measured clients' progress since the warm-up, or the measurement, began.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Reading {
+pub(super) struct ProgressCounts {
     pub transactions: u64,
     pub busy: Duration,
 }
 
 #[derive(Default)]
-struct Gauge {
+struct PublishedProgress {
     transactions: AtomicU64,
     busy_ns: AtomicU64,
 }
 
-pub(super) struct Board<'a> {
+pub(super) struct RunControl<'a> {
     stop: CachePadded<AtomicBool>,
-    /// The stop is more than a pause.
+    /// Set with `stop` when the phase is over. `stop` alone is a pause to empty the bulk tables.
     halt: AtomicBool,
     cancel: &'a AtomicBool,
-    /// Measured clients that are short of their count of transactions.
+    /// The number of measured clients that have not yet run their quota of transactions.
     unfinished: AtomicUsize,
     rows: CachePadded<AtomicU64>,
     row_limit: u64,
     /// How many inserted rows a client gathers before it reports them.
     pub rows_per_report: u64,
-    gauges: Vec<CachePadded<Gauge>>,
+    progress: Vec<CachePadded<PublishedProgress>>,
     interval_ns: u64,
     /// The measured time at which the current progress interval ends.
     next_mark_ns: AtomicU64,
-    marks: Mutex<Vec<(Duration, Reading)>>,
+    marks: Mutex<Vec<(Duration, ProgressCounts)>>,
 }
 
-impl<'a> Board<'a> {
+impl<'a> RunControl<'a> {
     pub fn new(plan: &Plan, row_limit: u64, cancel: &'a AtomicBool) -> Self {
         Self {
             stop: CachePadded::default(),
@@ -56,14 +57,15 @@ impl<'a> Board<'a> {
             rows: CachePadded::default(),
             row_limit,
             rows_per_report: row_limit / (plan.active_clients() as u64 * REPORTS_PER_CLIENT),
-            gauges: (0..plan.clients).map(|_| CachePadded::default()).collect(),
+            progress: (0..plan.clients).map(|_| CachePadded::default()).collect(),
             interval_ns: u64::MAX,
             next_mark_ns: AtomicU64::new(u64::MAX),
             marks: Mutex::default(),
         }
     }
 
-    /// Has every client stop after its current transaction, or give it up if it waits for a lock.
+    /// Tells every client to stop after its current transaction, or to abort that transaction if it
+    /// waits for a lock.
     pub fn halt(&self) {
         self.halt.store(true, Relaxed);
         self.stop.store(true, Relaxed);
@@ -73,7 +75,7 @@ impl<'a> Board<'a> {
         self.halt.load(Relaxed)
     }
 
-    /// Notes that a client has run its count of transactions. The last one stops the groups.
+    /// Notes that a measured client has run its quota. The last client to do so stops the groups.
     pub fn finish(&self) {
         if self.unfinished.fetch_sub(1, Relaxed) == 1 {
             self.halt();
@@ -95,7 +97,7 @@ impl<'a> Board<'a> {
         self.cancel.load(Relaxed)
     }
 
-    /// Counts inserted rows, and at the limit has every client finish its transaction and pause.
+    /// Counts inserted rows. At the row limit, tells every client to pause after its transaction.
     pub fn add_rows(&self, rows: u64) {
         self.rows.fetch_add(rows, Relaxed);
         if self.is_full() {
@@ -112,19 +114,19 @@ impl<'a> Board<'a> {
     }
 
     #[inline]
-    pub fn publish(&self, client: usize, reading: Reading) {
-        let gauge = &self.gauges[client];
-        gauge.transactions.store(reading.transactions, Relaxed);
-        gauge.busy_ns.store(reading.busy.as_nanos() as u64, Relaxed);
+    pub fn publish(&self, client: usize, reading: ProgressCounts) {
+        let published = &self.progress[client];
+        published.transactions.store(reading.transactions, Relaxed);
+        published.busy_ns.store(reading.busy.as_nanos() as u64, Relaxed);
     }
 
-    /// From now on, has [`mark`](Self::mark) read the gauges at each multiple of `interval`.
+    /// Makes [`mark`](Self::mark) record the clients' progress at each multiple of `interval`.
     pub fn mark_every(&mut self, interval: Duration) {
         self.interval_ns = interval.as_nanos() as u64;
         self.next_mark_ns = self.interval_ns.into();
     }
 
-    /// Keeps a reading, if the caller is the first to see that an interval has ended.
+    /// Records the clients' progress, if the caller is the first to see that an interval has ended.
     #[inline]
     pub fn mark(&self, elapsed: Duration) {
         let (now, due) = (elapsed.as_nanos() as u64, self.next_mark_ns.load(Relaxed));
@@ -137,7 +139,7 @@ impl<'a> Board<'a> {
         }
     }
 
-    pub fn take_marks(&self) -> Vec<(Duration, Reading)> {
+    pub fn take_marks(&self) -> Vec<(Duration, ProgressCounts)> {
         std::mem::take(&mut self.marks.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
@@ -145,11 +147,11 @@ impl<'a> Board<'a> {
         Duration::from_nanos(self.next_mark_ns.load(Relaxed)).saturating_sub(elapsed)
     }
 
-    /// The sum of the gauges, which lags each running client by a few transactions.
-    pub fn read(&self) -> Reading {
-        self.gauges.iter().fold(Reading::default(), |sum, gauge| Reading {
-            transactions: sum.transactions + gauge.transactions.load(Relaxed),
-            busy: sum.busy + Duration::from_nanos(gauge.busy_ns.load(Relaxed)),
+    /// Sums the clients' progress counters, each of which lags its client by a few transactions.
+    pub fn read(&self) -> ProgressCounts {
+        self.progress.iter().fold(ProgressCounts::default(), |sum, published| ProgressCounts {
+            transactions: sum.transactions + published.transactions.load(Relaxed),
+            busy: sum.busy + Duration::from_nanos(published.busy_ns.load(Relaxed)),
         })
     }
 }

@@ -1,24 +1,24 @@
-//! The clients of a run, whichever machine they are on.
+//! The interface between the driver and a run's clients, on the real machine or a modelled one.
 
 use std::ops::AddAssign;
 use std::time::Duration;
 
 use latchlab_engine::{Connection, Counters, Cpu, ErrorKind, Worker};
 
-use super::board::Board;
-use super::client::{Client, Course};
+use super::client::{Client, LegLimits};
+use super::control::RunControl;
 use super::schedule::Schedule;
-use super::setup::{Footing, Setup};
+use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
 use crate::outcome::{ClientRate, Outcome};
 use crate::random::Streams;
 use crate::workload::Mix;
 
-/// Hears how long the phase has run, and says when it wants to hear again.
-pub(super) type Watch<'a> = &'a mut dyn FnMut(Duration) -> Duration;
+/// Called with the time that the phase has run. Returns the time until it should be called again.
+pub(super) type ProgressCallback<'a> = &'a mut dyn FnMut(Duration) -> Duration;
 
 /// Runs the clients and the background workers.
-pub(super) trait Crew<'db> {
+pub(super) trait ClientSet<'db> {
     type Cpu: Cpu + 'db;
 
     /// The clients, in order. There may be none before the first leg.
@@ -26,19 +26,24 @@ pub(super) trait Crew<'db> {
     where
         'db: 'a;
 
-    /// Runs until the course ends, or a pause is due.
-    fn run_leg(&mut self, board: &Board, course: Course, watch: Watch) -> Result<Window>;
+    /// Runs one leg, until it reaches its `limits` or a pause is due.
+    fn run_leg(
+        &mut self,
+        control: &RunControl,
+        limits: LegLimits,
+        watch: ProgressCallback,
+    ) -> Result<MeasuredWindow>;
 
-    /// Drops its own figures of the warm-up.
-    fn forget_work(&mut self) {}
+    /// Resets the machine's own statistics after the warm-up.
+    fn reset_stats(&mut self) {}
 
-    /// Adds what it knows of the machine. `rates` has only the measured clients.
-    fn testify(&self, outcome: &mut Outcome, rates: &[ClientRate]);
+    /// Adds facts about the machine to `outcome`. `rates` covers only the measured clients.
+    fn add_evidence(&self, outcome: &mut Outcome, rates: &[ClientRate]);
 }
 
-/// What passed with the clock running, besides the clients' own work.
+/// The elapsed time, CPU time and background workers' counters while the clock ran.
 #[derive(Default)]
-pub(super) struct Window {
+pub(super) struct MeasuredWindow {
     pub elapsed: Duration,
     pub user: Duration,
     pub system: Duration,
@@ -46,8 +51,8 @@ pub(super) struct Window {
     pub workers: Counters,
 }
 
-impl AddAssign<&Window> for Window {
-    fn add_assign(&mut self, other: &Window) {
+impl AddAssign<&MeasuredWindow> for MeasuredWindow {
+    fn add_assign(&mut self, other: &MeasuredWindow) {
         self.elapsed += other.elapsed;
         self.user += other.user;
         self.system += other.system;
@@ -56,16 +61,17 @@ impl AddAssign<&Window> for Window {
     }
 }
 
-/// What each client of a run is to do.
-pub(super) struct Roster<'db> {
+/// Builds each client of a run, with its scripts, random streams and schedule.
+pub(super) struct ClientFactory<'db> {
     pub setup: &'db Setup<'db>,
     streams: Vec<Streams>,
 }
 
-impl<'db> Roster<'db> {
+impl<'db> ClientFactory<'db> {
     pub fn new(setup: &'db Setup<'db>) -> Self {
-        let plan = setup.footing.plan;
-        // Groups have a seed of their own, so that the measured clients draw the same without them.
+        let plan = setup.fitted.plan;
+        // Groups use a separate seed, so that adding a group does not change the measured clients'
+        // draws.
         let given = plan.variables.iter().rfind(|(name, _)| name == "default_seed");
         let given = given.and_then(|(_, seed)| seed.parse().ok()).map(i64::cast_unsigned);
         let mut streams = Streams::for_clients(plan.seed, plan.clients, given);
@@ -76,7 +82,7 @@ impl<'db> Roster<'db> {
     }
 
     pub fn connect_idle(&self) -> Result<Vec<Connection<'db>>> {
-        (0..self.setup.footing.plan.idle).map(|_| Ok(self.setup.database.connect()?)).collect()
+        (0..self.setup.fitted.plan.idle).map(|_| Ok(self.setup.database.connect()?)).collect()
     }
 
     pub fn client<C: Cpu>(
@@ -84,7 +90,7 @@ impl<'db> Roster<'db> {
         number: usize,
         mut connection: Connection<'db, C>,
     ) -> Result<Client<'db, C>> {
-        let Setup { footing: Footing { plan, sizes, .. }, database } = self.setup;
+        let Setup { fitted: FittedPlan { plan, sizes, .. }, database } = self.setup;
         let (group, streams) = (plan.group_of(number), &self.streams[number]);
         let rate = plan.rate.filter(|_| group.is_none());
         let schedule = rate.map(|rate| Schedule::new(rate, plan.clients, streams.throttle.clone()));
@@ -98,7 +104,7 @@ pub(super) fn client_failed(error: latchlab_engine::Error) -> Error {
     Error::Failed(format!("a client failed: {error}"))
 }
 
-/// Does a worker's job if the leg `starts`, and returns what that took.
+/// Runs a background worker if `starts` returns true, and returns the worker's counters.
 pub(super) fn serve<C: Cpu>(
     worker: Worker,
     connection: latchlab_engine::Result<Connection<'_, C>>,

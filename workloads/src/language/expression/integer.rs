@@ -1,7 +1,7 @@
-//! A short cut for the commonest expressions: arithmetic and `random` over integers.
+//! A fast path for the commonest expressions: arithmetic and `random` over integers.
 //!
-//! Moving tagged values about costs a tenth of a select. This path gives up on whatever is
-//! unusual, errors included, and leaves that to the general one.
+//! Moving tagged values on the general stack costs a tenth of a select. This path gives up on
+//! anything unusual, including errors, and the caller then uses the general evaluator.
 
 use super::function::{Function, Operator};
 use super::{Expression, Stack, Step};
@@ -17,12 +17,13 @@ fn can_draw(low: i64, high: i64) -> bool {
 }
 
 impl Expression {
-    /// If it is `random(low, high)`, and `frame` alone decides those, their values.
+    /// The bounds of an expression `random(low, high)`, if they depend only on the variables in
+    /// `frame`.
     pub fn uniform_bounds(&self, frame: Frame<'_>) -> Option<(i64, i64)> {
         let (Step::Call(Function::Uniform, _), arguments) = self.0.split_last()? else {
             return None;
         };
-        // With no jump, the last step is the whole expression's.
+        // The last step gives the whole expression's value only if no earlier step jumps.
         let is_plain =
             |step: &Step| matches!(step, Step::Constant(_) | Step::Variable(_) | Step::Operator(_));
         arguments.iter().all(is_plain).then_some(())?;
@@ -34,14 +35,15 @@ impl Expression {
         }
     }
 
-    /// The value that [`eval`](Self::eval) would give. If it gives up, it has drawn nothing.
+    /// Returns the integer that [`eval`](Self::eval) would give, or `None` without advancing
+    /// `random`.
     #[inline]
-    pub fn eval_whole(&self, frame: Frame<'_>, random: &mut Random) -> Option<i64> {
+    pub fn eval_int(&self, frame: Frame<'_>, random: &mut Random) -> Option<i64> {
         let (mut stack, mut depth, mut draws) = ([0_i64; DEPTH], 0, random.clone());
         for step in &self.0 {
             let value = match step {
                 Step::Constant(Scalar::Int(value)) => *value,
-                Step::Variable(name) => frame.get(*name).whole()?,
+                Step::Variable(name) => frame.get(*name).as_int()?,
                 Step::Operator(operator) => {
                     depth -= 2;
                     let (left, right) = (stack[depth], stack[depth + 1]);
