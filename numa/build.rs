@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-/// Whole, because `hwloc2`, which calls into it, comes after this crate on the linker's command
-/// line. Its own `-lhwloc` then has nothing left to resolve, and the linker drops it.
+/// The archive is linked whole, because `hwloc2`, which calls into it, comes after this crate on
+/// the linker's command line. The `-lhwloc` that `hwloc2` adds then has nothing left to resolve,
+/// and the linker drops it.
 const ARCHIVE: &str = "static:+whole-archive=hwloc";
 const ARCHIVE_SUPPORT: &str = "src/topology/hwloc/archive.rs";
 

@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use crate::exit::Failure;
 
-/// Rises only when a field of the JSON changes its meaning.
+/// The version of the JSON format. It rises only when a field changes its meaning.
 pub const JSON_FORMAT: u32 = 1;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Prints a result. A reader that has gone, as `head` does, is no failure.
+/// Prints a result. It is no failure if the reader has closed the pipe, as `head` does.
 pub fn result(text: impl Display) -> Result<(), Failure> {
     let mut output = io::stdout().lock();
     match output.write_all(text.to_string().as_bytes()).and_then(|()| output.flush()) {
@@ -27,7 +27,7 @@ pub fn json(fields: impl Serialize) -> Result<(), Failure> {
     result(json_text(fields)?)
 }
 
-/// What [`json`] prints.
+/// Returns the text that [`json`] prints.
 pub fn json_text(fields: impl Serialize) -> Result<String, Failure> {
     Ok(serde_json::to_string_pretty(&versioned(fields)).map_err(unwritten)? + "\n")
 }

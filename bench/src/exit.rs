@@ -13,7 +13,7 @@ pub enum Exit {
     Interrupted = 130,
 }
 
-/// An end with a message in place of a result.
+/// A failure that ends the program with a message instead of a result.
 pub struct Failure {
     pub exit: Exit,
     pub message: String,
@@ -48,7 +48,8 @@ impl From<latchlab_engine::Error> for Failure {
     }
 }
 
-/// For flags that are not from the command line: the cause alone, with no usage.
+/// Converts an error in flags that come from a file. The message keeps the cause, and drops clap's
+/// usage text.
 impl From<clap::Error> for Failure {
     fn from(error: clap::Error) -> Self {
         let text = error.to_string();

@@ -9,7 +9,7 @@ pub fn line(f: &mut Formatter, label: &str, text: impl Display) -> fmt::Result {
     writeln!(f, "{label:<14}{text}")
 }
 
-/// The scale, and whatever else is not the default.
+/// Describes the tables: the scale, and any partitioning or unlogged tables.
 pub fn layout(layout: &Layout) -> String {
     let partitions = layout.partition_method.map_or(String::new(), |method| {
         format!(", partitions: {} by {}", layout.partitions, method.name())
@@ -41,7 +41,7 @@ pub fn time(nanos: u64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
-/// The same, for a median or a mean.
+/// Formats a fractional time, such as a median or a mean, as [`time`] does.
 pub fn duration(nanos: f64) -> String {
     time(nanos.round() as u64)
 }
@@ -56,7 +56,7 @@ pub fn percent(part: f64, whole: f64, decimals: usize) -> String {
     ratio(100.0 * part, whole, decimals, "%")
 }
 
-/// A rate or another amount, to three digits at least and in nine letters at most.
+/// Formats a rate or another amount with at least three digits and at most nine characters.
 pub fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".into(),
@@ -69,7 +69,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// A ratio. Up to just above 1 it has a third decimal, which can decide a verdict.
+/// Formats a ratio. From 0.1 to just above 1 it gets a third decimal, which can decide a verdict.
 pub fn factor(value: f64) -> String {
     if (0.1..1.1).contains(&value) { format!("{value:.3}") } else { number(value) }
 }
@@ -79,7 +79,8 @@ pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The mark of a cache line that unrelated fields share. The line's name says which they are.
+/// Returns the remark for a cache line that unrelated fields share. The line's name already lists
+/// the fields.
 pub fn false_sharing(fields: usize) -> String {
     format!("false sharing of {}", count(fields, "field"))
 }

@@ -1,4 +1,4 @@
-//! `--machine`: the choice of a modelled machine, and the mark on what comes of it.
+//! `--machine`: the choice of a modelled machine, and the label that marks modelled results.
 
 use std::time::Duration;
 
@@ -10,9 +10,10 @@ use crate::console;
 use crate::exit::{Exit, Failure};
 use crate::flags::LIST;
 
-/// The machine that an experiment's file names.
+/// The value of `--machine` that selects the machine named in an experiment's file.
 const AUTO: &str = "auto";
-/// Modelled rates settle in this time, and each of its seconds takes many real ones.
+/// The default length of a modelled run. Modelled rates settle in this time, and each modelled
+/// second takes many real seconds.
 const DEFAULT_TIME: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
@@ -32,7 +33,7 @@ impl MachineFlag {
         self.machine.as_deref() == Some(AUTO)
     }
 
-    /// `None` is the host itself.
+    /// Loads the modelled machine. Returns `None` if the flag is absent, and runs are on the host.
     pub fn load(&self) -> Result<Option<Machine>, Failure> {
         if self.is_auto() {
             return Err(Failure::bad_input(
@@ -57,7 +58,8 @@ pub fn default_plan(machine: Option<&Machine>) -> Plan {
     plan
 }
 
-/// Ends a line or a title, so that it can be quoted alone.
+/// Returns the suffix for a line or title with modelled figures, so that the line is not mistaken
+/// for a measurement when it is quoted alone.
 pub fn mark(is_modelled: bool) -> &'static str {
     if is_modelled { " (modelled)" } else { "" }
 }

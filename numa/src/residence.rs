@@ -1,5 +1,5 @@
-//! What the kernel says of where memory is, and of the room on each node. Nothing here is guessed:
-//! what it will not say is empty.
+//! Reads from the kernel which nodes hold the process's memory, and how much room each node has.
+//! Nothing is guessed: a figure that the kernel does not give is left empty.
 //!
 //! Pages are counted by `numa_maps`, which stays right under automatic balancing where `move_pages`
 //! does not, and takes a huge page in one step. It counts whole mappings, so a range has figures
@@ -17,9 +17,9 @@ const HUGE_POOL: &str = "hugepages/hugepages-2048kB";
 /// Where a range of addresses is resident.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Residence {
-    /// Only nodes that hold some of it.
+    /// The resident bytes on each node that holds part of the range.
     pub bytes_by_node: BTreeMap<u32, u64>,
-    /// In transparent or explicit huge pages.
+    /// How many bytes are in transparent or explicit huge pages.
     pub huge_page_bytes: Option<u64>,
 }
 
@@ -33,7 +33,8 @@ struct Mapping {
 }
 
 impl Mappings {
-    /// Walks the page tables twice, so read them once for all ranges, and off the clock.
+    /// Reads the process's mappings. The kernel walks the page tables twice for this, so call it
+    /// once for all ranges, and outside any measured time.
     pub fn read() -> Self {
         Self::parse(&text("/proc/self/smaps"), &text("/proc/self/numa_maps"))
     }
@@ -56,7 +57,7 @@ impl Mappings {
         Self(mappings)
     }
 
-    /// Where these addresses are.
+    /// Returns where these addresses are resident.
     pub fn residence(&self, addresses: &Range<usize>) -> Residence {
         let is_inside = |mapping: &&Mapping| {
             addresses.start <= mapping.addresses.start && mapping.addresses.end <= addresses.end
@@ -75,7 +76,8 @@ impl Mappings {
     }
 }
 
-/// From `7f0000000000 bind:1 anon=512 N1=512 kernelpagesize_kB=4`, the start and each node's bytes.
+/// Parses a line such as `7f0000000000 bind:1 anon=512 N1=512 kernelpagesize_kB=4` into the
+/// mapping's start and its bytes on each node.
 fn parse_numa_line(line: &str) -> Option<(usize, Vec<(u32, u64)>)> {
     let start = address(line.split(' ').next()?)?;
     let fields = || line.split(' ').filter_map(|word| word.split_once('='));
@@ -88,16 +90,16 @@ fn parse_numa_line(line: &str) -> Option<(usize, Vec<(u32, u64)>)> {
     Some((start, fields().filter_map(count).collect()))
 }
 
-/// What a node has left.
+/// The memory that a node has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NodeRoom {
     /// Free memory and reclaimable page cache, less the kernel's reserve.
     pub available_bytes: Option<u64>,
-    /// Explicit ones, of [`HUGE_PAGE_BYTES`].
+    /// The number of free explicit huge pages, each of [`HUGE_PAGE_BYTES`].
     pub free_huge_pages: u64,
 }
 
-/// What this node has left now.
+/// Returns the memory that this node has left now.
 pub fn node_room(node: u32) -> NodeRoom {
     let folder = Path::new("/sys/devices/system/node").join(format!("node{node}"));
     let reserve = kibibytes(&text("/proc/sys/vm/min_free_kbytes")).unwrap_or(0);
@@ -133,7 +135,8 @@ pub fn current_cpu() -> Option<u32> {
     nix::sched::sched_getcpu().ok().map(|cpu| cpu as u32)
 }
 
-/// Empty if unreadable. The names of mapped files need not be UTF-8.
+/// Reads a file of the kernel, or returns an empty text if it is unreadable. The decoding is lossy,
+/// because the names of mapped files need not be UTF-8.
 fn text(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
@@ -146,7 +149,7 @@ fn address(hex: &str) -> Option<usize> {
     usize::from_str_radix(hex, 16).ok()
 }
 
-/// In bytes, the first word.
+/// Reads the first word of `text` as a number of KiB, and returns it in bytes.
 fn kibibytes(text: &str) -> Option<u64> {
     text.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
 }

@@ -1,4 +1,5 @@
-//! The folder of `-o`. One process writes it at a time, and a reader sees only whole files.
+//! The folder that `-o` names. One process writes to the folder at a time, and a reader sees only
+//! whole files.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -18,20 +19,22 @@ const DRAFT: &str = ".latchlab-draft";
 
 pub struct Folder {
     path: PathBuf,
-    /// Holds the lock, which ends with the process and so is never stale.
+    /// The open folder, which holds the lock. The lock ends with the process, and so is never
+    /// stale.
     handle: File,
     is_new: bool,
 }
 
 impl Folder {
-    /// Creates the folder if it is missing.
+    /// Locks the folder, after creating it if it is missing.
     pub fn lock(path: &Path) -> Result<Self, Failure> {
         let is_new = !path.exists();
         let handle = fs::create_dir_all(path).and_then(|()| File::open(path));
         let handle =
             handle.map_err(|cause| refusal(path, format!("is no usable folder: {cause}")))?;
         match lock_patiently(&handle) {
-            // The holder that we waited for was refused, and took its empty folder away.
+            // The previous holder of the lock was refused, and removed the empty folder that it had
+            // created.
             Ok(()) if !path.exists() => Self::lock(path),
             Ok(()) => Ok(Self { path: path.into(), handle, is_new }),
             Err(TryLockError::WouldBlock) => Err(refusal(path, "is in use by another comparison")),
@@ -41,7 +44,8 @@ impl Folder {
         }
     }
 
-    /// The results to go on from. Refuses a folder in which something would be overwritten.
+    /// Returns the saved results to resume, if there are any. Refuses a folder in which a file
+    /// would be overwritten.
     pub fn earlier(&self, resume: bool) -> Result<Option<Results>, Failure> {
         let holds = |name| self.path.join(name).symlink_metadata().is_ok();
         let is_in_use = || {
@@ -89,7 +93,8 @@ impl Folder {
 }
 
 impl Drop for Folder {
-    /// A comparison that was refused leaves no folder. This removes only an empty one.
+    /// Removes the folder if this process created it and it is still empty, so that a refused
+    /// comparison leaves no folder behind.
     fn drop(&mut self) {
         if self.is_new {
             let _ = fs::remove_dir(&self.path);

@@ -1,4 +1,4 @@
-//! The record of the machine.
+//! Describes the machine that a comparison runs on, for the results.
 
 use std::fs;
 
@@ -7,7 +7,8 @@ use latchlab_numa::host;
 use super::Sweep;
 use crate::results::{Model, Results, Testbed};
 
-/// The machine that the sweeps run on. Nothing of the host is recorded beside a modelled one.
+/// Describes the machine that the sweeps run on. If the machine is modelled, nothing about the host
+/// is recorded.
 pub fn testbed(sweeps: &[Sweep]) -> Testbed {
     let Some(machine) = sweeps.first().and_then(|sweep| sweep.plan.machine.as_ref()) else {
         return describe_host();
@@ -45,10 +46,12 @@ fn describe_host() -> Testbed {
     }
 }
 
-/// Follows the CPU time that a hypervisor takes, which is none of a modelled machine's.
+/// Tracks the share of CPU time that a hypervisor takes. A modelled machine loses none, so it is
+/// not tracked.
 pub struct Steal {
     start: Option<Ticks>,
-    /// The share in the runs that were resumed, and their number.
+    /// The share that was stolen during the runs saved before `--resume`, and the number of those
+    /// runs.
     earlier: Option<(f64, usize)>,
 }
 
@@ -58,7 +61,7 @@ impl Steal {
         Self { start: Ticks::now().filter(|_| results.model().is_none()), earlier }
     }
 
-    /// The share over all `runs` so far.
+    /// Returns the stolen share over all `runs` so far, resumed runs included.
     pub fn share(&self, runs: usize) -> Option<f64> {
         let (start, now) = (self.start?, Ticks::now()?);
         let share = now.stolen.checked_sub(start.stolen)? as f64
@@ -79,7 +82,8 @@ impl Ticks {
         Self::parse(&fs::read_to_string("/proc/stat").ok()?)
     }
 
-    /// Steal is the eighth figure. Those after it are counted in the first two already.
+    /// Parses the first line of `/proc/stat`, where steal time is the eighth figure. The later
+    /// figures are left out, because the first two already include them.
     fn parse(stat: &str) -> Option<Self> {
         let figures = stat.lines().next()?.split_whitespace().skip(1).take(8);
         let ticks: Vec<u64> = figures.map_while(|figure| figure.parse().ok()).collect();

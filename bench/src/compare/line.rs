@@ -30,9 +30,10 @@ impl CommandLine {
     }
 }
 
-/// Each wanted flag that was given, with its value.
+/// Returns each flag that was given and that `is_wanted` accepts, with its value.
 ///
-/// Scripts keep their order, which decides what a draw picks. The rest follow in a fixed one.
+/// Flags that add scripts keep their order, which decides the script that a random draw picks. The
+/// other flags follow in a fixed order.
 pub fn given(
     command: &Command,
     matches: &ArgMatches,
@@ -72,7 +73,8 @@ fn spell(flag: &Arg, value: &str) -> String {
     format!("{name}{joint}{}", quote(value))
 }
 
-/// Unlike `shlex`, this leaves `snapshot=csn,reuse` bare.
+/// Quotes a word for a shell. Unlike `shlex`, this leaves a word such as `snapshot=csn,reuse`
+/// unquoted.
 fn quote(word: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_=,.:/@+%".contains(letter);
     if !word.is_empty() && word.chars().all(is_plain) {

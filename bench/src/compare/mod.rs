@@ -109,7 +109,7 @@ pub fn conduct(
         ending = runner::run(&sweeps, &mut results, folder.as_ref(), &cancel);
     }
 
-    // Neither copy of the results is given up because the other cannot be written.
+    // The report is both saved and printed, even if one of the two fails.
     let filed = folder.as_ref().map_or(Ok(()), |folder| folder.save_report(&results));
     let printed = print(&results, output.json);
     if ending.is_err() && folder.is_some() && !results.runs.is_empty() {
@@ -119,7 +119,7 @@ pub fn conduct(
     Ok(output.fail_if_slower.map_or(Exit::Success, |percent| gate(&results, percent)))
 }
 
-/// Results with no runs yet.
+/// Settles the size of the buffer pools, and returns results that have no runs yet.
 fn begin(
     question: Option<String>,
     sweeps: &mut [Sweep],
@@ -155,7 +155,8 @@ fn print(results: &Results, json: bool) -> Result<(), Failure> {
     }
 }
 
-/// Names each cell that is slower by more than `percent`.
+/// Applies `--fail-if-slower`: names each cell that is slower by more than `percent`, and picks the
+/// exit code.
 fn gate(results: &Results, percent: f64) -> Exit {
     let cells = &results.comparisons;
     if cells.is_empty() || cells.iter().any(|cell| cell.low.is_none()) {

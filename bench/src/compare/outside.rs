@@ -17,12 +17,12 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, wa
 use crate::results::Figures;
 
 const POLL: Duration = Duration::from_millis(10);
-/// No pipe holds more, unless root has enlarged it.
+/// The most to read from a pipe at once. No pipe holds more, unless root has enlarged it.
 const PIPE_BYTES: u64 = 1 << 20;
 const LINE_BYTES: usize = 400;
 const TAIL_LINES: usize = 10;
 
-/// `None` if it was cancelled.
+/// Runs the command, and returns the rate that it printed. Returns `None` if the run was cancelled.
 pub fn run(
     template: &str,
     clients: usize,
@@ -52,9 +52,10 @@ pub fn run(
     Err(format!("`{command}` {cause}{}", tail.collect::<String>()))
 }
 
-/// Its status, its standard output and its standard error.
+/// Runs `command` in a shell, and returns its exit status, standard output and standard error.
 ///
-/// The end is the shell's, not that of its pipes, which a server that it started may hold open.
+/// The run ends when the shell exits, not when its pipes close, because a server that the shell
+/// started may hold the pipes open.
 fn watch(command: &str, cancel: &AtomicBool) -> io::Result<Option<(ExitStatus, [Stream; 2])>> {
     let ((output, output_end), (errors, errors_end)) = (io::pipe()?, io::pipe()?);
     let mut streams = [Stream::new(output.into())?, Stream::new(errors.into())?];
@@ -75,11 +76,13 @@ fn watch(command: &str, cancel: &AtomicBool) -> io::Result<Option<(ExitStatus, [
     }
 }
 
-/// A shell with its process group. None of the group outlives this, to disturb the next run.
+/// A shell and its process group. Dropping the job kills the whole group, so that no process stays
+/// to disturb the next run.
 struct Job(Child);
 
 impl Job {
-    /// Leaves the shell unreaped, so that no other group can get its id.
+    /// Returns whether the shell has exited. The shell is left unreaped, so that no other process
+    /// group can get its id.
     fn has_ended(&self) -> io::Result<bool> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         Ok(waitid(WaitId::Pid(Pid::from_child(&self.0)), options)?.is_some())
@@ -90,7 +93,8 @@ impl Job {
     }
 
     fn kill(&mut self) -> io::Result<ExitStatus> {
-        // Once the shell is reaped, this is an error, and `wait` repeats its status.
+        // Once the shell is reaped, `has_ended` fails, so no signal is sent and `wait` repeats the
+        // status.
         if self.has_ended().is_ok() {
             let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
         }
@@ -104,7 +108,8 @@ impl Drop for Job {
     }
 }
 
-/// What matters of an output of any length.
+/// One output stream of the program. Only its last lines and its rate are kept, so the output may
+/// have any length.
 struct Stream {
     pipe: File,
     line: Vec<u8>,
@@ -119,7 +124,7 @@ impl Stream {
         Ok(Self { pipe: pipe.into(), line: Vec::new(), tail: VecDeque::new(), figure: None })
     }
 
-    /// Reads what is there now, and says how much that was.
+    /// Reads the bytes that are in the pipe now, and returns their number.
     fn drain(&mut self) -> io::Result<usize> {
         let mut bytes = Vec::new();
         match (&self.pipe).take(PIPE_BYTES).read_to_end(&mut bytes) {

@@ -11,7 +11,8 @@ use crate::results::label;
 
 pub const SETTING: &str = "shared_buffers";
 
-/// Of the sizes that `auto` would have in the single cells, takes the largest that fits them all.
+/// Gives `shared_buffers=auto` one size for the whole sweep. Among the sizes that `auto` would have
+/// in the single cells, it takes the largest with which every cell fits.
 pub fn settle(sweep: &mut Sweep) -> Result<(), Failure> {
     let mut outcome = Ok(());
     for size in check(sweep)?.into_iter().rev() {
@@ -34,7 +35,8 @@ pub fn replace_auto(arm: &mut PlannedArm, size: &str) -> Result<(), Failure> {
     }
 }
 
-/// Refuses what any run would refuse. Returns the sizes that `auto` would have.
+/// Refuses the sweep if any of its runs would be refused. Returns the sizes that `auto` would have
+/// in the cells.
 pub fn check(sweep: &Sweep) -> Result<BTreeSet<ByteSize>, Failure> {
     let mut sizes = BTreeSet::new();
     for arm in &sweep.arms {

@@ -9,7 +9,8 @@ use super::schedule::PlannedRun;
 use crate::console;
 use crate::run::Progress;
 
-/// A log gets a line for each tenth of the runs, but no two closer than this.
+/// If standard error is not a terminal, a line is printed after each tenth of the runs, but at
+/// least this long after the previous line.
 const QUIET: Duration = Duration::from_secs(2);
 
 pub struct Meter {

@@ -1,4 +1,4 @@
-//! Goes on with saved results, if they are of the same comparison.
+//! Resumes saved results, if they belong to the same comparison.
 
 use std::fmt::Debug;
 
@@ -53,7 +53,8 @@ pub fn adopt(
 struct Mismatches(Vec<String>);
 
 impl Mismatches {
-    /// Says whether the two agree.
+    /// Records a mismatch if the saved value and the present one differ. Returns whether they
+    /// agree.
     fn note<T: Debug + PartialEq>(&mut self, what: &str, saved: T, now: T) -> bool {
         if saved != now {
             self.0.push(format!("{what}: saved {saved:?}, now {now:?}"));
@@ -61,7 +62,8 @@ impl Mismatches {
         saved == now
     }
 
-    /// Says whether both are the host, or the same modelled machine.
+    /// Records any mismatch between the two machines. Returns whether both are the host, or the
+    /// same modelled machine.
     fn note_model(&mut self, saved: Option<&Model>, now: Option<&Model>) -> bool {
         let [before, after] = [saved, now].map(|model| {
             model.map_or("measured".into(), |model| format!("modelled on {}", model.name))
@@ -91,7 +93,8 @@ impl Mismatches {
             let of_arm = |what: &str| named(&format!("{what} of {}", saved.name));
             let [before, after] =
                 [saved, now].map(|arm| arm.command.as_deref().unwrap_or_default());
-            // Other flags or another command would explain other settings.
+            // Settings are compared only if the flags and the command agree, since a mismatch in
+            // those already explains different settings.
             if self.note(&of_arm("the command"), before, after) && same_flags {
                 for (name, value) in &now.settings {
                     self.note(&of_arm(name), saved.settings.get(name).map_or("", |old| old), value);

@@ -12,7 +12,8 @@ use super::{Subject, Sweep, outside};
 use crate::exit::{Exit, Failure};
 use crate::results::{Figures, Results, Run, label};
 
-/// Adds the runs that `results` lacks. However that ends, they are analysed.
+/// Makes the runs that `results` lacks, and adds them. The results are analysed even if a run fails
+/// or is interrupted.
 pub fn run(
     sweeps: &[Sweep],
     results: &mut Results,
@@ -64,7 +65,7 @@ pub fn run(
     ending
 }
 
-/// `None` if the run was cut short.
+/// Makes one run. Returns `None` if the run was cut short.
 fn measure(
     turn: &PlannedRun,
     seed: u64,

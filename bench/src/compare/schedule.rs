@@ -10,7 +10,7 @@ pub struct PlannedRun<'a> {
     pub sweep: &'a Sweep,
     pub arm: &'a PlannedArm,
     pub clients: usize,
-    /// From 1.
+    /// The number of the round, counted from 1.
     pub round: usize,
 }
 
@@ -33,8 +33,9 @@ pub fn remaining<'a>(sweeps: &'a [Sweep], finished: &[Run]) -> Vec<PlannedRun<'a
     turns
 }
 
-/// A row of a Williams design. Over a cycle of `arms` rounds, or twice that if it is odd, each arm
-/// takes each place, and follows each other arm, equally often.
+/// Returns the order of the arms in one round, which is a row of a Williams design. Over a cycle of
+/// rounds, each arm takes each position, and follows each other arm, equally often. A cycle has
+/// `arms` rounds, or twice as many if `arms` is odd.
 ///
 /// Each even round mirrors the one before, so a steady drift cancels long before a cycle ends.
 fn order(arms: usize, round: usize) -> Vec<usize> {
@@ -48,7 +49,8 @@ fn order(arms: usize, round: usize) -> Vec<usize> {
     row
 }
 
-/// The seed of every run in a round. It has 53 bits, since many JSON readers round more.
+/// Returns the seed that all runs of a round share. The seed has 53 bits, because many JSON readers
+/// round larger numbers.
 pub fn seed(comparison: u64, round: usize) -> u64 {
     // Keeps the rounds of neighbouring seeds apart.
     const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;

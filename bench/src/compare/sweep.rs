@@ -12,7 +12,7 @@ use crate::flags::{self, EngineFlags, LengthFlags, SessionFlags, WorkloadFlags};
 use crate::machine;
 use crate::results::{Arm, Part, label};
 
-/// Arms times client counts.
+/// The limit on the number of arms times the number of client counts.
 const MAX_CELLS: usize = 4096;
 const MAX_RUNS: usize = 100_000;
 /// What `--vary` takes beside the names of settings.
@@ -46,7 +46,8 @@ pub struct SweepFlags {
     engine: EngineFlags,
 }
 
-/// One value to clap, so that a later list replaces an earlier one.
+/// The client counts of `-c`. To clap they are one value, so that a later list replaces an earlier
+/// one.
 #[derive(Clone)]
 struct Counts(Vec<usize>);
 
@@ -67,18 +68,18 @@ fn counts(text: &str) -> Result<Counts, String> {
 /// Arms that are compared with each other, at some client counts.
 #[derive(Clone)]
 pub struct Sweep {
-    /// Empty for `compare`.
+    /// The name of an experiment's comparison. It is empty for `compare`.
     pub name: String,
     pub notes: Vec<String>,
-    /// What the arms have in common.
+    /// The plan that the arms have in common.
     pub plan: Plan,
     pub clients: Vec<usize>,
     pub rounds: usize,
-    /// The first is the baseline.
+    /// The arms, of which the first is the baseline.
     pub arms: Vec<PlannedArm>,
-    /// The flags that the arms share, but for the scale and the length.
+    /// The flags that the arms share, except for the scale and the length.
     shared: Vec<String>,
-    /// Whether the plan's seed was chosen, not drawn.
+    /// Whether the user chose the plan's seed. Otherwise the seed was drawn at random.
     pub(super) is_seeded: bool,
 }
 
@@ -86,7 +87,7 @@ pub struct Sweep {
 #[derive(Clone)]
 pub struct PlannedArm {
     pub name: String,
-    /// The rates that others have published for it, by client count.
+    /// The rates that others have published for this arm, by client count.
     pub published: BTreeMap<usize, f64>,
     pub subject: Subject,
 }
@@ -107,7 +108,7 @@ impl PlannedArm {
         Self { name, published: BTreeMap::new(), subject }
     }
 
-    /// Its plan, unless it is an outside program.
+    /// Returns the arm's plan, unless the arm is an outside program.
     pub fn plan(&self) -> Option<&Plan> {
         match &self.subject {
             Subject::Engine { plan, .. } => Some(plan),
@@ -137,7 +138,8 @@ impl PlannedArm {
 }
 
 impl Sweep {
-    /// Reads flags that are laid over each other: a later one replaces what it contradicts.
+    /// Parses flags that come from several layers. A later flag replaces any earlier flag that it
+    /// contradicts.
     pub fn parse(words: &[String], machine: Option<&Machine>) -> Result<Self, Failure> {
         let matches = SweepFlags::definition()
             .mut_arg("transactions", |flag| flag.overrides_with("time"))
@@ -184,7 +186,7 @@ impl Sweep {
     }
 }
 
-/// The places of the first name that occurs twice.
+/// Returns the two positions of the first name that occurs twice.
 fn repeated(list: &[(String, String)]) -> Option<(usize, usize)> {
     let mut seen = HashMap::new();
     let mut names = list.iter().map(|(name, _)| name.to_ascii_lowercase()).enumerate();
@@ -241,7 +243,7 @@ impl SweepFlags {
         })
     }
 
-    /// Counts the arms without making them.
+    /// Refuses a sweep with too many cells or runs. It counts the arms without building them.
     fn check_size(&self) -> Result<(), Failure> {
         let values = self.vary.iter().map(|(_, values)| values.split(',').count());
         let ours = values.reduce(usize::saturating_mul).unwrap_or(0);
@@ -288,7 +290,8 @@ fn combinations(varied: &[(String, String)]) -> Vec<Vec<(&str, &str)>> {
     })
 }
 
-/// The arm with these values, over `--set`, over the preset.
+/// Builds the arm for one choice of varied values. The values override `--set`, which overrides the
+/// preset.
 fn variant(
     choices: &[(&str, &str)],
     base: &EngineFlags,
@@ -314,7 +317,7 @@ fn variant(
     Ok(PlannedArm::new(name, Subject::Engine { preset: engine.preset, plan }))
 }
 
-/// The second arm called `a` becomes `a#2`.
+/// Numbers arms that share a name: the second arm called `a` becomes `a#2`.
 fn number_twins(arms: &mut [PlannedArm]) {
     let mut seen = HashMap::new();
     for arm in arms {

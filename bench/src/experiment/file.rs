@@ -14,14 +14,14 @@ use super::layer::{ARMS, CLIENTS, LENGTH, Layer, ROUNDS, SEED};
 use crate::exit::Failure;
 use crate::machine;
 
-/// Rises only if a key changes its meaning.
+/// The version of the file format. It rises only if a key changes its meaning.
 const FORMAT: i64 = 1;
 
 pub struct Experiment {
     pub question: String,
     /// Where the question and the published figures are from.
     pub source: Option<String>,
-    /// The one for `--machine auto`.
+    /// The machine that `--machine auto` selects.
     pub machine: Option<Machine>,
     pub comparisons: Vec<ComparisonSpec>,
 }
@@ -30,20 +30,20 @@ pub struct ComparisonSpec {
     pub name: String,
     pub note: Option<String>,
     pub flags: Flags,
-    /// What `--quick` changes, or `None` if it leaves the comparison out.
+    /// The flags that `--quick` adds, or `None` if `--quick` leaves the comparison out.
     pub quick: Option<Flags>,
     pub modelled: ModelledOverrides,
-    /// Empty if the flags make the arms.
+    /// The named arms. The list is empty if `--vary` or `--command` in the flags makes the arms.
     pub arms: Vec<ArmSpec>,
 }
 
-/// What holds for a comparison only on a modelled machine.
+/// The parts of a comparison that apply only on a modelled machine.
 pub struct ModelledOverrides {
-    /// Follows the comparison's.
+    /// A note that is printed after the comparison's own note.
     pub note: Option<String>,
-    /// Go over those of the comparison and its arms.
+    /// Flags that override the flags of the comparison and of its arms.
     pub flags: Flags,
-    /// Takes the place of the comparison's.
+    /// Replaces the comparison's `quick`.
     pub quick: Option<Flags>,
 }
 
@@ -68,7 +68,8 @@ impl FileLine {
     }
 }
 
-/// Read first, so that a newer file is called newer, not blamed for its keys.
+/// The `format` key alone. It is read first, so that a newer file is refused for its format, and
+/// not for its unknown keys.
 #[derive(Deserialize)]
 struct FormatKey {
     format: Option<Spanned<i64>>,
@@ -188,7 +189,7 @@ impl ExperimentFile {
         Ok(Flags { layer: layer.relative_to(self.folder()), place })
     }
 
-    /// Where the files that it names are looked for.
+    /// Returns the folder in which the files that the experiment names are looked for.
     fn folder(&self) -> &Path {
         Path::new(&self.name).parent().unwrap_or(Path::new(""))
     }
@@ -217,7 +218,7 @@ impl ExperimentFile {
         }
     }
 
-    /// A table without flags is blamed by the line of its name.
+    /// Parses a table's flags. If the table has none, errors point to the line of the table's name.
     fn flags_of(
         &self,
         flags: Option<Spanned<String>>,
@@ -275,7 +276,7 @@ impl ExperimentFile {
     }
 }
 
-/// Reports wrap text for themselves.
+/// Joins a text into one line, because reports wrap text for themselves.
 fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -1,8 +1,9 @@
-//! `compare`'s flags in layers: a comparison's, an arm's, those for a modelled machine, those of
-//! `--quick`, the command line's.
+//! The flags of `compare`, in layers. From the lowest up, the layers come from the comparison, the
+//! arm, the modelled machine, `--quick` and the command line.
 //!
 //! A flag replaces every flag of a lower layer that has the same subject. The flags are read from
-//! clap's description of them, so a new one needs a line here only if it shares a subject.
+//! clap's description of them, so a new flag needs a line here only if it shares a subject with
+//! another flag.
 
 use std::path::Path;
 
@@ -33,7 +34,7 @@ struct Flag {
 }
 
 impl Flag {
-    /// What stands before the `=` or the `@` of its value.
+    /// Returns the part of the flag's value before any `=` or `@`.
     fn name(&self) -> &str {
         self.value
             .as_deref()
@@ -44,7 +45,7 @@ impl Flag {
             .trim()
     }
 
-    /// What it decides, in words fit for a message.
+    /// Returns what the flag decides, in words that suit an error message.
     fn subject(&self) -> String {
         match self.long.as_str() {
             "builtin" | "file" | "select-only" | "skip-some-updates" => WORKLOAD.into(),
@@ -57,7 +58,7 @@ impl Flag {
         }
     }
 
-    /// The setting that it varies, if it is a `--vary`.
+    /// Returns the setting that the flag varies, if the flag is a `--vary`.
     fn varies(&self) -> Option<String> {
         (self.long == "vary").then(|| self.name().to_lowercase())
     }
@@ -83,7 +84,7 @@ impl Flag {
 #[derive(Clone, Default, PartialEq)]
 pub struct Layer(Vec<Flag>);
 
-/// Lets a flag stand alone, since the one that it needs may be in another layer.
+/// Removes a flag's requirement for another flag, since the other flag may be in another layer.
 pub fn independent(flag: Arg) -> Arg {
     flag.requires(Resettable::Reset)
 }
@@ -109,7 +110,7 @@ impl Layer {
         Ok(Self::given(&matches))
     }
 
-    /// Those of `compare`'s flags that a command line has.
+    /// Collects the flags of `compare` that a command line gives.
     pub fn given(matches: &ArgMatches) -> Self {
         let mut placed = Vec::new();
         for arg in grammar().get_arguments() {
@@ -130,7 +131,7 @@ impl Layer {
         Self(placed.into_iter().map(|(_, flag)| flag).collect())
     }
 
-    /// These flags, with the files that they name looked for in `folder`.
+    /// Returns these flags with their relative file names resolved against `folder`.
     pub fn relative_to(mut self, folder: &Path) -> Self {
         let placed = |name: &str| folder.join(name).to_string_lossy().into_owned();
         for Flag { long, value, .. } in &mut self.0 {
@@ -149,9 +150,10 @@ impl Layer {
         self
     }
 
-    /// These flags, with `upper` over them.
+    /// Returns these flags overridden by `upper`.
     pub fn under(&self, upper: &Self) -> Self {
-        // The options of a workload go with it.
+        // If `upper` replaces the workload, the lower `-D` options are dropped with the old
+        // workload.
         let workloads = upper.about(WORKLOAD).0;
         let is_kept =
             |new: &Flag| self.about(WORKLOAD).0.iter().any(|old| old.name() == new.name());
@@ -186,7 +188,7 @@ impl Layer {
         self.0.iter().map(Flag::subject)
     }
 
-    /// The settings that its `--vary` flags name.
+    /// Returns the settings that the layer's `--vary` flags name.
     pub fn varied(&self) -> impl Iterator<Item = String> {
         self.0.iter().filter_map(Flag::varies)
     }

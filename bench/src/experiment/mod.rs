@@ -1,7 +1,8 @@
 //! `latchlab experiment`: a question and its comparisons, from a file.
 //!
-//! `file` reads them, `layer` puts one set of flags over another, `sweep` makes of each comparison
-//! what `compare` runs, and `scale` fits that to the host.
+//! `file` reads the question and the comparisons. `layer` lets one set of flags override another.
+//! `sweep` turns each comparison into a sweep for `compare` to run, and `scale` fits the sweep to
+//! the host.
 
 mod builtin;
 mod file;
@@ -120,7 +121,8 @@ fn built_in(name: &str) -> Result<ExperimentFile, Failure> {
     Ok(file.ok_or_else(|| unknown_name("experiment", name, builtin::names()))?)
 }
 
-/// A built-in's name comes first, since `-o` is likely to give a folder the same one.
+/// Opens a built-in experiment, or else a file. Built-in names are tried first, since `-o` is
+/// likely to have created a folder with the same name.
 fn open(path: &Path) -> Result<ExperimentFile, Failure> {
     let name = path.display().to_string();
     built_in(&name).or_else(|unknown| match fs::read(path) {
@@ -169,11 +171,11 @@ fn show(name: &str, json: bool) -> Result<(), Failure> {
 struct ListedExperiment {
     name: String,
     question: String,
-    /// The one for `--machine auto`.
+    /// The machine that `--machine auto` selects.
     machine: Option<String>,
     comparisons: Vec<String>,
     runs: usize,
-    /// Of measuring alone.
+    /// The time spent measuring, without loading and checks.
     seconds: f64,
 }
 

@@ -1,4 +1,5 @@
-//! Fits a comparison's scale to the host, and keeps its data on the same side of the pool.
+//! Fits a comparison's scale to the host. Data that was meant to fit the buffer pool still fits it,
+//! and data that was meant to exceed the pool still exceeds it.
 
 use latchlab_engine::ByteSize;
 use latchlab_workloads::{Error, Plan};
@@ -8,10 +9,11 @@ use crate::compare::Sweep;
 use crate::exit::Failure;
 
 const MB: u64 = 1 << 20;
-/// Every run restores, reads and checks all the data. Beyond this, that takes nearly all the time.
+/// The most data that a comparison gets without `-s`. Every run restores, reads and checks all the
+/// data, and above this size those steps take nearly all the time.
 const MOST_DATA: ByteSize = ByteSize(5 << 30);
 
-/// The plan of each arm of our own, at each client count.
+/// Returns a plan for each arm that runs latchlab's engine, at each client count.
 pub fn plans(sweep: &Sweep) -> impl Iterator<Item = Plan> {
     let own = sweep.arms.iter().filter_map(|arm| arm.plan());
     own.flat_map(|plan| {
@@ -31,16 +33,17 @@ pub fn check_plan(plan: &Plan) -> Result<(), Failure> {
     }
 }
 
-/// The sizes that all arms of our own share.
+/// The scale and buffer pool size that all arms on latchlab's engine share.
 #[derive(Clone, Copy, PartialEq)]
 struct Size {
     scale: u64,
-    /// `None` is `auto`.
+    /// The size of the buffer pool, or `None` for `auto`.
     pool: Option<ByteSize>,
 }
 
 impl Size {
-    /// `None` if the arms differ, since then these are what the comparison is about.
+    /// Returns `None` if the arms differ in size, because the sizes are then the subject of the
+    /// comparison and must not change.
     fn of(sweep: &Sweep) -> Option<Self> {
         let size = |plan: Plan| Self {
             scale: plan.scale.unwrap_or(1),
@@ -62,8 +65,8 @@ impl Size {
     }
 }
 
-/// Builds a comparison under the `given` flags, and under a smaller scale and pool if it must.
-/// What is given is never changed.
+/// Builds a comparison with the `given` flags, and reduces its scale and buffer pool if the host
+/// requires it. A scale or pool size in `given` is never changed.
 pub fn fit(
     given: &Layer,
     build: impl Fn(&Layer) -> Result<Sweep, Failure>,
@@ -116,7 +119,8 @@ pub fn fit(
             return Ok(sweep);
         }
     }
-    // Nothing smaller would be the same comparison. If it can run at all, it runs.
+    // No smaller size would be the same comparison, so it runs at its full size if the host can
+    // hold it.
     as_it_is(whole)
 }
 
@@ -125,7 +129,7 @@ fn as_it_is(sweep: Sweep) -> Result<Sweep, Failure> {
     Ok(sweep)
 }
 
-/// Why a comparison should not run at its size, if it should not.
+/// Returns the reason not to run a comparison at this size, if there is one.
 fn obstacle(sweep: &Sweep, size: Size) -> Result<Option<String>, Failure> {
     let data = size.data()?;
     for mut plan in plans(sweep) {

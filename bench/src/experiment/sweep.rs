@@ -1,4 +1,4 @@
-//! Makes of a comparison what `compare` runs.
+//! Turns a comparison from an experiment's file into a sweep for `compare` to run.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use super::scale::{self, check_plan};
 use crate::compare::{PlannedArm, Sweep};
 use crate::exit::Failure;
 
-/// What `--quick` changes in every comparison, under the comparison's own `quick`.
+/// The flags that `--quick` adds to every comparison. The comparison's own `quick` overrides them.
 const QUICK: &str = "-T 0.2 --warmup 0 --runs 3";
 
 /// A comparison on the host, or on a modelled machine.
@@ -21,7 +21,7 @@ pub struct ComparisonOnMachine<'a> {
 }
 
 impl<'a> ComparisonOnMachine<'a> {
-    /// What `--quick` changes, or `None` if it leaves the comparison out.
+    /// Returns the flags that `--quick` adds, or `None` if `--quick` leaves the comparison out.
     pub fn quick(self) -> Option<&'a Flags> {
         match self.machine {
             Some(_) => self.comparison.modelled.quick.as_ref(),
@@ -38,7 +38,8 @@ impl<'a> ComparisonOnMachine<'a> {
         Sweep::parse(&flags.words(), self.machine)
     }
 
-    /// Finds its faults as it is written, in its quick form too, and names their lines.
+    /// Checks the comparison as the file gives it, and also with its `quick` flags. An error names
+    /// the line at fault.
     pub fn check(self) -> Result<(), Failure> {
         let ComparisonSpec { flags, arms, modelled, .. } = self.comparison;
         let verify = |sweep: Result<Sweep, Failure>| {
@@ -47,7 +48,8 @@ impl<'a> ComparisonOnMachine<'a> {
         let as_written = |flags: &Layer| verify(self.parse(flags));
         let blame = |flags: &Flags, failure: Failure| flags.place.fault(failure.message);
 
-        // Lower flags need not be sound alone, but if they fail alike, the fault is theirs.
+        // A lower layer of flags need not be valid alone. But if it fails alone with the same
+        // message, its line gets the blame.
         if let Err(failure) = verify(self.build(&Layer::default())) {
             let fails_alike =
                 |layer: &Layer| as_written(layer).is_err_and(|it| it.message == failure.message);
@@ -61,14 +63,15 @@ impl<'a> ComparisonOnMachine<'a> {
             };
             return Err(blame(culprit, failure));
         }
-        // Flags that the file does not have are checked only if they are used.
+        // The default flags of `--quick` are not in the file, so they are checked only when they
+        // are used.
         match self.quick().filter(|quick| !quick.layer.is_empty()) {
             Some(quick) => verify(self.build(&quick_flags(quick)?)).map_err(|it| blame(quick, it)),
             None => Ok(()),
         }
     }
 
-    /// The comparison as it will run: under the `given` flags, and fitted to the host.
+    /// Builds the sweep as it will run: overridden by the `given` flags, and fitted to the host.
     pub fn prepare(self, quick: bool, given: &Layer) -> Result<Sweep, Failure> {
         let ComparisonSpec { name, note, modelled, .. } = self.comparison;
         let in_context = |Failure { exit, message }| Failure {
@@ -99,7 +102,8 @@ impl<'a> ComparisonOnMachine<'a> {
         Ok(sweep)
     }
 
-    /// The comparison, with `upper` over its flags, those of its arms and those of the machine.
+    /// Builds the sweep, with `upper` overriding the flags of the comparison, of its arms and of
+    /// the modelled machine.
     pub fn build(self, upper: &Layer) -> Result<Sweep, Failure> {
         let ComparisonSpec { name, flags, arms, .. } = self.comparison;
         let upper = &self.modelled().under(upper);
@@ -127,7 +131,8 @@ impl<'a> ComparisonOnMachine<'a> {
             return Err(Failure::bad_input(message));
         };
         planned_arm.name.clone_from(&arm.name);
-        // Rates of another workload would only mislead.
+        // The published rates are dropped if `upper` changes the workload, since they would
+        // mislead.
         if flags.about(WORKLOAD) == own.about(WORKLOAD) {
             planned_arm.published.clone_from(&arm.published);
         }
@@ -139,7 +144,8 @@ fn quick_flags(own: &Flags) -> Result<Layer, Failure> {
     Ok(Layer::parse(QUICK)?.under(&own.layer))
 }
 
-/// Something that the arms vary, and `upper` would make the same for all.
+/// Returns a subject in which the arms differ and which `upper` would make the same for all arms,
+/// if there is one.
 fn lost_difference(comparison: &ComparisonSpec, upper: &Layer) -> Option<String> {
     let shared = &comparison.flags.layer;
     let before: Vec<_> = comparison.arms.iter().map(|arm| shared.under(&arm.flags.layer)).collect();

@@ -33,7 +33,8 @@ pub fn of_part(results: &Results, part: &Part) -> String {
     finish(results, finding(results, std::slice::from_ref(part)))
 }
 
-/// Every finding starts with a word of ours, so no name changes its case.
+/// Turns a finding into a sentence. Every finding starts with a fixed word, so capitalising it
+/// never changes a user's name for an arm.
 fn finish(results: &Results, mut sentence: String) -> String {
     if let Some(model) = results.model() {
         sentence = format!("on the modelled {}, {sentence}", model.name);
@@ -105,7 +106,7 @@ const VERDICTS: [(Verdict, &str); 4] = [
     (Verdict::CannotTell, "undecided"),
 ];
 
-/// What holds for one arm, at each of its client counts.
+/// Describes one arm's verdicts over all its client counts.
 fn of_arm(cells: &[&Comparison]) -> String {
     let phrases = VERDICTS.into_iter().filter_map(|(verdict, word)| {
         let some = having(cells, verdict);
@@ -137,7 +138,7 @@ fn with_interval(cell: &Comparison) -> Option<String> {
     Some(format!("{ratio} times, 95% interval {low} to {high}"))
 }
 
-/// The number of each verdict, and the difference that is surest to be large.
+/// Counts the cells with each verdict, and names the difference whose interval is furthest from 1.
 fn tally(cells: &[&Comparison], baseline: &str, names_part: bool) -> String {
     let counts = VERDICTS.into_iter().filter_map(|(verdict, word)| {
         let count = having(cells, verdict).len();

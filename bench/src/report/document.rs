@@ -15,7 +15,7 @@ pub enum Block<'a> {
     /// Short labels, each with its text.
     Facts(Vec<(String, String)>),
     Table(Table),
-    /// Only HTML draws them.
+    /// Charts, which only the HTML format draws.
     Charts(Topic, &'a Results, &'a Part),
     /// A command line for `sh`.
     Command(String),
@@ -43,7 +43,7 @@ pub struct Column {
 pub enum ColumnKind {
     Number,
     Verdict,
-    /// Phrases, one to a line. Only the last column can hold them.
+    /// Phrases, one to a line. Only a table's last column may be of this kind.
     Remarks,
 }
 
@@ -53,7 +53,7 @@ pub struct RowGroup {
 }
 
 pub struct Row {
-    /// One for each column.
+    /// One cell for each column.
     pub cells: Vec<String>,
     pub verdict: Option<Verdict>,
 }

@@ -1,8 +1,9 @@
 //! The reports of a comparison, and `latchlab report`.
 //!
-//! `compose` decides what is said, as a `Document`; text, Markdown and HTML only lay that out. A
-//! document's strings are raw, and each format escapes all of them, so that it need not know which
-//! came from a user. Saved results may hold any numbers, and none may cause a panic.
+//! `compose` decides what a report says, as a `Document`. The text, Markdown and HTML formats only
+//! lay the document out. A document's strings are unescaped, and each format escapes all of them,
+//! so no format needs to know which strings came from a user. Saved results may hold any numbers,
+//! and no number may cause a panic.
 
 mod answer;
 mod chart;

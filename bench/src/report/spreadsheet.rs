@@ -9,7 +9,7 @@ const OF_EVERY_RUN: [&str; 7] = ["part", "arm", "round", "clients", "source", "s
 
 type CsvField = fn(&Outcome) -> Option<String>;
 
-/// These are empty for an outside program.
+/// The columns that only latchlab's own runs fill. They are empty for an outside program.
 const OF_OUR_RUNS: [(&str, CsvField); 14] = [
     ("transactions", |run| Some(run.transactions.to_string())),
     ("failures", |run| Some(run.failures.to_string())),
@@ -27,7 +27,7 @@ const OF_OUR_RUNS: [(&str, CsvField); 14] = [
     ("check", |run| Some(verdict(run.check).to_lowercase())),
 ];
 
-/// Only the results of a modelled machine have these.
+/// The columns that only the results of a modelled machine have.
 const OF_MODELLED_RUNS: [(&str, CsvField); 6] = [
     ("machine", |run| Some(inert(&run.machine.as_ref()?.name))),
     ("latency_factor", |run| Some(run.machine.as_ref()?.latency_factor.to_string())),
@@ -65,7 +65,8 @@ fn row(run: &Run, columns: &[(&str, CsvField)]) -> Vec<String> {
     row
 }
 
-/// A spreadsheet takes a cell for a formula even in quotes, but not after an apostrophe.
+/// Keeps a spreadsheet from running a name as a formula. Quotes do not prevent that, but a leading
+/// apostrophe does.
 fn inert(name: &str) -> String {
     let name = printable(name);
     if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name }

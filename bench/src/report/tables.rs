@@ -16,7 +16,8 @@ pub fn client_counts(part: &Part) -> Vec<usize> {
     part.clients.iter().chain(published).copied().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// Unlike a comparison's, this is also there at client counts that we did not run.
+/// Returns the ratio of the arm's published rate to the baseline's. Unlike
+/// `Comparison::published_ratio`, it also exists at client counts that were not run.
 pub fn published_ratio(part: &Part, arm: &Arm, clients: usize) -> Option<f64> {
     let baseline = part.arms.first().filter(|baseline| baseline.name != arm.name)?;
     Some(arm.published.get(&clients)? / baseline.published.get(&clients)?)
@@ -32,7 +33,7 @@ pub fn comparison<'a>(
     cells.find(|cell| cell.clients == clients && cell.arm == arm.name && cell.part == part.name)
 }
 
-/// An arm's name, which says if it is the baseline.
+/// Returns an arm's name, with a mark if the arm is the baseline.
 pub fn label(part: &Part, index: usize) -> String {
     let role = if index == 0 && part.arms.len() > 1 { " (baseline)" } else { "" };
     format!("{}{role}", part.arms[index].name)
@@ -125,7 +126,7 @@ pub fn reasons(results: &Results, part: &Part) -> Table {
     Table::new(&columns, groups)
 }
 
-/// Has rows only on a modelled machine.
+/// Builds the table of hot cache lines, which has rows only on a modelled machine.
 pub fn hot_lines(results: &Results, part: &Part) -> Table {
     let columns = [
         ("clients", ColumnKind::Number),

@@ -7,7 +7,7 @@ use super::document::{Block, ColumnKind, Document, Table};
 use super::shell::{self, WIDTH};
 use crate::figures::printable;
 
-/// A longer label has a line to itself.
+/// The longest label that shares a line with its text.
 const LONGEST_LABEL: usize = 16;
 const GAP: &str = "  ";
 
@@ -24,13 +24,14 @@ pub fn render(document: &Document) -> String {
     [wrap(&document.answer, "", "")].into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
 }
 
-/// Lines of at most this width. A hyphen is no place to break a name or a flag.
+/// Wraps a text into lines of at most this width. Lines do not break at hyphens, which would split
+/// a name or a flag.
 pub fn lines(text: &str, width: usize) -> Vec<String> {
     let options = Options::new(width).word_splitter(WordSplitter::NoHyphenation);
     textwrap::wrap(&printable(text), options).into_iter().map(Into::into).collect()
 }
 
-/// Whole lines, after margins that are equally wide.
+/// Wraps a text, and starts each line with a margin. The two margins must be equally wide.
 fn wrap(text: &str, first_margin: &str, margin: &str) -> String {
     let margins = [first_margin].into_iter().chain(std::iter::repeat(margin));
     let lines = margins.zip(lines(text, WIDTH - margin.len()));

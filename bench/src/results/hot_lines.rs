@@ -6,18 +6,19 @@ use serde::Serialize;
 
 use super::Run;
 
-/// The traffic of the lines of one name. A run lists only its hottest, so this is a lower bound.
+/// The transfers of the cache lines that have one name. A run lists only its hottest lines, so the
+/// figure is a lower bound.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct LineTraffic {
     pub name: String,
-    /// For each transaction.
+    /// The transfers per transaction.
     pub transfers: f64,
     pub cross_socket_share: f64,
-    /// The unrelated fields that share it, if there are any.
+    /// The unrelated fields that share the cache line, if there are any.
     pub false_sharing: BTreeSet<String>,
 }
 
-/// The most transferred first.
+/// Sums the hot cache lines of a series by name, with the most transferred first.
 pub fn hot_lines(series: &[&Run]) -> Vec<LineTraffic> {
     let outcomes = || series.iter().filter_map(|run| run.outcome());
     let transactions: f64 = outcomes().map(|outcome| outcome.transactions as f64).sum();

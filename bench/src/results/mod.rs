@@ -1,6 +1,7 @@
 //! The results of a comparison, as they are printed and saved, and what follows from them.
 //!
-//! Runs are the record. Verdicts and warnings are worked out from them again whenever they are read.
+//! Only the runs are read back from a file. Verdicts and warnings are worked out from the runs
+//! again whenever results are read.
 
 mod hot_lines;
 mod placement;
@@ -25,9 +26,9 @@ pub struct Results {
     /// `measured` or `modelled`.
     #[serde(skip_deserializing)]
     pub source: &'static str,
-    /// The version of latchlab that measured them.
+    /// The version of latchlab that made the runs.
     pub measured_by: String,
-    /// The command line that repeats them, with the seed.
+    /// The command line that repeats the comparison, with the seed.
     pub command: String,
     pub seed: u64,
     /// What an experiment asks.
@@ -36,7 +37,7 @@ pub struct Results {
     /// Whether every planned run is there.
     pub complete: bool,
     pub parts: Vec<Part>,
-    /// In the order in which they ran.
+    /// The runs, in the order in which they were made.
     #[serde(serialize_with = "each_versioned")]
     pub runs: Vec<Run>,
     #[serde(skip_deserializing)]
@@ -45,7 +46,8 @@ pub struct Results {
     pub warnings: Vec<Warning>,
 }
 
-/// A run that is cut out of the results reads like one of `run --json`.
+/// Writes each run with the format's number and the version, so that a run cut out of the results
+/// looks like the output of `run --json`.
 fn each_versioned<S: Serializer>(runs: &[Run], json: S) -> Result<S::Ok, S::Error> {
     json.collect_seq(runs.iter().map(crate::console::versioned))
 }
@@ -55,7 +57,7 @@ fn each_versioned<S: Serializer>(runs: &[Run], json: S) -> Result<S::Ok, S::Erro
 #[serde(default)]
 pub struct Testbed {
     pub cpu: Option<String>,
-    /// Those that the process may use.
+    /// The number of CPUs that the process may use.
     pub cpus: usize,
     pub kernel: Option<String>,
     pub governor: Option<String>,
@@ -80,22 +82,23 @@ impl Testbed {
 pub struct Model {
     pub name: String,
     pub description: String,
-    /// Its file, so that the results can be cited and repeated without it.
+    /// The text of the machine's file, so that the results can be cited and repeated without that
+    /// file.
     pub text: String,
 }
 
 /// A set of arms that are compared with each other. `compare` has one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
-    /// Empty for `compare`.
+    /// The name of an experiment's comparison. It is empty for `compare`.
     pub name: String,
-    /// The flags that its arms share.
+    /// The flags that the part's arms share.
     pub flags: String,
     /// What a reader must know, such as that the scale was reduced, or where published figures are from.
     pub notes: Vec<String>,
     pub clients: Vec<usize>,
     pub rounds: usize,
-    /// The first is the baseline.
+    /// The arms, of which the first is the baseline.
     pub arms: Vec<Arm>,
 }
 
@@ -103,11 +106,11 @@ pub struct Part {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Arm {
     pub name: String,
-    /// The outside program, if it is one.
+    /// The shell command, if the arm is an outside program.
     pub command: Option<String>,
-    /// Otherwise, every setting.
+    /// Every setting of the engine. The map is empty for an outside program.
     pub settings: BTreeMap<String, String>,
-    /// The rates that others have published for it, by client count.
+    /// The rates that others have published for this arm, by client count.
     pub published: BTreeMap<usize, f64>,
 }
 
@@ -125,9 +128,9 @@ impl Arm {
 pub struct Run {
     pub part: String,
     pub arm: String,
-    /// From 1.
+    /// The number of the round, counted from 1.
     pub round: usize,
-    /// The one that its settings started from. An outside program has none.
+    /// The preset that the run's settings started from. An outside program has no preset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preset: Option<String>,
     #[serde(flatten)]
@@ -153,7 +156,7 @@ impl From<Outcome> for Figures {
 }
 
 impl Run {
-    /// All its figures, unless it was an outside program's.
+    /// Returns all figures of the run, or `None` for a run of an outside program.
     pub fn outcome(&self) -> Option<&Outcome> {
         match &self.figures {
             Figures::Measured(outcome) | Figures::Modelled(outcome) => Some(outcome),
@@ -193,7 +196,7 @@ pub fn range<'a>(
 }
 
 impl Results {
-    /// The machine of every run, if they are modelled.
+    /// Returns the modelled machine that all runs used, or `None` if the runs were measured.
     pub fn model(&self) -> Option<&Model> {
         self.machine.model.as_ref()
     }

@@ -1,5 +1,6 @@
-//! Comparisons of placement, and of other settings that may not apply: when they can give no
-//! verdict, and when they can show nothing.
+//! Finds comparisons whose arms differ in a setting that may not take effect, such as placement.
+//! They get no verdict if the setting was not applied, and a warning if the machine could not show
+//! its effect.
 
 use latchlab_workloads::{Outcome, Warning, is_unmodelled};
 
@@ -21,14 +22,16 @@ impl SettingDifference<'_> {
         }
     }
 
-    /// Page sizes and a choice of CPUs matter within one node too.
+    /// Whether the difference matters only on a machine with several nodes. Page sizes and a list
+    /// of CPUs matter within one node too.
     fn needs_nodes(&self) -> bool {
         self.name != "huge_pages" && !self.values.iter().any(|value| value.starts_with("cpus:"))
     }
 }
 
-/// How an arm's placement differs from the baseline's. An outside program has no settings, so
-/// against one the arm is set beside our other arms, as a reader would set it.
+/// Returns the placement settings in which an arm differs from the baseline. An outside program has
+/// no settings, so if the baseline is one, the arm is compared with all other arms, as a reader
+/// would compare it.
 fn differences<'a>(part: &'a Part, arm: &'a Arm) -> impl Iterator<Item = SettingDifference<'a>> {
     let is_outside = part.arms.first().is_some_and(|baseline| baseline.command.is_some());
     let others = part.arms.iter().take(if is_outside { usize::MAX } else { 1 });
@@ -39,7 +42,8 @@ fn differences<'a>(part: &'a Part, arm: &'a Arm) -> impl Iterator<Item = Setting
     pairs.filter(SettingDifference::is_placement)
 }
 
-/// Why these runs, of an arm and its baseline, do not compare the placements that they name.
+/// Returns a warning if the arm and its baseline differ in placement, and these runs did not get
+/// the placement that they asked for.
 pub fn not_applied(part: &Part, arm: &Arm, runs: &[&Run]) -> Option<Warning> {
     differences(part, arm).next()?;
     let outcomes = || runs.iter().filter_map(|run| run.outcome());
@@ -50,8 +54,9 @@ pub fn not_applied(part: &Part, arm: &Arm, runs: &[&Run]) -> Option<Warning> {
     })
 }
 
-/// The same on a modelled machine, where a setting either applies or changes nothing. So any other
-/// difference between the arms can still be judged.
+/// Returns a warning if two arms on a modelled machine differ only in settings that the model
+/// leaves out. Such a setting changes nothing, so any other difference between the arms can still
+/// be judged.
 pub fn not_modelled(arm: &Arm, baseline: &Arm) -> Option<Warning> {
     let names: Vec<_> = arm.differences(baseline).collect();
     (!names.is_empty() && names.iter().all(|name| is_unmodelled(name))).then(|| {
@@ -64,7 +69,8 @@ pub fn not_modelled(arm: &Arm, baseline: &Arm) -> Option<Warning> {
     })
 }
 
-/// Under `fsync=on` the log is never mapped.
+/// Returns a warning if two arms differ only in `wal_mapped` under `fsync=on`, where the WAL is
+/// never mapped.
 pub fn not_mapped(arm: &Arm, baseline: &Arm) -> Option<Warning> {
     let syncs = arm.settings.get("fsync").is_some_and(|value| value == "on");
     let message = "they differ only in wal_mapped. To have it applied, add --set fsync=off";
@@ -72,7 +78,7 @@ pub fn not_mapped(arm: &Arm, baseline: &Arm) -> Option<Warning> {
         .then(|| Warning::new(Warning::NOT_APPLIED, message.to_owned()))
 }
 
-/// Says why verdicts are missing.
+/// Returns the warning that explains why some cells have no verdict.
 pub fn withheld(results: &Results) -> Option<Warning> {
     let cause = results.comparisons.iter().find_map(|cell| cell.not_applied.as_ref())?;
     let message = format!("arms whose difference was not applied get no verdict: {cause}");

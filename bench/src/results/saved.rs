@@ -17,7 +17,7 @@ use crate::exit::Failure;
 
 pub const RESULTS: &str = "results.json";
 
-/// The results in a folder, analysed.
+/// Reads, checks and analyses the results in a folder.
 pub fn load(folder: &Path) -> Result<Results, Failure> {
     let path = folder.join(RESULTS);
     let file = path.display().to_string();
@@ -121,7 +121,8 @@ fn run_fault(run: &Run, parts: &[Part]) -> Option<&'static str> {
     ])
 }
 
-/// Keeps the runs of a modelled machine apart from all others.
+/// Refuses a run whose machine is not that of the results, so that modelled runs are never mixed
+/// with other runs.
 fn source_fault(run: &Run, testbed: &Testbed) -> Option<&'static str> {
     let is_modelled = matches!(run.figures, Figures::Modelled(_));
     let used = run.outcome().and_then(|outcome| outcome.machine.as_ref());
@@ -142,7 +143,8 @@ fn first<const N: usize>(faults: [(bool, &'static str); N]) -> Option<&'static s
 
 /// A top-level field, and an element of it if it is a list.
 ///
-/// `serde_json` tells a line only with an error, so this reads up to the place and fails there.
+/// `serde_json` gives a line number only with an error. So to find the line of this place, the
+/// visitor reads up to the place and fails there on purpose.
 #[derive(Clone, Copy)]
 struct JsonPlace {
     field: &'static str,

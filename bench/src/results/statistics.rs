@@ -1,7 +1,8 @@
 //! The ratio of two arms, and how sure it is.
 //!
-//! The unit is the run, not the transaction: transactions of one run share its noise. Each round
-//! gives one ratio, so drift between rounds cancels. Their logarithms get Student's interval.
+//! The unit is the run, not the transaction, because the transactions of one run share its noise.
+//! Each round gives one ratio, so drift between rounds cancels. The interval is Student's, over the
+//! logarithms of the ratios.
 
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
@@ -43,18 +44,20 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some(upper.midpoint(values[(values.len() - 1) / 2]))
 }
 
-/// The logarithms of the ratios of some rounds.
+/// The mean and standard deviation of the logarithms of the rounds' ratios.
 #[derive(Clone, Copy)]
 pub struct Estimate {
     mean: f64,
     deviation: f64,
     rounds: usize,
-    /// Whether some round speaks against `faster` and `slower`, however many others there are.
+    /// Whether some round rules out the verdicts `faster` and `slower`, however many other rounds
+    /// support them.
     has_dissent: bool,
 }
 
 impl Estimate {
-    /// From each round's rates of the arm and the baseline. A rate of zero has no ratio.
+    /// Estimates the ratio from each round's rates of the arm and the baseline. Returns `None` if
+    /// any rate is zero, since that round has no ratio.
     pub fn new(pairs: &[(f64, f64)]) -> Option<Self> {
         let logs: Vec<_> = pairs.iter().map(|(arm, baseline)| (arm / baseline).ln()).collect();
         let (rounds, mean) = (logs.len(), logs.iter().sum::<f64>() / logs.len() as f64);
@@ -67,8 +70,9 @@ impl Estimate {
         })
     }
 
-    /// The same for a model. Its rounds are machines that might each be the real one, so their
-    /// spread does not average out: a difference must be there on all of them.
+    /// Estimates the ratio on a modelled machine. Each round models a machine that might be the
+    /// real one, so the spread between rounds does not average out: a difference must show in every
+    /// round.
     pub fn over_machines(pairs: &[(f64, f64)]) -> Option<Self> {
         let ratios = || pairs.iter().map(|(arm, baseline)| arm / baseline);
         let agree = ratios().all(|ratio| ratio > 1.0 + NEGLIGIBLE)
@@ -81,7 +85,7 @@ impl Estimate {
         self.mean.exp()
     }
 
-    /// One round has none.
+    /// Returns the 95% interval of the ratio, or `None` if there is only one round.
     pub fn interval(self) -> Option<(f64, f64)> {
         let quantile =
             StudentsT::new(0.0, 1.0, self.rounds as f64 - 1.0).ok()?.inverse_cdf(1.0 - RISK / 2.0);

@@ -8,27 +8,27 @@ use serde::Serialize;
 use super::statistics::{Estimate, Verdict, median};
 use super::{Arm, LineTraffic, Part, Results, Run, hot_lines, placement};
 
-/// The locks, and the cache lines, named beside a verdict.
+/// How many locks, and how many cache lines, are named beside a verdict.
 pub const REASONS: usize = 3;
 
 /// One arm against the baseline, at one client count.
 #[derive(Clone, Debug, Serialize)]
 pub struct Comparison {
-    /// That of the results.
+    /// `measured` or `modelled`, as in the results.
     pub source: &'static str,
     pub part: String,
     pub arm: String,
     pub baseline: String,
     pub clients: usize,
-    /// Those in which both ran.
+    /// The number of rounds in which both the arm and the baseline ran.
     pub rounds: usize,
-    /// The arm's rate over the baseline's. `None` if either was ever zero.
+    /// The arm's rate divided by the baseline's. It is `None` if either rate was zero in any round.
     pub ratio: Option<f64>,
-    /// The 95% interval, from two rounds on.
+    /// The ends of the 95% interval, which needs at least two rounds.
     pub low: Option<f64>,
     pub high: Option<f64>,
     pub verdict: Verdict,
-    /// For `cannot-tell`, the rounds in all that would settle it.
+    /// For `cannot-tell`, the total number of rounds that would give a verdict.
     pub rounds_needed: Option<usize>,
     /// Why there is no verdict, if the arms differ in a placement that did not happen.
     pub not_applied: Option<String>,
@@ -54,7 +54,7 @@ pub struct Summary {
     pub p999_ns: Option<f64>,
     /// Processor time over elapsed time.
     pub cpus_busy: Option<f64>,
-    /// For each transaction, on a modelled machine.
+    /// The transfers of cache lines per transaction, on a modelled machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line_transfers: Option<f64>,
 }
@@ -79,7 +79,7 @@ impl Summary {
     }
 }
 
-/// The wait for one lock, for each transaction.
+/// The time per transaction that the baseline and the arm waited for one lock.
 #[derive(Clone, Debug, Serialize)]
 pub struct WaitChange {
     pub name: String,
@@ -87,7 +87,7 @@ pub struct WaitChange {
     pub arm_wait_ns: f64,
 }
 
-/// The wait for a lock in a series, for each transaction.
+/// Returns the time per transaction that the runs of a series waited for a lock.
 pub fn wait_ns(series: &[&Run], lock: &str) -> f64 {
     let outcomes = || series.iter().filter_map(|run| run.outcome());
     let waits = outcomes().flat_map(|outcome| &outcome.locks).filter(|each| each.name == lock);

@@ -10,14 +10,16 @@ const SOUND_ROUNDS: usize = 5;
 const SOUND_SECONDS: f64 = 1.0;
 /// Modelled clients start at the same instant, and their CPUs need no warming.
 const SOUND_MODELLED_SECONDS: f64 = 0.05;
-/// A series whose fastest run is this many times its slowest is not one population.
+/// A series is unstable if its fastest run is more than this many times as fast as its slowest.
 const STABLE_SPREAD: f64 = 1.2;
-/// A lock that fewer than one in this many acquisitions waited for was not contended.
+/// A lock counts as uncontended if fewer than one in this many acquisitions had to wait.
 const RARE: u64 = 100_000;
-/// Even a lone client may meet a background worker this often in a run.
+/// How many waits in a run are ignored, because even a lone client may wait for a background
+/// worker.
 const STRAY: u64 = 3;
 
-/// The locks through which a setting acts, by a part of their names.
+/// For each prefix of a setting's name, parts of the names of the locks through which the setting
+/// acts.
 const MECHANISMS: &[(&str, &[&str])] = &[
     ("lwlock", &["LWLock"]),
     ("buffer_mapping", &["BufferMapping"]),
@@ -35,7 +37,7 @@ const MECHANISMS: &[(&str, &[&str])] = &[
     ("track_planning", &["StatementEntry", "pg_stat_statements"]),
 ];
 
-/// One warning of each kind, which names its first few cases.
+/// Returns at most one warning of each kind. Each warning names its first few cases.
 pub fn all(results: &Results) -> Vec<Warning> {
     let cells = cells(results);
     let mut warnings: Vec<_> = [
@@ -69,11 +71,12 @@ struct CellRates<'a> {
     label: String,
     clients: usize,
     rates: Vec<f64>,
-    /// A model's highest latencies in these runs, over its lowest. Otherwise 1.
+    /// On a modelled machine, the highest latency factor of these runs divided by the lowest. On
+    /// the host it is 1.
     latency_spread: f64,
 }
 
-/// An arm's name, with that of its part if it has one.
+/// Returns an arm's name, followed by the name of its part if the part has one.
 pub fn label(part: &str, arm: &str) -> String {
     if part.is_empty() { arm.to_owned() } else { format!("{arm} ({part})") }
 }
@@ -162,7 +165,8 @@ fn oversubscribed(results: &Results) -> Option<Warning> {
     ))
 }
 
-/// A modelled rate may follow the latencies, which the rounds vary. More than that is a cliff.
+/// Warns of series whose rates spread widely. A modelled rate may vary as much as the rounds vary
+/// the latencies, and a wider spread means that the rate is near a cliff.
 fn unstable(results: &Results, cells: &[CellRates]) -> Option<Warning> {
     let (unit, remedy) = match results.model() {
         Some(_) => (
@@ -184,7 +188,8 @@ fn unstable(results: &Results, cells: &[CellRates]) -> Option<Warning> {
     Some(Warning::new("unstable", format!("{cases}. {remedy}")))
 }
 
-/// The cells that have the very figures of an earlier one that they should differ from.
+/// Names the cells whose rates equal those of an earlier cell, although `should_differ` expects the
+/// two to differ.
 fn twins(cells: &[CellRates], should_differ: fn(&CellRates, &CellRates) -> bool) -> Option<String> {
     some_of(cells.iter().enumerate().filter_map(|(index, cell)| {
         let is_twin = |other: &&CellRates| other.rates == cell.rates && should_differ(cell, other);
@@ -193,7 +198,8 @@ fn twins(cells: &[CellRates], should_differ: fn(&CellRates, &CellRates) -> bool)
     }))
 }
 
-/// A model repeats itself, so equal figures are news only if a setting should have changed them.
+/// Warns of modelled arms with equal rates. A model is deterministic, so equal rates are suspect
+/// only if a setting should have changed them.
 fn alike_in_model(cells: &[CellRates]) -> Option<Warning> {
     let cases = twins(cells, |a, b| {
         (&a.part.name, a.clients) == (&b.part.name, b.clients)
@@ -237,7 +243,8 @@ fn uncontended(results: &Results) -> Option<Warning> {
     ))
 }
 
-/// The settings in which two arms differ, if none of their locks was contended in either.
+/// Returns the settings in which two arms differ, if no lock of those settings was contended in
+/// either arm.
 fn idle_mechanisms(results: &Results, part: &Part, arms: [&Arm; 2]) -> Vec<String> {
     let (mut settings, mut locks) = (Vec::new(), Vec::<&str>::new());
     for name in arms[0].differences(arms[1]) {

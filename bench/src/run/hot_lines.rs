@@ -6,7 +6,7 @@ use latchlab_workloads::{HotLine, Outcome};
 
 use crate::figures::{self, line, percent, ratio, time};
 
-/// The line among the other figures.
+/// Prints the one line on cache line transfers that goes among the run's other figures.
 pub fn summary(f: &mut Formatter, outcome: &Outcome) -> Result {
     let Some(transfers) = outcome.line_transfers else { return Ok(()) };
     let each = ratio(transfers as f64, outcome.transactions as f64, 2, "");

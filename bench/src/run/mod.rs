@@ -96,7 +96,8 @@ pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failu
     Ok(conclude(&outcome))
 }
 
-/// The driver warns of the other values, but cannot know that the default was asked for.
+/// Warns that `huge_pages=transparent` did nothing on a modelled machine. The driver warns of the
+/// other values, but cannot know that the user asked for this one, which is the default.
 fn unmodelled_huge_pages(outcome: &Outcome) -> Option<Warning> {
     (outcome.machine.is_some() && outcome.settings.get("huge_pages")? == "transparent").then(|| {
         let message = "huge_pages=transparent did nothing, as the model has no page sizes. \

@@ -9,7 +9,8 @@ use latchlab_workloads::{NodeRate, Outcome, RegionSize, asks_for_placement};
 use crate::figures::{count, line, percent};
 use crate::machine::mark;
 
-/// More nodes than this go on in another table, to keep within a terminal's width.
+/// The most nodes in one table. Further nodes go in another table, to keep within a terminal's
+/// width.
 const NODES_ACROSS: usize = 6;
 
 fn nodes_with_memory(outcome: &Outcome) -> BTreeSet<u32> {
@@ -25,7 +26,7 @@ fn huge_share(regions: &[RegionSize]) -> Option<String> {
     Some(percent(huge as f64, regions.iter().map(|region| region.bytes as f64).sum(), 0))
 }
 
-/// The lines among the other figures.
+/// Prints the lines on shared memory and nodes that go among the run's other figures.
 pub fn summary(f: &mut Formatter, outcome: &Outcome) -> Result {
     let bytes = ByteSize(outcome.regions.iter().map(|region| region.bytes).sum());
     let mut text = match Vec::from_iter(nodes_with_memory(outcome))[..] {
@@ -54,7 +55,7 @@ pub fn summary(f: &mut Formatter, outcome: &Outcome) -> Result {
     Ok(())
 }
 
-/// Each region's share on each node that holds any.
+/// Prints each region's share on each node that holds any shared memory.
 pub fn table(f: &mut Formatter, outcome: &Outcome) -> Result {
     if !is_of_interest(outcome) {
         return Ok(());

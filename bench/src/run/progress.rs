@@ -10,13 +10,15 @@ use latchlab_workloads::{Event, Interval, Plan};
 use crate::{console, figures, machine};
 
 const STEPS: u64 = 1000;
-/// `-T` does not say how long a modelled run takes, so a log gets a line this often.
+/// How often a modelled run prints its progress if standard error is not a terminal. `-T` does not
+/// tell how much real time such a run takes.
 const QUIET: Duration = Duration::from_secs(5);
 
-/// The bar is cleared when this is dropped.
+/// The progress display of one run. The bar is cleared when the display is dropped.
 pub struct Progress {
     bar: ProgressBar,
-    /// Enough to tell one interval's end from the next.
+    /// The decimals of the times in the lines of `-P`, enough to tell one interval's end from the
+    /// next.
     decimals: usize,
     is_modelled: bool,
     last_line: Instant,

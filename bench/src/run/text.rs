@@ -38,7 +38,7 @@ impl RunReport<'_> {
         machine::mark(self.outcome.machine.is_some())
     }
 
-    /// A line with a rate or a time.
+    /// Prints a line that has a rate or a time, with the mark of a modelled run if it is one.
     fn timed(&self, f: &mut Formatter, label: &str, text: impl Display) -> Result {
         line(f, label, format_args!("{text}{}", self.mark()))
     }

@@ -8,7 +8,7 @@ use latchlab_workloads::Machine;
 
 use crate::exit::Failure;
 
-/// Refuses before the probe what [`write`] would most likely refuse after it.
+/// Refuses a path before the probe runs, if [`write`] would most likely refuse it afterwards.
 pub fn check(path: &Path) -> Result<(), Failure> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let cause = if path.symlink_metadata().is_ok() {
@@ -21,7 +21,8 @@ pub fn check(path: &Path) -> Result<(), Failure> {
     Err(Failure::bad_input(format!("-o {} {cause}", path.display())))
 }
 
-/// Replaces no file, and leaves no part of one.
+/// Writes the machine to a new file. It never replaces a file, and removes the new file if the
+/// write fails.
 pub fn write(path: &Path, machine: &Machine) -> Result<(), Failure> {
     let message = |cause| format!("cannot write {}: {cause}", path.display());
     let mut file = File::create_new(path).map_err(|cause| Failure::bad_input(message(cause)))?;

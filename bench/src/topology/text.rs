@@ -119,7 +119,8 @@ impl TopologyReport<'_> {
         Ok(())
     }
 
-    /// A cell for each node, and the node at each position.
+    /// Prints a matrix with a row and a column for each node. `cell` gets the row's node and the
+    /// column's position.
     fn matrix(
         &self,
         f: &mut Formatter,
@@ -144,7 +145,7 @@ pub fn memory_bytes(topology: &Topology) -> u64 {
     topology.nodes().iter().map(|node| node.memory_bytes).fold(0, u64::saturating_add)
 }
 
-/// On as many lines as it takes.
+/// Prints a list of CPUs, wrapped over as many lines as it needs.
 fn cpu_list(f: &mut Formatter, label: &str, cpus: &[u32]) -> fmt::Result {
     let words = Ranges(cpus).to_string().replace(',', ", ");
     let options = textwrap::Options::new(86).word_splitter(textwrap::WordSplitter::NoHyphenation);

@@ -41,12 +41,14 @@ impl From<RegionName> for Label {
 }
 
 impl Label {
-    /// With fields that are used together. Each reaches to the next that is listed.
+    /// Adds fields that are used together. Each field is taken to extend to the next one in the
+    /// list.
     pub fn fields(self, fields: Fields) -> Self {
         Self { fields, ..self }
     }
 
-    /// With fields that gain nothing from sharing a line, as those under different locks.
+    /// Adds fields that gain nothing from sharing a cache line, such as fields under different
+    /// locks.
     pub fn unrelated_fields(self, fields: Fields) -> Self {
         Self { fields, fields_are_unrelated: true, ..self }
     }
@@ -68,16 +70,16 @@ struct Array {
 #[derive(Clone, Default)]
 pub struct Atlas(Vec<Array>);
 
-/// What some addresses of one cache line hold.
+/// The names of the data at some addresses of one cache line.
 #[derive(Debug, PartialEq, Eq)]
 pub struct LineName {
     /// The structure, its items and their fields, such as `PGXACT[5-10]: xid, xmin`.
     pub name: String,
     /// Each item's field on its own, such as `PGXACT[5].xid`.
     pub fields: Vec<String>,
-    /// Whether those are of different items, or unrelated.
+    /// Whether the fields belong to different items, or are labelled as unrelated.
     pub is_falsely_shared: bool,
-    /// The buffer that the line belongs to, if it does.
+    /// The buffer that the cache line belongs to, if the structure has an item for each buffer.
     pub buffer: Option<usize>,
 }
 
@@ -86,7 +88,8 @@ impl Atlas {
         self.0.push(Array { label, addresses: start..start + item_bytes * count, item_bytes });
     }
 
-    /// Names ascending addresses of one line. `None` if they lie in no structure.
+    /// Names the data at `addresses`, which ascend within one cache line. Returns `None` if the
+    /// addresses lie in no structure.
     pub fn name(&self, addresses: &[usize]) -> Option<LineName> {
         let first = addresses.first()?;
         let array = self.0.iter().find(|array| array.addresses.contains(first))?;

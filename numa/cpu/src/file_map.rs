@@ -17,14 +17,14 @@ const STRETCH: u64 = HUGE_PAGE as u64;
 /// Writes a file mostly in order. Only one stretch is mapped at a time, so it takes little address
 /// space, and the file's pages do not count as the process's memory.
 pub struct FileMap {
-    /// The file grows no longer than this.
+    /// The greatest length to which the file may grow.
     limit: u64,
-    /// With the stretch's offset.
+    /// The stretch that is mapped now: its offset in the file, and its mapping.
     window: Mutex<Option<(u64, MmapRaw)>>,
 }
 
-/// Maps a stretch whose disk is reserved, and faults it in. A failure is an error here, where a
-/// store would get a signal.
+/// Maps a stretch whose disk space is reserved, and faults its pages in. A failure to fault a page
+/// in is an error here, whereas it would raise a signal at a later store.
 fn map(file: &File, Range { start, end }: Range<u64>) -> io::Result<MmapRaw> {
     let mapping = MmapOptions::new().offset(start).len((end - start) as usize).map_raw(file)?;
     // Where the file system has large folios, the stretch then takes one fault.
@@ -37,7 +37,7 @@ fn map(file: &File, Range { start, end }: Range<u64>) -> io::Result<MmapRaw> {
 }
 
 impl FileMap {
-    /// For a file that is written only below `limit`.
+    /// Creates a map for a file that is written only below the offset `limit`.
     pub fn new(limit: u64) -> Self {
         Self { limit, window: Mutex::new(None) }
     }
@@ -74,8 +74,9 @@ impl FileMap {
         Ok(())
     }
 
-    /// Takes the cost of new pages off later writes near `offset`, and returns how far that goes. It
-    /// is safe beside writes, and leaves its errors for them to meet.
+    /// Allocates and faults in the stretch that holds `offset`, so that later writes do not pay for
+    /// new pages. Returns the offset at which the stretch ends. It may run beside writes. It
+    /// ignores errors, because the writes will meet and report them.
     pub fn warm(&self, file: &File, offset: u64) -> u64 {
         let Range { start, end } = self.stretch(offset);
         if native::try_allocate(file, start, end - start) {

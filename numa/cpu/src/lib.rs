@@ -57,7 +57,7 @@ pub enum Access {
     Read,
     /// A store that is not ordered after the client's earlier ones.
     Write,
-    /// A store that is, such as the release of a lock.
+    /// A store that is ordered after the client's earlier stores, such as the release of a lock.
     Publish,
     /// An atomic read-modify-write, which takes the line exclusively even when it fails.
     Update,
@@ -67,7 +67,8 @@ pub enum Access {
 ///
 /// The methods are not for use or implementation outside latchlab.
 pub trait Cpu: Clone {
-    /// Announces an access, which follows with no other client in between.
+    /// Announces an access to shared memory. The caller makes the access next, and a simulated
+    /// `Cpu` runs no other client in between.
     #[doc(hidden)]
     fn access(&self, address: usize, bytes: usize, access: Access);
 
@@ -91,13 +92,14 @@ pub trait Cpu: Clone {
         std::sync::atomic::compiler_fence(Ordering::SeqCst);
     }
 
-    /// A full fence, here and wherever a client relies on light ones.
+    /// Acts as a full fence on this client, and on every client that relies on light fences.
     #[doc(hidden)]
     fn heavy_fence(&self) {
         self.fence(Ordering::SeqCst);
     }
 
-    /// The ordering that a [`Word`] really uses. Model checks weaken it, to prove that they can fail.
+    /// Returns the ordering that a [`Word`] really uses. Model checks weaken the ordering, to prove
+    /// that the checks can fail.
     #[doc(hidden)]
     #[inline(always)]
     fn ordering(&self, requested: Ordering) -> Ordering {
@@ -126,7 +128,8 @@ pub trait Cpu: Clone {
     #[doc(hidden)]
     fn wait(&self, word: &Word<u32>, expected: u32, timeout: Option<Duration>);
 
-    /// Names what the client is about to wait for, in case it never ends.
+    /// Names what the client is about to wait for, so that a simulator can report a wait that never
+    /// ends.
     #[doc(hidden)]
     #[inline(always)]
     fn awaits(&self, _: &'static str) {}
@@ -172,7 +175,8 @@ pub trait Cpu: Clone {
         file.write_all_at(bytes, offset)
     }
 
-    /// Whether it may write through a [`FileMap`], which a simulated disk would not see.
+    /// Whether the client may write through a [`FileMap`]. A simulated disk would not see such
+    /// writes.
     #[doc(hidden)]
     #[inline(always)]
     fn maps_files(&self) -> bool {
@@ -203,13 +207,13 @@ pub trait Cpu: Clone {
         file.sync_data()
     }
 
-    /// Opens an empty file for reading and writing, in place of any of that name.
+    /// Opens an empty file for reading and writing, replacing any file of that name.
     #[doc(hidden)]
     fn create_file(&self, path: &Path) -> io::Result<File> {
         File::options().read(true).write(true).create(true).truncate(true).open(path)
     }
 
-    /// Renames a file in one step, in place of any of the new name.
+    /// Renames a file atomically, replacing any file that has the new name.
     #[doc(hidden)]
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         fs::rename(from, to)

@@ -17,7 +17,7 @@ pub const SMALL_PAGE: usize = 4 << 10;
 
 /// A bit for each of the 1024 nodes that Linux supports.
 type NodeMask = [u64; 16];
-/// The kernel reads one bit fewer than it is told.
+/// The mask size to pass to the kernel, which reads one bit fewer than it is told.
 const MASK_BITS: usize = size_of::<NodeMask>() * 8 + 1;
 
 /// The nodes on which this process may allocate. Empty if the kernel will not say.
@@ -60,7 +60,7 @@ fn bind(memory: &[u8], mode: i32, nodes: &[u32]) -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Bytes of a region that belong to the node at one position.
+/// A node's position in `Placement::nodes`, and the bytes of a region that belong on that node.
 pub type Share = (usize, Range<usize>);
 
 fn place(
@@ -91,7 +91,8 @@ fn place(
     Ok(())
 }
 
-/// If so, what the allocator reserves for more threads may be missed later.
+/// Whether the process has a limit on its address space. Under a limit, the space that the
+/// allocator reserves for extra threads might be needed later.
 fn is_address_space_limited() -> bool {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is valid for writes.
@@ -99,7 +100,8 @@ fn is_address_space_limited() -> bool {
     limit.rlim_cur != libc::RLIM_INFINITY
 }
 
-/// Faults pages in. Clearing them is most of the time that a large pool takes to start.
+/// Faults pages in, on several threads if `in_parallel` allows, because clearing the pages takes
+/// most of the time that a large buffer pool needs to start.
 fn populate(mapping: &MmapMut, bytes: Range<usize>, in_parallel: bool) -> io::Result<()> {
     const STEP: usize = 16 * HUGE_PAGE;
     const MOST_THREADS: usize = 8;
@@ -118,7 +120,7 @@ fn populate(mapping: &MmapMut, bytes: Range<usize>, in_parallel: bool) -> io::Re
         1
     };
     thread::scope(|scope| {
-        // The others do the share of a thread that cannot start.
+        // If a thread cannot start, the other threads do its share.
         let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
         let helpers: Vec<_> = (1..threads).filter_map(start).collect();
         helpers.into_iter().fold(work(), |outcome, helper| {
@@ -148,11 +150,12 @@ impl Region {
         let mut mapping = if is_explicit {
             MmapOptions::new().len(bytes).huge(Some(HUGE_PAGE.ilog2() as u8)).map_anon()?
         } else {
-            // The spare pages buy alignment. They are never touched, so they take no memory.
+            // The spare pages leave room to align the region. They are never touched, so they take
+            // no memory.
             MmapMut::map_anon(bytes + HUGE_PAGE + SMALL_PAGE)?
         };
-        // Some stay on each side, or the kernel could merge the region with a like neighbour, such
-        // as a thread's stack, and would then count their pages together.
+        // Some spare pages stay on each side. Otherwise the kernel could merge the region with a
+        // similar neighbour, such as a thread's stack, and would count their pages together.
         let start = if is_explicit { 0 } else { HUGE_PAGE - mapping.as_ptr().addr() % HUGE_PAGE };
         // A kernel without transparent huge pages refuses either advice, and small pages serve.
         let _ = match placement.huge_pages {
@@ -165,7 +168,8 @@ impl Region {
         // Under first-touch, threads on several nodes would scatter the region.
         let is_placed = policy != MemoryPolicy::FirstTouch && denied.is_none();
         match populate(&mapping, start..start + bytes, is_placed || memory_nodes().len() <= 1) {
-            // Before Linux 5.14. Otherwise touching the pages would fail too, and with a signal.
+            // A kernel before Linux 5.14 lacks this advice, so the pages are touched instead. After
+            // any other error, touching the pages would fail too, and with a signal.
             Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {
                 for byte in mapping[start..start + bytes].iter_mut().step_by(SMALL_PAGE) {
                     *byte = std::hint::black_box(0);
@@ -181,7 +185,7 @@ impl Region {
         self.name
     }
 
-    /// The addresses that it covers.
+    /// The addresses that the region covers.
     pub fn addresses(&self) -> Range<usize> {
         let base = self.mapping.as_ptr().addr();
         base + self.usable.start..base + self.usable.end

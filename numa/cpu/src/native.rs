@@ -27,7 +27,7 @@ impl Cpu for Native {
 
     fn heavy_fence(&self) {
         self.fence(Ordering::SeqCst);
-        // Having worked once, it can fail only for want of kernel memory.
+        // `membarrier` has already worked once, so it can fail only for lack of kernel memory.
         while self.has_light_fence() && !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
             std::thread::yield_now();
         }
@@ -91,7 +91,8 @@ fn membarrier(command: libc::c_int) -> bool {
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
-/// Every failure (a changed value, a signal, the timeout) is an early return, which callers allow.
+/// Calls `futex` and ignores its result. Every failure (a changed value, a signal, the timeout)
+/// only ends the wait early, which callers allow for.
 fn futex(word: &Word<u32>, operation: i32, value: u32, timeout: Option<&libc::timespec>) {
     let timeout = timeout.map_or(ptr::null(), ptr::from_ref);
     let operation = operation | libc::FUTEX_PRIVATE_FLAG;
@@ -110,13 +111,15 @@ pub(crate) fn allocate(file: &File, offset: u64, bytes: u64) -> io::Result<()> {
     }
 }
 
-/// Unlike [`allocate`], it never falls back on writing zeros, which could undo another's write.
+/// Reserves disk space, and returns whether that worked. Unlike [`allocate`], it never falls back
+/// on writing zeros, which could overwrite another thread's write.
 pub(crate) fn try_allocate(file: &File, offset: u64, bytes: u64) -> bool {
     // SAFETY: the call takes no pointers, and the descriptor stays open throughout.
     unsafe { libc::fallocate(file.as_raw_fd(), 0, offset as i64, bytes as i64) == 0 }
 }
 
-/// A file system that cannot punch holes keeps the space, which harms nothing else.
+/// Punches a hole in a file. A file system that cannot do so keeps the space, which harms nothing
+/// else.
 pub(crate) fn deallocate(file: &File, offset: u64, bytes: u64) {
     let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
     // SAFETY: the call takes no pointers, and the descriptor stays open throughout.

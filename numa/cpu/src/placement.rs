@@ -13,16 +13,16 @@ const CPU_LIMIT: u32 = 8192;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Affinity {
-    /// Wherever the kernel likes.
+    /// Clients are not pinned, so the kernel chooses their CPUs.
     #[default]
     None,
-    /// As close together as they fit.
+    /// Clients are pinned as close together as they fit.
     Compact,
-    /// As far apart as they fit.
+    /// Clients are pinned as far apart as they fit.
     Scatter,
-    /// Each on any CPU of one node, taking the nodes in turn.
+    /// Each client may use any CPU of one node, and the clients take the nodes in turn.
     Node,
-    /// On these, in order.
+    /// Clients are pinned to these CPUs, in this order.
     Cpus(Vec<u32>),
 }
 
@@ -30,14 +30,15 @@ pub enum Affinity {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MemoryPolicy {
-    /// That of the thread which opens the database, unless the kernel moves it.
+    /// The node of the thread that opens the database, unless the kernel moves the pages.
     #[default]
     FirstTouch,
-    /// All in turn, a page at a time.
+    /// All nodes in turn, a page at a time.
     Interleave,
-    /// This one.
+    /// The node with this number.
     Bind(u32),
-    /// Each has a slice of the buffers, and its own clients' slots. The rest is interleaved.
+    /// Each node holds a slice of the buffers, and the slots of its own clients. The rest is
+    /// interleaved.
     Partitioned,
 }
 
@@ -45,12 +46,12 @@ pub enum MemoryPolicy {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HugePages {
-    /// Huge where the kernel can manage it.
+    /// Transparent huge pages, where the kernel can provide them.
     #[default]
     Transparent,
-    /// Small.
+    /// Small pages only.
     Off,
-    /// From the pool that an administrator has reserved.
+    /// Huge pages from the pool that an administrator has reserved.
     Explicit,
 }
 
@@ -88,7 +89,8 @@ fn parse_node(text: &str) -> Result<u32, String> {
     text.trim().parse().map_err(|_| format!("\"{text}\" is not a node's number"))
 }
 
-/// As `taskset -c` takes them. A `+` separates too, for where a comma would end the value.
+/// Parses a list of CPUs as `taskset -c` takes it. A `+` also separates items, for use where a
+/// comma would end the whole value.
 fn parse_cpus(text: &str) -> Result<Vec<u32>, String> {
     let mut cpus = Vec::new();
     for item in text.split([',', '+']) {
@@ -124,18 +126,19 @@ impl fmt::Display for Ranges<'_> {
 /// How an [`Arena`](crate::Arena) places its regions.
 #[derive(Clone, Default)]
 pub struct Placement {
-    /// Those that may hold memory.
+    /// The nodes that may hold memory.
     pub nodes: Vec<u32>,
-    /// By [`RegionName`].
+    /// The policy of each region, indexed by [`RegionName`].
     pub policies: [MemoryPolicy; RegionName::ALL.len()],
-    /// For all regions alike.
+    /// The page size, which is the same for all regions.
     pub huge_pages: HugePages,
-    /// The first client slots belong to the nodes, this many to each.
+    /// How many client slots belong to each node. The nodes' slots come first in each array.
     pub slots_per_node: usize,
 }
 
 impl Placement {
-    /// The place of a node in `nodes`. One without memory borrows another's.
+    /// Returns a node's position in `nodes`. A node without memory is given the position of another
+    /// node.
     pub fn position_of(&self, node: u32) -> usize {
         let position = self.nodes.iter().position(|&each| each == node);
         position.unwrap_or(node as usize % self.nodes.len().max(1))

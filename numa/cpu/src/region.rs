@@ -29,7 +29,7 @@ pub enum RegionName {
     Mapping,
     /// Each client's slots, and the arrays that snapshots scan.
     ProcArray,
-    /// The commit log and its kin.
+    /// The clog, with the subtransaction parents and commit sequence numbers.
     Clog,
     /// Heavyweight and extension locks.
     Locks,
@@ -70,7 +70,7 @@ impl RegionName {
 /// Hands out the memory of the regions to constructors.
 #[derive(Default)]
 pub struct Arena {
-    /// Empty while measuring.
+    /// The mapped regions. The list is empty while the arena only measures.
     regions: Vec<Arc<Region>>,
     used: [usize; RegionName::ALL.len()],
     placement: Placement,
@@ -104,7 +104,8 @@ impl Arena {
         Self::build_placed(&Placement::default(), construct)
     }
 
-    /// As [`build`](Self::build), on chosen nodes and pages.
+    /// Does what [`build`](Self::build) does, with the nodes and page size that `placement`
+    /// chooses.
     pub fn build_placed<T>(
         placement: &Placement,
         construct: impl Fn(&mut Self) -> T,
@@ -118,12 +119,12 @@ impl Arena {
         Ok((construct(&mut arena), arena.regions))
     }
 
-    /// How it places regions.
+    /// Returns how the arena places its regions.
     pub fn placement(&self) -> &Placement {
         &self.placement
     }
 
-    /// What it has placed so far, and where.
+    /// Returns the names and addresses of the structures that the arena has placed so far.
     pub fn atlas(&self) -> Atlas {
         self.atlas.clone()
     }
@@ -212,13 +213,14 @@ impl Arena {
         self.slice(label, count, |_| T::default())
     }
 
-    /// Places one value in a region. While measuring, it must not be used.
+    /// Places one value in a region. The result must not be dereferenced if the arena is only
+    /// measuring.
     pub fn one<T: Sync>(&mut self, label: impl Into<Label>, value: impl Fn() -> T) -> Shared<T> {
         Shared(self.slice(label, 1, |_| value()))
     }
 }
 
-/// An array in a region, which it keeps mapped.
+/// An array in a region. The region stays mapped while the array exists.
 pub struct SharedSlice<T> {
     items: NonNull<[T]>,
     _region: Option<Arc<Region>>,
@@ -239,7 +241,7 @@ impl<T> Deref for SharedSlice<T> {
     }
 }
 
-/// One value in a region, which it keeps mapped.
+/// One value in a region. The region stays mapped while the value exists.
 pub struct Shared<T>(SharedSlice<T>);
 
 impl<T> Deref for Shared<T> {

@@ -36,7 +36,7 @@ macro_rules! packed_newtype {
     };
 }
 
-/// An integer with an atomic twin.
+/// An integer that has an atomic type of the same size.
 pub trait Bits: Copy + Default {
     type Atomic: Send + Sync;
     fn into_atomic(self) -> Self::Atomic;

@@ -25,7 +25,8 @@ fn calibrate() -> f64 {
     TRIAL_TURNS as f64 / trials[TRIALS / 2].as_nanos().max(1) as f64
 }
 
-/// Each turn needs the last one's result, and touches no memory.
+/// Runs the counted loop. Each turn depends on the result of the turn before, and touches no
+/// memory.
 #[inline(never)]
 fn spin(turns: u64) {
     let (mut value, mut left) = (black_box(1_u64), black_box(turns));

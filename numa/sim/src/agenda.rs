@@ -1,4 +1,4 @@
-//! Whose turn comes next, on a virtual clock.
+//! The queue that says which client runs next, ordered by virtual time.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,7 +13,8 @@ pub(crate) fn nanos(time: Duration) -> Nanos {
     Nanos::try_from(time.as_nanos()).unwrap_or(Nanos::MAX)
 }
 
-/// Turns at the same time go in the order in which they were booked.
+/// A time at which a client is due to run. Turns with the same time run in the order in which they
+/// were booked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
     time: Nanos,
@@ -21,10 +22,10 @@ struct Turn {
     client: ClientId,
 }
 
-/// At most one turn for each client.
+/// The queue of turns. It holds at most one valid turn for each client.
 #[derive(Default)]
 pub(crate) struct Agenda {
-    /// May hold turns that have been replaced, but not at the top.
+    /// The heap may still hold turns that have been replaced or cancelled, but never at its top.
     turns: BinaryHeap<Reverse<Turn>>,
     /// Each client's one valid turn.
     booked: Vec<Option<Turn>>,
@@ -32,7 +33,7 @@ pub(crate) struct Agenda {
 }
 
 impl Agenda {
-    /// Gives a client a turn, in place of any that it has.
+    /// Books a turn for a client, replacing any turn that the client has.
     #[inline]
     pub fn book(&mut self, client: ClientId, time: Nanos) {
         if client >= self.booked.len() {
@@ -46,7 +47,7 @@ impl Agenda {
         }
     }
 
-    /// Brings a client's turn forward, if it has a later one.
+    /// Moves a client's turn forward to `time`, if the client has a turn that is later.
     pub fn hasten(&mut self, client: ClientId, time: Nanos) {
         if self.booked[client].is_some_and(|turn| time < turn.time) {
             self.book(client, time);
@@ -63,7 +64,7 @@ impl Agenda {
         self.booked.get(client).is_some_and(Option::is_some)
     }
 
-    /// The time of the first turn, or the end of time.
+    /// Returns the time of the first turn, or `Nanos::MAX` if no turn is booked.
     #[inline]
     pub fn first(&self) -> Nanos {
         self.turns.peek().map_or(Nanos::MAX, |turn| turn.0.time)

@@ -33,8 +33,9 @@ impl Suspender {
 
 /// A coroutine that is leaked, stack and all, if it is dropped while suspended.
 ///
-/// Unwinding it instead would run its guards against locks that others hold half-taken. They would
-/// spin for ever, or panic during the unwinding and abort the process.
+/// Unwinding the coroutine instead would drop its guards while other clients are halfway through
+/// taking the same locks. The guards would spin for ever, or panic during the unwinding and abort
+/// the process.
 pub(crate) struct Coroutine<'a> {
     inner: ManuallyDrop<corosensei::Coroutine<(), (), thread::Result<()>>>,
     borrows: PhantomData<&'a ()>,

@@ -35,7 +35,8 @@ pub(super) fn cpu_quota(root: &Path) -> Option<f64> {
     groups(root, "cpu").iter().filter_map(Cgroup::cpu_quota).reduce(f64::min)
 }
 
-/// A group counts only the throttling by its own quota, so the groups' times add up.
+/// Adds up the throttled times of the cgroups, because each counts only the throttling by its own
+/// quota.
 pub(super) fn throttled_time(root: &Path) -> Duration {
     groups(root, "cpu").iter().filter_map(Cgroup::throttled_time).sum()
 }

@@ -20,15 +20,15 @@ const STOP: u64 = u64::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Relation {
-    /// They are SMT siblings.
+    /// The two CPUs are SMT siblings.
     SameCore,
-    /// An L3 cache, within one node.
+    /// They share an L3 cache, within one node.
     SameL3,
-    /// A node, within one socket.
+    /// They share a node, within one socket.
     SameNode,
-    /// A socket.
+    /// They share only a socket.
     SameSocket,
-    /// Nothing but the machine.
+    /// They are in different sockets.
     OtherSocket,
 }
 
@@ -64,7 +64,7 @@ impl Relation {
 pub struct CoreLatency {
     /// The two CPUs.
     pub cpus: [u32; 2],
-    /// What they share.
+    /// The nearest thing that the two CPUs share.
     pub relation: Relation,
     /// Half of a round trip.
     pub nanos: f64,
@@ -80,7 +80,8 @@ pub(super) fn measure(topology: &Topology) -> io::Result<Vec<CoreLatency>> {
     Ok(latencies)
 }
 
-/// The same pairs every time. Each relation has its own sample, or the rare ones would be missed.
+/// Picks the pairs of CPUs to measure, the same ones every time. Each relation is sampled
+/// separately, so that the rare relations are not missed.
 fn sample(cpus: &[Cpu]) -> BTreeMap<Relation, Vec<[u32; 2]>> {
     let mut relations = BTreeMap::<_, Vec<_>>::new();
     for (place, a) in cpus.iter().enumerate() {
@@ -96,16 +97,18 @@ fn sample(cpus: &[Cpu]) -> BTreeMap<Relation, Vec<[u32; 2]>> {
     relations
 }
 
-/// Odd while it is the answering thread's turn. Adjacent lines are prefetched in pairs.
+/// The counter that the two threads pass back and forth. It is odd while the answering thread has
+/// the turn. It is aligned to two cache lines, because adjacent lines are prefetched in pairs.
 #[repr(align(128))]
 struct Ball(AtomicU64);
 
-/// `None` if not one batch ended in time.
+/// Measures the one-way latency between two CPUs. Returns `None` if no batch ended in time.
 fn one_way([asker, answerer]: [u32; 2]) -> io::Result<Option<f64>> {
     let Ball(ball) = &Ball(AtomicU64::new(0));
     on_cpu(answerer, || {
         thread::scope(|scope| {
-            // It inherits this thread's CPU, which this thread then leaves.
+            // The answering thread inherits this thread's CPU, and this thread then moves to the
+            // asker's CPU.
             thread::Builder::new().spawn_scoped(scope, || answer(ball))?;
             let nanos = pin_thread(&[asker]).map(|()| ask(ball));
             ball.store(STOP, Relaxed);

@@ -20,16 +20,16 @@ pub struct MemoryLatency {
     pub from: u32,
     /// The node of the memory.
     pub to: u32,
-    /// For one load.
+    /// The time of one load.
     pub nanos: f64,
 }
 
 /// A node whose memory was not measured.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SkippedNode {
-    /// Its number.
+    /// The node's number.
     pub node: u32,
-    /// Why not.
+    /// Why the node's memory was not measured.
     pub reason: String,
 }
 
@@ -67,7 +67,8 @@ pub(super) fn measure(topology: &Topology, probe: &mut Probe) -> io::Result<()> 
     Ok(())
 }
 
-/// Twice `bytes` of lines: the chain, and then as many again, to push it out of the caches.
+/// Maps twice `bytes` on `node`. The first half holds the chain, and writing the second half pushes
+/// the chain out of the caches.
 fn bound_chain(
     node: &Node,
     node_count: usize,
@@ -101,8 +102,9 @@ fn bound_chain(
     }
 }
 
-/// Visits all of a power of two of lines in one cycle, with no stride for a prefetcher to learn.
-/// That needs an odd increment, and a multiplier one above a multiple of four.
+/// Returns the cache line that follows `line` in the chain. `lines` is a power of two, and the
+/// chain visits all lines in one cycle, with no stride for a prefetcher to learn. A full cycle
+/// needs an odd increment, and a multiplier that is one above a multiple of four.
 fn successor(line: usize, lines: usize) -> usize {
     line.wrapping_mul(1_664_525).wrapping_add(1_013_904_223) & (lines - 1)
 }

@@ -18,7 +18,7 @@ use crate::topology::{self, Topology};
 pub struct Probe {
     /// A sample of the pairs of allowed CPUs, nearest relation first.
     pub cores: Vec<CoreLatency>,
-    /// From each node with allowed CPUs to each node with memory.
+    /// The latency from each node that has allowed CPUs to each node that has memory.
     pub memory: Vec<MemoryLatency>,
     /// The size of the buffer that the loads ranged over.
     pub buffer_bytes: u64,
@@ -39,7 +39,8 @@ pub enum Error {
 }
 
 impl Probe {
-    /// Takes a few seconds, and leaves the calling thread's affinity alone.
+    /// Measures all latencies. This takes a few seconds, and does not change the calling thread's
+    /// affinity.
     pub fn measure(topology: &Topology) -> Result<Self, Error> {
         if topology.is_described() {
             return Err(Error::Described);

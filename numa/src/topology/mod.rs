@@ -42,19 +42,20 @@ pub enum Source {
     Described(Description),
 }
 
-/// A hardware thread. Its socket, L3 group and core each go by the lowest CPU number in them.
+/// A hardware thread. A socket, an L3 group and a core are each identified by the lowest CPU number
+/// that they contain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cpu {
     /// The kernel's number.
     pub id: u32,
-    /// Its socket.
+    /// The socket that holds this CPU.
     pub socket: u32,
-    /// Its node, which a description may leave out.
+    /// The node that holds this CPU, unless a description leaves it out.
     pub node: Option<u32>,
-    /// Its L3 group, if it has such a cache.
+    /// The CPU's L3 group, if the CPU has an L3 cache.
     pub l3: Option<u32>,
-    /// Its core.
+    /// The core that holds this CPU.
     pub core: u32,
 }
 
@@ -64,9 +65,9 @@ pub struct Cpu {
 pub struct Node {
     /// The kernel's number.
     pub id: u32,
-    /// Its allowed CPUs, in ascending order.
+    /// The node's allowed CPUs, in ascending order.
     pub cpus: Vec<u32>,
-    /// All its memory, free or not. Zero also where a description does not say.
+    /// All of the node's memory, free or not. It is also zero if a description does not give it.
     pub memory_bytes: u64,
     /// The firmware's distance to each of [`Topology::nodes`]; empty if unknown.
     pub distances: Vec<u32>,
@@ -163,12 +164,13 @@ impl Topology {
         Self { source, cpus, nodes, online, largest_l3_bytes }
     }
 
-    /// Where this came from.
+    /// Returns where the topology came from.
     pub fn source(&self) -> &Source {
         &self.source
     }
 
-    /// Whether this is a description, on whose CPUs and nodes nothing can be placed.
+    /// Whether the topology describes another machine, on whose CPUs and nodes nothing can be
+    /// placed.
     pub fn is_described(&self) -> bool {
         matches!(self.source, Source::Described(_))
     }

@@ -9,9 +9,9 @@ use super::{Cpu, Error, Ranges, Topology};
 /// Where one client runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seat {
-    /// The CPUs to pin it to.
+    /// The CPUs to pin the client to.
     pub cpus: Vec<u32>,
-    /// Their node, which a description may leave out.
+    /// The node of those CPUs, unless a description leaves it out.
     pub node: Option<u32>,
 }
 
@@ -66,8 +66,9 @@ impl Topology {
         }))
     }
 
-    /// Node by node, those of one socket together. Within a node: one CPU of every core, L3 group
-    /// by L3 group, and then their SMT siblings in the same order.
+    /// Lists the CPUs node by node, with the nodes of one socket together. Within a node, the list
+    /// has one CPU of every core, L3 group by L3 group, and then the SMT siblings in the same
+    /// order.
     pub fn compact_order(&self) -> Vec<u32> {
         let mut first_socket = HashMap::new();
         for cpu in &self.cpus {
@@ -81,8 +82,9 @@ impl Topology {
         cpus.into_iter().map(|(_, cpu)| cpu.id).collect()
     }
 
-    /// One CPU of every core, taking turns over sockets, over each one's nodes and over each one's
-    /// L3 groups; then their SMT siblings likewise. Nodes come first where they span sockets.
+    /// Lists one CPU of every core, taking turns over the sockets, over each socket's nodes and
+    /// over each node's L3 groups. The SMT siblings follow in the same order. If a node spans
+    /// sockets, the turns go over nodes first.
     pub fn scatter_order(&self) -> Vec<u32> {
         let nodes = self.nodes.iter().filter(|node| !node.cpus.is_empty());
         let spans_sockets = |node: u32| {
@@ -102,7 +104,8 @@ impl Topology {
         turns.map(|cpu| cpu.id).collect()
     }
 
-    /// Each CPU, after the number of allowed siblings that precede it.
+    /// Pairs each CPU with its rank in its core, which is the number of allowed SMT siblings that
+    /// precede it.
     fn ranked(&self) -> Vec<(usize, Cpu)> {
         let cores = split(self.cpus.iter().copied(), |cpu| Some(cpu.core));
         cores.into_iter().flat_map(|siblings| siblings.into_iter().enumerate()).collect()

@@ -9,7 +9,8 @@ use crate::host;
 const CPUS: &str = "sys/devices/system/cpu";
 const NODES: &str = "sys/devices/system/node";
 
-/// A CPU of which the kernel says nothing is a core of its own on the first socket.
+/// Reads the socket, L3 group and core of each allowed CPU. If the kernel says nothing of a CPU, it
+/// counts as a core of its own on the first socket.
 pub(super) fn processors(root: &Path, allowed: &[u32]) -> Processors {
     let mut found = Processors { cpus: Vec::new(), largest_l3_bytes: None };
     for &id in allowed {
@@ -60,7 +61,7 @@ pub(super) fn nodes(root: &Path, cpus: &[Cpu]) -> Result<Vec<Node>, Error> {
     folders.iter().map(node).collect()
 }
 
-/// From a line such as `Node 0 MemTotal:  1024 kB`.
+/// Reads a size in bytes from a line such as `Node 0 MemTotal:  1024 kB`.
 fn bytes(meminfo: &str, key: &str) -> Option<u64> {
     let kibibytes = meminfo.split_once(key)?.1.split_whitespace().next()?;
     kibibytes.parse::<u64>().ok()?.checked_mul(1024)

@@ -106,12 +106,12 @@ impl Frame {
     }
 }
 
-/// Evenly spaced places for counts, which suits 1, 10, 1000 as well as 60, 64, 66. Within each,
-/// the arms stand side by side.
+/// Evenly spaced bands on the horizontal axis, one for each count. Even spacing suits 1, 10, 1000
+/// as well as 60, 64, 66. Within each band, the arms stand side by side.
 pub struct Bands {
     width: f64,
     arms: f64,
-    /// From one arm to the next.
+    /// The horizontal distance from one arm to the next.
     pub step: f64,
 }
 

@@ -11,7 +11,7 @@ use crate::results::{self, LineTraffic, wait_ns};
 /// A chart shows as many names as fit in about this many bars.
 const BARS: usize = 14;
 
-/// A lock or a cache line.
+/// The bars of one lock or one cache line.
 struct BarGroup {
     name: String,
     remark: Option<String>,
@@ -21,7 +21,7 @@ struct BarGroup {
 struct Bar {
     arm: usize,
     value: f64,
-    /// The share of it that is drawn solid.
+    /// The share of the bar that is drawn solid.
     solid: f64,
     text: String,
 }
@@ -32,7 +32,8 @@ impl BarGroup {
     }
 }
 
-/// Draws the subjects with the longest bars, no fewer than `least`, and leaves `room` for texts.
+/// Draws the groups with the longest bars. The limit on bars never cuts them to fewer than `least`
+/// groups. The width `room` is left free for the text after each bar.
 fn draw(
     grid: &Grid,
     mut canvas: Canvas,

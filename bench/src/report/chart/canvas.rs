@@ -1,19 +1,21 @@
 //! An SVG image that is drawn from the top down.
 //!
-//! It has its own style and background and takes one line, so it can be cut out of a page.
+//! The image has its own style and background and takes one line of HTML, so it can be cut out of a
+//! page.
 
 use crate::figures::printable;
 use crate::report::text::lines;
 
-/// Narrow enough for its text to be legible on a phone.
+/// The width of an image, which is narrow enough for its text to be legible on a phone.
 pub const WIDTH: f64 = 480.0;
 pub const MARGIN: f64 = 14.0;
 pub const LINE: f64 = 16.0;
-/// A generous mean, since the reader's font is not known.
+/// The mean width of a character. It is generous, since the reader's font is not known.
 pub const LETTER: f64 = 6.9;
 const LETTERS_IN_A_LINE: usize = 62;
 const STYLE: &str = include_str!("chart.css");
-/// Okabe and Ito's, adjusted for contrast. With the shapes, they tell 35 arms apart.
+/// The number of colours, which are Okabe and Ito's adjusted for contrast. Together with the
+/// shapes, they tell 35 arms apart.
 const COLOURS: usize = 7;
 const SHAPES: [&str; 5] = [
     "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0z",
@@ -74,7 +76,7 @@ impl Canvas {
         );
     }
 
-    /// One run. The hint shows under the pointer.
+    /// Draws the dot for one run. The hint shows under the pointer.
     pub fn dot(&mut self, (x, y): Point, hint: &str) {
         let hint = escape(hint);
         self.body += &format!(
@@ -82,7 +84,7 @@ impl Canvas {
         );
     }
 
-    /// An arm's own shape.
+    /// Draws the shape that stands for an arm.
     pub fn marker(&mut self, arm: usize, class: &str, (x, y): Point, hint: &str) {
         let (shape, hint) = (SHAPES[arm % SHAPES.len()], escape(hint));
         self.body += &format!(

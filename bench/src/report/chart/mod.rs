@@ -13,7 +13,7 @@ use super::document::Topic;
 use super::tables::label;
 use crate::results::{Part, Results, Run};
 
-/// SVG images, one to a line.
+/// Draws a part's charts on one topic, as SVG images with one to a line.
 pub fn draw(topic: Topic, results: &Results, part: &Part) -> String {
     let mut counts = part.clients.clone();
     counts.sort_unstable();
@@ -36,12 +36,13 @@ struct Grid<'a> {
     part: &'a Part,
     /// The client counts that have runs, in rising order.
     counts: Vec<usize>,
-    /// By arm, then by client count.
+    /// The runs, indexed by arm and then by the position of their client count in `counts`.
     series: Vec<Vec<Vec<&'a Run>>>,
 }
 
 impl Grid<'_> {
-    /// A chart may be cut out of its page, so each says if it is modelled.
+    /// Starts a chart. A chart may be cut out of its page, so each chart says whether it is
+    /// modelled.
     fn canvas(&self, title: &str, caption: &str) -> Canvas {
         match self.results.model() {
             Some(model) => Canvas::new(
@@ -52,12 +53,12 @@ impl Grid<'_> {
         }
     }
 
-    /// The arms from this one on.
+    /// Returns the legend's entries for the arms from index `first` on.
     fn legend(&self, first: usize) -> impl Iterator<Item = (usize, String)> {
         (first..self.part.arms.len()).map(|arm| (arm, label(self.part, arm)))
     }
 
-    /// The most clients, and each arm's runs with them.
+    /// Returns the highest client count, and each arm's runs at that count.
     fn busiest(&self) -> Option<(usize, Vec<&[&Run]>)> {
         let last = self.counts.len().checked_sub(1)?;
         Some((self.counts[last], self.series.iter().map(|arm| &arm[last][..]).collect()))

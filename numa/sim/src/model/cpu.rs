@@ -39,13 +39,13 @@ impl Modelled {
         self.0.world.borrow_mut()
     }
 
-    /// The world, if this thread's time is being counted.
+    /// Borrows the world if this thread is the running one, and so is charged for its time.
     #[inline(always)]
     fn turn(&self) -> Option<RefMut<'_, World>> {
         Some(self.world()).filter(|world| world.running == Some(self.0.id))
     }
 
-    /// Lets the others catch up with this thread.
+    /// Suspends this thread if another thread is due to run at or before this thread's time.
     #[inline]
     fn let_others_catch_up(&self) {
         if self.world().must_give_way(self.0.id) {
@@ -53,7 +53,8 @@ impl Modelled {
         }
     }
 
-    /// As [`let_others_catch_up`](Self::let_others_catch_up), and loses the CPU if its slice is over.
+    /// Does what [`let_others_catch_up`](Self::let_others_catch_up) does, and also gives up the CPU
+    /// if this thread's time slice is over.
     fn check_in(&self) {
         self.let_others_catch_up();
         if self.world().ends_slice(self.0.id) {
@@ -61,7 +62,7 @@ impl Modelled {
         }
     }
 
-    /// Spends a moment that no other thread can notice.
+    /// Advances this thread's clock for a step that no other thread can observe.
     #[inline]
     fn tick(&self, time: impl FnOnce(&Costs) -> Nanos) {
         let Some(mut world) = self.turn() else { return };
@@ -72,7 +73,8 @@ impl Modelled {
         }
     }
 
-    /// Spends time in the kernel. Returns whether this thread's time is being counted.
+    /// Charges for a system call. Returns whether this thread is the running one, and so was
+    /// charged.
     fn call(&self, time: impl FnOnce(&Costs) -> Nanos) -> bool {
         let Some(mut world) = self.turn() else { return false };
         let time = time(&world.costs);
@@ -92,7 +94,8 @@ impl Modelled {
         self.0.suspender.suspend();
     }
 
-    /// The access takes effect when its line arrives, so the thread cannot lose its CPU in between.
+    /// Charges for an access that the fast path could not serve. The access takes effect when its
+    /// cache line arrives, so the thread must not lose its CPU between the fetch and the access.
     #[inline(never)]
     fn miss(&self, address: usize, bytes: usize, access: Access) {
         self.check_in();
@@ -102,7 +105,8 @@ impl Modelled {
         world.now += world.time_to_use(access);
     }
 
-    /// Passes the turns of a spin loop that would all hit, up to `most`, and returns their number.
+    /// Skips the turns of a spin loop that would all hit the cache, by suspending the thread until
+    /// the line at `address` changes. Returns the number of turns skipped, which is at most `most`.
     fn park_on(&self, address: usize, most: u32) -> u32 {
         let (id, mut world) = (self.0.id, self.world());
         let (request, turn) =
@@ -163,7 +167,8 @@ impl Cpu for Modelled {
         true
     }
 
-    /// Charged as a wake. The interrupts of the other CPUs are not modelled.
+    /// A heavy fence costs as much as a wake. The interrupts that it sends to other CPUs are not
+    /// modelled.
     fn heavy_fence(&self) {
         self.call(|costs| costs.call_ns + costs.wake_ns);
     }

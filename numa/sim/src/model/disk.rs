@@ -1,4 +1,4 @@
-//! One device behind a page cache that holds everything.
+//! The modelled disk: one device, behind a page cache that is large enough for all files.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -21,7 +21,8 @@ impl Disk {
         *self.unflushed.entry(file.as_raw_fd()).or_default() += bytes as u64;
     }
 
-    /// Queues a flush, of a file or else of a folder, and returns when it will end.
+    /// Queues a flush of `file`, or of a folder if `file` is `None`. Returns the time at which the
+    /// flush will end.
     pub fn flush(&mut self, file: Option<&File>, now: Nanos, costs: &Costs) -> Nanos {
         let bytes = file.and_then(|file| self.unflushed.remove(&file.as_raw_fd())).unwrap_or(0);
         self.free_at =

@@ -16,15 +16,15 @@ use crate::agenda::{ClientId, Nanos};
 struct Processor {
     core: usize,
     is_busy: bool,
-    /// When it last fell idle, or changed threads.
+    /// When the CPU last fell idle or changed threads.
     since: Nanos,
     queue: VecDeque<ClientId>,
 }
 
 struct Task {
-    /// Ascending.
+    /// The CPUs that the thread may use, in ascending order. An empty list allows all CPUs.
     allowed: Vec<usize>,
-    /// The one that it has, waits for or last had.
+    /// The CPU that the thread is running on, is queued for, or last ran on.
     cpu: usize,
     slice_end: Nanos,
 }
@@ -35,7 +35,8 @@ pub(super) type Start = (ClientId, Nanos);
 pub(super) struct Kernel {
     costs: Costs,
     cpus: Vec<Processor>,
-    /// Where threads start, as far apart as they fit.
+    /// The CPUs on which unpinned threads start, ordered to keep the threads as far apart as
+    /// possible.
     first_cpus: Vec<u32>,
     tasks: Vec<Task>,
     busy_in_core: Vec<u8>,
@@ -61,7 +62,7 @@ impl Kernel {
         }
     }
 
-    /// Adds a thread that may use these CPUs, or any if there are none.
+    /// Adds a thread that may use the `allowed` CPUs, or any CPU if the list is empty.
     pub fn add_task(&mut self, allowed: &[u32]) {
         let first = self.first_cpus[self.tasks.len() % self.first_cpus.len()];
         let cpu = allowed.first().map_or(first, |&cpu| cpu) as usize;
@@ -113,7 +114,8 @@ impl Kernel {
         Some(self.dispatch(thread, cpu, roused))
     }
 
-    /// In its last socket if it can be, on a core of its own if it can be, and then as near as it can be.
+    /// Picks an idle CPU for a thread. It prefers the thread's last socket, then a core with no
+    /// busy sibling, and then the CPU nearest to the thread's last one.
     fn idle_cpu_for(&self, thread: ClientId) -> Option<usize> {
         let (last, last_core) = (self.tasks[thread].cpu, self.core_of(thread));
         if self.busy_in_core[last_core] == 0 {
@@ -129,7 +131,7 @@ impl Kernel {
         idle.filter(|&cpu| self.allows(thread, cpu)).min_by_key(|cpu| Reverse(merit(cpu)))
     }
 
-    /// Takes a thread off its CPU, and gives that to another if any can use it.
+    /// Takes a thread off its CPU, and gives the CPU to a queued thread if one may use it.
     pub fn leave(&mut self, thread: ClientId, now: Nanos) -> Option<Start> {
         let cpu = self.tasks[thread].cpu;
         self.busy_ns += now.saturating_sub(std::mem::replace(&mut self.cpus[cpu].since, now));
@@ -146,7 +148,8 @@ impl Kernel {
         self.tasks[thread].slice_end = 1;
     }
 
-    /// Ends a thread's slice. If nobody is waiting for its CPU, it just gets another.
+    /// Ends a thread's time slice. If no other thread is queued for the CPU, the thread gets a new
+    /// slice.
     pub fn end_slice(&mut self, thread: ClientId, now: Nanos) -> Option<Start> {
         let cpu = self.tasks[thread].cpu;
         if self.cpus[cpu].queue.is_empty() {
@@ -157,7 +160,8 @@ impl Kernel {
         self.leave(thread, now)
     }
 
-    /// From the longest queue, in the same socket if it can be.
+    /// Takes a thread for an idle `cpu` from the longest queue of another CPU, preferring queues in
+    /// the same socket.
     fn steal_for(&mut self, cpu: usize) -> Option<ClientId> {
         if self.queued == 0 {
             return None;
@@ -197,7 +201,7 @@ impl Kernel {
         self.busy_cores += usize::from(*busy > 0);
     }
 
-    /// Right when no thread is running.
+    /// Returns the CPU time of all threads. The figure is exact only while no thread is running.
     pub fn cpu_time(&self) -> CpuTime {
         CpuTime {
             user: Duration::from_nanos(self.busy_ns.saturating_sub(self.system_ns)),

@@ -1,9 +1,10 @@
 //! Cache lines: which cores hold each, and what it costs to move one.
 //!
-//! A line's transfers queue. Its own record says who will hold it once that queue has drained, and
-//! each core's [`Lease`] says from when and until when that core really has it.
+//! The transfers of one line happen one after another. The line's [`Line`] record says which cores
+//! will hold it once all queued transfers have ended. Each core's [`Lease`] says from when and
+//! until when that core really holds the line.
 //!
-//! Caches have no limit, and all of them hold a line until it is first written.
+//! Caches have unlimited capacity, and every cache holds a line until the line is first written.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -17,21 +18,25 @@ use crate::agenda::{Agenda, ClientId, Nanos};
 pub(super) const LINE_BYTES: usize = 64;
 pub(super) const BYTES_PER_SLOT_BYTE: u64 = (LINE_BYTES / size_of::<u32>()) as u64;
 
-/// A line has a slot, which holds this, or [`PRIVATE`], or else its place among the shared, plus one.
+/// Each cache line has a slot of 32 bits. The slot holds this value until the line is first
+/// written. It then holds [`PRIVATE`] with a core's number, or the line's index in `Lines::shared`
+/// plus one.
 const UNWRITTEN: u32 = 0;
-/// With the number of the only core that has used the line since it was first written.
+/// Marks a slot whose other bits hold the number of the only core that has used the line since the
+/// line was first written.
 const PRIVATE: u32 = 1 << 31;
-/// A core that loses a lease to another line is treated as the line's own record says.
+/// The size of each core's direct-mapped table of leases. If another line displaces a lease, the
+/// first line's [`Line`] record alone decides whether the core holds that line.
 const LEASES_PER_CORE: usize = 64;
 
 /// A line that more than one core has used.
 struct Line {
     address: usize,
-    /// The core that may write to it.
+    /// The core that may write to the line.
     owner: Option<u16>,
-    /// When its queue will have drained.
+    /// The time at which all queued transfers of the line will have ended.
     free_at: Nanos,
-    /// Threads that spin on it.
+    /// The threads that are spinning on the line.
     pollers: Vec<ClientId>,
     /// A bit for each byte at which an access has begun.
     touched: u64,
@@ -44,7 +49,8 @@ struct Line {
 struct Lease {
     /// The contents of the line's slot.
     line: u32,
-    /// The thread that asked for it. Only its plain stores go on before `from`.
+    /// The thread that requested the line. Only this thread's plain stores may proceed before
+    /// `from`.
     thread: u32,
     from: Nanos,
     writes_until: Nanos,
@@ -64,7 +70,7 @@ pub(super) struct Request {
 /// Whether a core can serve a request itself.
 pub(super) enum Presence {
     Held,
-    /// It is on its way to a sibling.
+    /// The line is on its way to another thread of this core, and arrives at this time.
     Arriving(Nanos),
     Absent,
 }
@@ -73,25 +79,25 @@ pub(super) enum Presence {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {
-    /// Where accesses to it began, in ascending order.
+    /// The addresses at which accesses to the line began, in ascending order.
     pub addresses: Vec<usize>,
-    /// How often it moved between cores.
+    /// How often the line moved between cores.
     pub transfers: u64,
-    /// Those of them that crossed sockets.
+    /// How many of those transfers crossed sockets.
     pub cross_socket: u64,
-    /// The time from each request until the line arrived, in all.
+    /// The time from a request until the line arrived, summed over all transfers.
     pub wait_ns: u64,
 }
 
 pub(super) struct Lines {
     costs: Costs,
-    /// Each with the slot of its first line.
+    /// The addresses of each region, with the index in `slots` of the region's first line.
     regions: Vec<(Range<usize>, usize)>,
     slots: Vec<u32>,
     /// The slots of words outside the regions, by address.
     outside: HashMap<usize, u32>,
     shared: Vec<Line>,
-    /// For each of `shared`, a bit for each core that may read it.
+    /// For each line in `shared`, a bitmap of the cores that may read the line.
     sharers: Vec<u64>,
     words_per_line: usize,
     leases: Vec<[Lease; LEASES_PER_CORE]>,
@@ -119,7 +125,8 @@ impl Lines {
         }
     }
 
-    /// The line's number among those of the regions, which does not depend on where they are mapped.
+    /// Returns the number of the line at `address` among the lines of all regions. The number does
+    /// not depend on where the regions are mapped.
     #[inline]
     pub fn number(&self, address: usize) -> Option<usize> {
         let (region, first) = self.regions.iter().find(|region| region.0.contains(&address))?;
@@ -182,7 +189,8 @@ impl Lines {
         Presence::Held
     }
 
-    /// Gives a line a record of its own, if it has none, and returns its slot's contents.
+    /// Gives a line a record in `shared` if it has none, and returns the contents of the line's
+    /// slot.
     fn share(&mut self, request: Request) -> u32 {
         let (id, address) = (self.shared.len() as u32 + 1, request.address);
         let owner = match *self.slot(address) {
@@ -207,7 +215,8 @@ impl Lines {
         id
     }
 
-    /// The line's holders apart from `core`: how many are in its L3 group, in its socket, and in all.
+    /// Counts the cores other than `core` that hold the line: in the L3 group of `core`, in its
+    /// socket, and in the whole machine.
     fn holders(&mut self, id: u32, core: usize) -> [u32; 3] {
         let sizes =
             [self.costs.cores_per_l3_group, self.costs.cores_per_socket(), self.costs.cores()];
@@ -216,7 +225,8 @@ impl Lines {
         sizes.map(|size| count_bits(sharers, core - core % size, size) - own)
     }
 
-    /// Queues the transfer of an absent line. Returns when it begins, and how long it takes.
+    /// Queues the transfer of a line that the requesting core lacks. Returns when the transfer
+    /// begins, and how long it takes.
     pub fn transfer(&mut self, request: Request, agenda: &mut Agenda) -> (Nanos, Nanos) {
         let Request { thread, core, writes, now, .. } = request;
         let (id, costs) = (self.share(request), self.costs);
@@ -281,8 +291,9 @@ impl Lines {
         lease
     }
 
-    /// Has a write to a line hasten the thread's next turn. Returns when its core is already due to
-    /// lose the line.
+    /// Registers the thread as spinning on a line, so that a write to the line brings the thread's
+    /// next turn forward. Returns the time at which the thread's core is already due to lose the
+    /// line.
     pub fn start_polling(&mut self, request: Request) -> Nanos {
         let id = self.share(request);
         self.shared[id as usize - 1].pollers.push(request.thread);
@@ -324,7 +335,7 @@ impl Lines {
     }
 }
 
-/// The set bits among `count` from `first`.
+/// Counts the set bits in the `count` bits that start at bit `first`.
 fn count_bits(words: &[u64], first: usize, count: usize) -> u32 {
     let below = |word: usize, end: usize| match end.saturating_sub(word * 64) {
         bits @ ..64 => (1 << bits) - 1,

@@ -1,16 +1,17 @@
 //! A modelled machine: a [`Cpu`](latchlab_cpu::Cpu) that charges for what real code does.
 //!
 //! Threads are coroutines on one virtual clock, as in [`seeded`](crate::seeded). `lines` prices
-//! their accesses, `kernel` gives them CPUs and `disk` prices their flushes. `world` holds those
-//! three and the clock, `cpu` is one thread's way to it, and `session` runs the threads.
+//! their memory accesses, `kernel` gives them CPUs and `disk` prices their flushes. `world` holds
+//! those three parts and the clock, `cpu` connects one thread to the world, and `session` runs the
+//! threads.
 //!
 //! # Invariants
 //!
 //! 1. Nothing depends on the host's clock or on where a region is mapped, so a seed gives the same
 //!    figures in every process.
 //! 2. Every cost is a figure of the [`Machine`]. The model does not know what a lock is.
-//! 3. A thread may run a little ahead of the others while it hits its cache. Before anything else
-//!    that another could notice, it lets them catch up.
+//! 3. A thread may run a little ahead of the others while it hits its cache. Before any other
+//!    step that another thread could observe, it lets the other threads catch up.
 //! 4. The world is never borrowed across a switch.
 //! 5. Outside its thread's turn, a `Cpu` costs nothing and cannot wait.
 
@@ -46,27 +47,29 @@ pub struct Model {
 }
 
 impl Model {
-    /// Where the clock starts: 2020, in Unix time. That is beyond any host's uptime, so time also
-    /// moves forward for data that was loaded natively.
+    /// The time at which the virtual clock starts: 2020, in Unix time. That is beyond any host's
+    /// uptime, so time also moves forward for data that was loaded natively.
     pub const EPOCH: Duration = Duration::from_secs(1_577_836_800);
 
-    /// `regions` must start on cache lines. A word outside them gets a line of its own, since its
-    /// neighbours would depend on the allocator.
+    /// Creates a model of `machine` that tracks the cache lines of `regions`, which must start on
+    /// cache lines. A word outside the regions gets a line of its own, since its neighbours would
+    /// depend on the allocator.
     pub fn new(machine: &Machine, seed: u64, regions: &[Range<usize>]) -> Self {
         Self { world: Rc::new(RefCell::new(World::new(machine, seed, regions))), seed }
     }
 
-    /// The host's memory that following so many bytes of regions can take, before any is shared.
+    /// Returns how much host memory the model can need to track regions of this size, before any
+    /// cache line is shared between cores.
     pub fn overhead(region_bytes: u64) -> u64 {
         region_bytes / lines::BYTES_PER_SLOT_BYTE
     }
 
-    /// Has flushes reach the host's disk too, for files that are kept.
+    /// Makes modelled flushes also flush the host's disk, for files that are kept after the run.
     pub fn flush_for_real(&self) {
         self.world.borrow_mut().disk.is_real = true;
     }
 
-    /// A new thread, which may run on these CPUs, or on any if there are none.
+    /// Adds a thread that may run on these CPUs, or on any CPU if the list is empty.
     pub fn thread(&self, name: String, cpus: &[u32]) -> Modelled {
         let id = self.world.borrow_mut().add_thread(name, cpus);
         Modelled::new(id, self.world.clone())
@@ -87,7 +90,7 @@ impl Model {
         self.world.borrow().lines.traffic(count)
     }
 
-    /// Starts the counts of [`traffic`](Self::traffic) again.
+    /// Resets the counts that [`traffic`](Self::traffic) returns.
     pub fn forget_traffic(&self) {
         self.world.borrow_mut().lines.forget_traffic();
     }

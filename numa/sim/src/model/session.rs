@@ -10,28 +10,30 @@ use super::{Model, Modelled};
 use crate::agenda::{Nanos, nanos};
 use crate::coroutine::Coroutine;
 
-/// The most virtual time for which threads run before the caller gets a word in.
+/// The longest virtual time for which threads run before `advance` returns to its caller.
 const STRETCH_NS: Nanos = 100_000;
-/// How long clients may all wait, with helpers that only nap, before that counts as for ever.
+/// How long all clients may wait, while helpers only sleep and wake, before the session counts as
+/// stuck.
 const PATIENCE_NS: Nanos = 60_000_000_000;
 const HURRIED_SLEEP: Duration = Duration::from_micros(200);
 const MOST_NAMES: usize = 8;
 
-/// Whether a thread is part of the work, or only there for others' sake.
+/// Whether a thread does the measured work, or only serves the threads that do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It has an end of its own.
+    /// The thread ends by itself, when its work is done.
     Client,
-    /// It naps and wakes until it is told to stop.
+    /// The thread sleeps and wakes, as a background worker does, until it is told to stop.
     Helper,
 }
 
-/// Threads that run together. If it is dropped before they end, they are leaked where they stand.
+/// Threads that run together. If the session is dropped before the threads end, their stacks are
+/// leaked without unwinding.
 pub struct Session<'a> {
     model: &'a Model,
-    /// By thread.
+    /// The role and coroutine of each unfinished thread, indexed by the thread's id.
     bodies: Vec<Option<(Role, Coroutine<'a>)>>,
-    /// By role.
+    /// The number of unfinished threads, indexed by role.
     unfinished: [usize; 2],
     last_client_turn: Nanos,
 }
@@ -41,7 +43,7 @@ pub struct Session<'a> {
 pub struct Stuck {
     seed: u64,
     elapsed: Duration,
-    /// Who waits for each thing.
+    /// The names of the waiting threads, grouped by what they wait for.
     waiters: BTreeMap<&'static str, Vec<String>>,
 }
 
@@ -54,8 +56,8 @@ impl<'a> Session<'a> {
         Self { model, bodies: Vec::new(), unfinished: [0; 2], last_client_turn }
     }
 
-    /// Wakes a thread of the model, to run `body`. That must not use the `Cpu` inside a
-    /// [`thread::scope`] of its own. Fails if the host has no room for its stack.
+    /// Starts a thread of the model, which runs `body`. The body must not use the `Cpu` inside a
+    /// [`thread::scope`] of its own. Fails if the host has no room for the thread's stack.
     pub fn spawn(
         &mut self,
         thread: &Modelled,
@@ -70,8 +72,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Cuts sleeps short from now on. A modelled run is brief, and one thread that sleeps out a long
-    /// backoff at its end would weigh as it never does in a real one.
+    /// Cuts all sleeps short from now on. A modelled run is brief, so one thread that slept out a
+    /// long backoff at the end would lower the rate far more than it does in a real run.
     pub fn hurry(&mut self) {
         let world = &mut *self.model.world.borrow_mut();
         if mem::replace(&mut world.longest_sleep, HURRIED_SLEEP) != HURRIED_SLEEP {
@@ -86,11 +88,12 @@ impl<'a> Session<'a> {
         self.unfinished[role as usize]
     }
 
-    /// Runs the threads for a moment, or until one ends, but not past `deadline`. Returns the time.
+    /// Runs the threads for a short virtual time, or until one thread ends, but not past
+    /// `deadline`. Returns the virtual time reached.
     ///
     /// # Panics
     ///
-    /// If a thread does.
+    /// If a thread panics.
     pub fn advance(&mut self, deadline: Duration) -> Result<Duration, Stuck> {
         let (was_panicking, deadline) = (thread::panicking(), nanos(deadline));
         let mut world = self.model.world.borrow_mut();

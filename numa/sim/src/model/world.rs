@@ -1,5 +1,5 @@
-//! The clock and all that the threads share. Nothing here switches threads: a method says that the
-//! caller must, or leaves its turn booked.
+//! The virtual clock, and all state that the modelled threads share. No method here switches
+//! threads: a method either tells its caller to switch, or books the caller's next turn.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -16,20 +16,22 @@ use super::lines::{LINE_BYTES, Lines, Presence, Request};
 use super::machine::{Costs, Machine};
 use crate::agenda::{Agenda, ClientId, Nanos, nanos};
 
-/// How far a thread may run ahead on hits. Saves a switch for each, and is less than most transfers.
+/// How far a thread may run ahead of the others while it hits its cache. The lead saves a coroutine
+/// switch for each hit, and is shorter than most transfers of a cache line.
 const LEAD_NS: Nanos = 64;
-/// A miss overlaps the one before if it is at most this many lines on.
+/// A cache miss overlaps the previous miss if its line is at most this many lines further on.
 const STREAM_LINES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ThreadState {
-    /// It has a CPU, or is in a queue for one.
+    /// The thread has a CPU, or is queued for one.
     Runnable,
-    /// Until its turn.
+    /// The thread sleeps until its booked turn.
     Asleep,
-    /// Until its turn, when the disk has done.
+    /// The thread waits for the disk, and its turn is booked for the end of the flush.
     Flushing,
-    /// Until a wake on this address, or its turn if it has one.
+    /// The thread waits for a wake on this address, or until its booked turn if the wait has a
+    /// timeout.
     Waiting(usize),
     Finished,
 }
@@ -37,12 +39,12 @@ pub(super) enum ThreadState {
 pub(super) struct Thread {
     pub name: String,
     pub state: ThreadState,
-    /// What it last said that it would wait for.
+    /// The name that the thread last passed to `Cpu::awaits`.
     pub awaits: &'static str,
     pub first_level: FirstLevel,
-    /// When its plain stores will all have their lines.
+    /// The time by which the cache lines of all the thread's plain stores will have arrived.
     stores_done: Nanos,
-    /// The line of its last miss, and when that ended.
+    /// The cache line of the thread's last miss, and the time at which that miss ended.
     last_miss: (usize, Nanos),
 }
 
@@ -52,9 +54,9 @@ pub(super) struct World {
     pub now: Nanos,
     pub running: Option<ClientId>,
     core: usize,
-    /// When the running thread must stop, even if it only hits.
+    /// The time at which the running thread must let others run, even if all its accesses hit.
     limit: Nanos,
-    /// No sleep is longer.
+    /// The length to which longer sleeps are cut.
     pub longest_sleep: Duration,
     pub agenda: Agenda,
     pub threads: Vec<Thread>,
@@ -99,7 +101,8 @@ impl World {
         self.threads.len() - 1
     }
 
-    /// Moves the clock to the next turn. Returns whose it is, unless it only ends a sleep.
+    /// Moves the clock to the next turn. Returns the thread to run, or `None` if the turn only ends
+    /// a sleep or a wait.
     #[inline]
     pub fn next_turn(&mut self) -> Option<ClientId> {
         let (thread, time) = self.agenda.pop()?;
@@ -129,7 +132,8 @@ impl World {
         self.now >= self.limit
     }
 
-    /// Books the running thread's next turn if another's comes first, and says whether it did.
+    /// Returns whether another thread's turn comes first. If one does, books the running thread's
+    /// next turn.
     #[inline]
     pub fn must_give_way(&mut self, thread: ClientId) -> bool {
         let must = self.agenda.first() <= self.now;
@@ -141,8 +145,9 @@ impl World {
         must
     }
 
-    /// Ends the running thread's slice if that is due, and says whether it did. The thread must then
-    /// switch even if it keeps its CPU, so that its session gets a word in.
+    /// Ends the running thread's time slice if it has run out, and returns whether it had. The
+    /// thread must then suspend even if it keeps its CPU, so that `Session::advance` regains
+    /// control.
     #[inline]
     pub fn ends_slice(&mut self, thread: ClientId) -> bool {
         let is_due = self.now >= self.kernel.slice_end(thread);
@@ -173,7 +178,7 @@ impl World {
         if let ThreadState::Waiting(address) = state {
             self.waiters.entry(address).or_default().push(thread);
         }
-        // Leaves the clock room to go on from there.
+        // The turn is capped at half the clock's range, so that the clock cannot overflow after it.
         until.into_iter().for_each(|time| self.agenda.book(thread, time.min(Nanos::MAX / 2)));
         let next = self.kernel.leave(thread, self.now);
         self.start(next);
@@ -197,7 +202,8 @@ impl World {
         self.now = self.now.max(self.threads[thread].stores_done);
     }
 
-    /// Charges for an access to one line, if it needs nothing of other threads.
+    /// Charges for an access to one cache line, if the core holds the line and the thread need not
+    /// let others run first. Returns whether it charged.
     #[inline]
     pub fn try_hit(&mut self, thread: ClientId, address: usize, access: Access) -> bool {
         if matches!(access, Access::Publish | Access::Update) {
@@ -212,7 +218,7 @@ impl World {
         hits
     }
 
-    /// What it adds that a line which the core holds is not in the first-level cache.
+    /// Returns the extra time for a line that the core holds, but not in the first-level cache.
     #[inline]
     fn time_to_refill(&mut self, thread: ClientId, address: usize, access: Access) -> Nanos {
         let first_level = &mut self.threads[thread].first_level;
@@ -242,7 +248,8 @@ impl World {
         }
     }
 
-    /// Says whether the line had to come from another core.
+    /// Charges for bringing one line to the running thread's core. Returns whether the line had to
+    /// come from another core.
     fn fetch_line(&mut self, thread: ClientId, address: usize, access: Access) -> bool {
         let request = self.request(thread, address, access);
         let (start, latency) = match self.lines.look_up(request, &mut self.agenda) {

@@ -16,7 +16,7 @@ use crate::coroutine::Suspender;
 
 /// The [`Cpu`] that a [`Simulation`](super::Simulation) gives to each client.
 ///
-/// Using it anywhere but in that client panics.
+/// Using this `Cpu` anywhere but in its own client panics.
 #[derive(Clone)]
 pub struct Seeded(Rc<Client>);
 
@@ -54,8 +54,9 @@ impl Seeded {
 
     #[inline(never)]
     fn give_way(&self, step: Step, delay: Nanos) {
-        // A client that is unwinding gives way only when it waits for another. Otherwise a second
-        // client could trip over what it left, and be reported in its place.
+        // A client that is unwinding lets others run only when it waits for one of them. Otherwise
+        // a second client could panic on the state that the first left behind, and be reported
+        // instead of the first.
         let unwinds = matches!(step, Step::Access(_)) && thread::panicking();
         self.0.scheduler.book(self.0.id, if unwinds { 0 } else { delay });
         self.0.suspender.suspend();
@@ -68,7 +69,7 @@ impl Seeded {
         result
     }
 
-    /// Timers fire late, never early.
+    /// Returns the delay of a timer that is set to `time`. Timers fire late, never early.
     fn timer(&self, time: Duration) -> Nanos {
         nanos(time).saturating_add(self.0.delays.borrow_mut().wake_latency())
     }

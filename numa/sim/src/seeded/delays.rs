@@ -1,8 +1,9 @@
 //! How long a client's steps take. The figures are chosen to find faults, not to be realistic.
 //!
 //! Most steps take a few nanoseconds, so clients interleave finely. A stall holds one client inside
-//! a narrow window while others run on, for anything up to thousands of steps. That works only if
-//! the others are not stalling too, so each client passes through moods of its own.
+//! a narrow window while the others run on, for up to thousands of steps. A stall finds a race only
+//! if the other clients are not stalling too, so each client passes through its own phases of
+//! frequent and rare stalls.
 
 use fastrand::Rng;
 use latchlab_cpu::Access;
@@ -38,7 +39,7 @@ impl Step {
 /// One client's source of delays.
 pub(super) struct Delays {
     random: Rng,
-    /// The least `rarity` of any mood. All clients of a run share it.
+    /// The least `rarity` that a phase may have. It is the same for all clients of a run.
     least_rarity: u32,
     phase: StallPhase,
     just_wrote: bool,
@@ -87,12 +88,12 @@ impl Delays {
         if stalls { usual + self.up_to_power(self.phase.reach) } else { usual }
     }
 
-    /// From a wake, or the end of a sleep, until the client runs.
+    /// Draws the time from a wake, or from the end of a sleep, until the client runs.
     pub(super) fn wake_latency(&mut self) -> Nanos {
         self.up_to_power(13)
     }
 
-    /// Now and then, the time after which a wait ends for no reason.
+    /// For one wait in sixteen, draws the time after which the wait ends spuriously.
     pub(super) fn spurious_wake(&mut self) -> Option<Nanos> {
         (self.random.u32(..16) == 0).then(|| self.up_to_power(14))
     }

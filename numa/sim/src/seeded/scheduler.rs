@@ -7,7 +7,7 @@ use crate::agenda::{Agenda, ClientId, Nanos};
 #[derive(Default)]
 struct Queues {
     turns: Agenda,
-    /// Who waits on which address, oldest first.
+    /// Each waiting client with the address that it waits on, oldest first.
     waiters: Vec<(ClientId, usize)>,
 }
 
@@ -55,7 +55,8 @@ impl Scheduler {
         self.trace.set((self.trace().rotate_left(23) ^ step).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     }
 
-    /// Moves the clock on by `delay`, if nobody else is due meanwhile.
+    /// Advances the clock by `delay` if no other client is due in that time, and returns whether it
+    /// did.
     #[inline]
     pub(super) fn try_advance(&self, delay: Nanos) -> bool {
         let time = self.now().saturating_add(delay);
@@ -77,7 +78,8 @@ impl Scheduler {
         self.horizon.set(self.horizon.get().min(time));
     }
 
-    /// Lets a wake on `address` book a client's turn, in place of any that it has booked.
+    /// Registers a client as waiting on `address`. A wake on the address then books the client's
+    /// turn, replacing any turn that is booked.
     pub(super) fn start_waiting(&self, client: ClientId, address: usize) {
         self.queues.borrow_mut().waiters.push((client, address));
     }
@@ -95,7 +97,7 @@ impl Scheduler {
         }
     }
 
-    /// Moves the clock to the first turn, and returns whose it is. `None` ends the run.
+    /// Moves the clock to the first turn, and returns the client to run. `None` ends the run.
     pub(super) fn next(&self) -> Option<ClientId> {
         let turns = &mut self.queues.borrow_mut().turns;
         self.running.set(None);

@@ -35,11 +35,12 @@ pub struct Outcome {
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stuck {
-    /// The seed that replays it.
+    /// The seed that replays the run.
     pub seed: u64,
     /// The clients that had not returned, numbered from 0 in the order of spawning.
     pub clients: Vec<usize>,
-    /// The step limit, if they passed it. Otherwise each waits for a wake that nobody will send.
+    /// The step limit, if the clients passed it. Otherwise each of them waits for a wake that no
+    /// client will send.
     pub passed_step_limit: Option<u64>,
 }
 
@@ -56,7 +57,7 @@ impl<'a> Simulation<'a> {
 
     /// Adds a client.
     ///
-    /// If the run fails, unfinished clients are leaked where they stand, and their destructors never
+    /// If the run fails, the stacks of unfinished clients are leaked, and their destructors never
     /// run. So a client must not call its `Cpu` from inside a [`thread::scope`] of its own.
     pub fn spawn(&mut self, client: impl FnOnce(Seeded) + 'a) {
         self.clients.push(Box::new(client));
@@ -123,7 +124,7 @@ impl fmt::Display for Stuck {
     }
 }
 
-/// Reads as `Display` does, since tests see it through `unwrap`.
+/// Prints the same text as `Display`, because tests see this error through `unwrap`.
 impl fmt::Debug for Stuck {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

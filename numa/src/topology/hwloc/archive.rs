@@ -26,7 +26,8 @@ absent!(
     udev_device_get_property_value
 );
 
-/// The machine's plugins belong to its own hwloc, of whatever version, and not to this one.
+/// Stops hwloc from loading plugins. The machine's plugins belong to the installed hwloc, whose
+/// version may differ from the one in this binary.
 extern "C" fn shun_plugins() {
     // SAFETY: this runs before `main`, when there is no other thread to read the environment.
     unsafe { std::env::set_var("HWLOC_PLUGINS_PATH", "") };

@@ -18,7 +18,8 @@ use super::{Cpu, Description, Node, Processors};
 /// These make hwloc prefer another source to a description, or hide that it could not load one.
 const OVERRIDES: [&str; 3] = ["HWLOC_FSROOT", "HWLOC_CPUID_PATH", "HWLOC_THISSYSTEM"];
 
-/// The allowed CPUs, unless hwloc misses some of them or may be looking at another machine.
+/// Returns hwloc's view of the allowed CPUs, or `None` if hwloc misses some of them or may be
+/// looking at another machine.
 pub(super) fn this_machine(allowed: &[u32]) -> Option<Processors> {
     if overriding_variable().is_some() {
         return None;
@@ -33,7 +34,7 @@ pub(super) fn described(description: &Description) -> Result<(Processors, Vec<No
     if let Some(variable) = overriding_variable() {
         return Err(format!("{variable} is set as well; unset it"));
     }
-    // What hwloc cannot load, it silently replaces with the real machine.
+    // hwloc silently replaces a description that it cannot load with the real machine.
     let load = |remedy: &str| {
         let topology = Topology::new().filter(|topology| !is_this_machine(topology));
         topology.ok_or_else(|| format!("hwloc does not accept it; {remedy}"))
@@ -58,7 +59,8 @@ fn overriding_variable() -> Option<&'static str> {
     OVERRIDES.into_iter().find(|variable| env::var_os(variable).is_some())
 }
 
-/// hwloc offers to bind threads only on the machine that it runs on.
+/// Tells the real machine from a described one: hwloc offers to bind threads only on the machine
+/// that it runs on.
 fn is_this_machine(topology: &Topology) -> bool {
     topology.support().cpu().set_current_thread()
 }
@@ -91,7 +93,7 @@ fn lowest_of_group(objects: &[&TopologyObject]) -> HashMap<u32, u32> {
     lowest
 }
 
-/// None, if the machine lacks the level.
+/// Returns the objects of one level, or an empty list if the machine lacks that level.
 fn objects(topology: &Topology, level: ObjectType) -> Vec<&TopologyObject> {
     topology.objects_with_type(&level).unwrap_or_default()
 }

@@ -5,7 +5,8 @@ use hwloc2::{ObjectType, Topology};
 use super::{members, objects};
 use crate::topology::Node;
 
-/// As many as Linux can have. hwloc would spend hours and all memory on a slip of the finger.
+/// The most CPUs that Linux supports. Without a limit, hwloc would spend hours and all memory on a
+/// mistyped number.
 const MOST_CPUS: u64 = 8192;
 
 pub(super) fn check_size(text: &str) -> Result<(), String> {
@@ -16,11 +17,12 @@ pub(super) fn check_size(text: &str) -> Result<(), String> {
     if cpus > MOST_CPUS { Err(format!("it has more than {MOST_CPUS} CPUs")) } else { Ok(()) }
 }
 
-/// Such a description has no distances.
+/// Returns the nodes of a synthetic description, which gives no distances.
 pub(super) fn nodes(text: &str, topology: &Topology) -> Vec<Node> {
     let root = topology.object_at_root();
     let ids = members(root.nodeset());
-    // Only the total can be read. Nodes are all alike, unless several kinds are given in brackets.
+    // `hwloc2` gives only the total memory. All nodes are alike, unless the description gives
+    // several kinds in brackets.
     let are_alike = text.matches('[').count() <= 1;
     let memory_bytes = if are_alike { root.total_memory() / ids.len().max(1) as u64 } else { 0 };
     let units = objects(topology, ObjectType::PU);

@@ -13,7 +13,7 @@ pub(super) const REMEDY: &str = "write the file with `lstopo FILE.xml` of hwloc 
 const MEANS_LATENCY: u32 = 4;
 
 pub(super) fn nodes(path: &Path) -> Result<Vec<Node>, String> {
-    // hwloc reads it again, which a pipe would not allow.
+    // hwloc reads the file a second time, which a pipe would not allow.
     if !fs::metadata(path).map_err(|cause| cause.to_string())?.is_file() {
         return Err("it is not a regular file".into());
     }

@@ -32,14 +32,15 @@ impl Figure {
     }
 }
 
-/// A figure's place in a file, and what it may be.
+/// The table and name of a figure in a machine file, and the values that the figure may have.
 pub struct Key {
     pub table: &'static str,
     pub name: &'static str,
     pub summary: &'static str,
     pub range: RangeInclusive<f64>,
     pub is_whole: bool,
-    /// What a file that leaves it out gets. Saved files count on it, so it never changes.
+    /// The value that the figure gets if a file leaves it out. Saved files rely on the default, so
+    /// it never changes.
     pub default: Option<(Basis, f64)>,
 }
 
@@ -79,7 +80,7 @@ macro_rules! figures {
         },)+)+];
 
         impl Costs {
-            /// From a figure for each of [`KEYS`].
+            /// Builds the costs from `figures`, which has one figure for each of [`KEYS`].
             pub(super) fn new(figures: &[Figure]) -> Self {
                 let mut values = figures.iter().map(|figure| figure.value);
                 Self { $($($name: values.next().unwrap_or_default() as $kind,)+)+ }

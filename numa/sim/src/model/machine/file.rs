@@ -21,7 +21,7 @@ struct MachineFile<'a> {
 }
 
 impl Machine {
-    /// Reads the text of a machine file. Errors call it `origin`.
+    /// Reads the text of a machine file. Error messages give `origin` as the file's name.
     pub fn parse(text: &str, origin: &str) -> Result<Self, MachineError> {
         let source = MachineFile { text, origin };
         let file = DeTable::parse(text)
@@ -74,7 +74,7 @@ impl MachineFile<'_> {
         })
     }
 
-    /// A text, on one line.
+    /// Reads the string under the key `name`, and joins its words into one line.
     fn line(&self, table: &DeTable, name: &str) -> Result<Option<String>, MachineError> {
         let Some(value) = table.get(name) else { return Ok(None) };
         let text = value.get_ref().as_str();
@@ -101,7 +101,7 @@ impl MachineFile<'_> {
         }
     }
 
-    /// A bare number counts as assumed.
+    /// Reads a figure with its basis and note. A bare number counts as assumed.
     fn marked(&self, key: &Key, value: &Value) -> Result<Figure, MachineError> {
         let Some(table) = value.get_ref().as_table() else {
             return Ok(Figure::new(Basis::Assumed, self.value(key, value)?));
@@ -128,7 +128,7 @@ impl MachineFile<'_> {
     }
 }
 
-/// For a text with no control characters.
+/// Quotes a text as a TOML string. The text must have no control characters.
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }

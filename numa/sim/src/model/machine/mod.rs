@@ -19,11 +19,12 @@ const BUILT_IN: [&str; 5] = [
     include_str!("../../../machines/epyc-2s-384t.toml"),
 ];
 const LARGEST_FILE: u64 = 1 << 20;
-/// How far a comparison's rounds move the latencies and the retention, as a part of each.
+/// The largest fractions by which the rounds of a comparison change the latencies and the
+/// retention.
 const LATENCY_BAND: f64 = 0.1;
 const RETENTION_BAND: f64 = 0.3;
 
-/// Why there is no machine.
+/// Why a machine could not be loaded.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct MachineError(String);
@@ -63,7 +64,7 @@ impl Layout {
 pub struct Machine {
     name: String,
     description: String,
-    /// One for each key.
+    /// One figure for each of `figures::KEYS`, in that order.
     figures: Vec<Figure>,
     latency_factor: f64,
     retention_factor: f64,
@@ -80,7 +81,7 @@ impl Machine {
         BUILT_IN.into_iter().map(parse).collect()
     }
 
-    /// The built-in machine of this name, or else the one in this file.
+    /// Returns the built-in machine with this name, or else reads the file at this path.
     pub fn load(name_or_path: &str) -> Result<Self, MachineError> {
         let builtins = Self::builtins();
         if let Some(found) = builtins.iter().find(|it| it.name.eq_ignore_ascii_case(name_or_path)) {
@@ -105,17 +106,17 @@ impl Machine {
         }
     }
 
-    /// What results call it.
+    /// Returns the name that results give the machine.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// What it stands for, in a line.
+    /// Returns one line on the hardware that the machine stands for.
     pub fn description(&self) -> &str {
         &self.description
     }
 
-    /// Its hardware threads.
+    /// Returns the number of hardware threads.
     pub fn cpus(&self) -> usize {
         self.costs().cpus()
     }
@@ -127,7 +128,7 @@ impl Machine {
     #[doc(hidden)]
     pub fn for_round(&self, round: usize) -> Self {
         let (pair, sign) = ((round / 2) as f64, if round.is_multiple_of(2) { 1.0 } else { -1.0 });
-        // Multiples of these two fill a square evenly.
+        // The fractional parts of multiples of these two constants cover a square evenly.
         let (across, down) = ((pair * 0.754_878).fract(), (pair * 0.569_840).fract());
         Self {
             latency_factor: 1.0 + sign * LATENCY_BAND * (1.0 - across),
