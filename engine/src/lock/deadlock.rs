@@ -7,17 +7,26 @@ use std::collections::BTreeSet;
 
 use latchlab_cpu::Cpu;
 
-use super::table::{LockTable, Locked, PARTITIONS};
+use super::table::{LockTable, LockedPartition, PARTITIONS};
 use crate::sync::{ClientId, Context, HashKey};
 
-/// Gives up the caller's wait for `key` if it closes a cycle, and says whether it did.
-pub fn break_cycle<C: Cpu>(table: &LockTable, cx: &Context<'_, C>, key: HashKey) -> bool {
+/// Locks every partition and checks whether the caller's wait for `key` closes a cycle. If so,
+/// takes the caller out of the wait queue and returns true.
+///
+/// Follows `CheckDeadLock` in `storage/lmgr/proc.c`.
+#[doc(alias = "CheckDeadLock")]
+pub fn check_deadlock<C: Cpu>(table: &LockTable, cx: &Context<'_, C>, key: HashKey) -> bool {
     let partitions: Vec<_> = (0..PARTITIONS).map(|index| table.partition(cx, index)).collect();
     let own = &partitions[key.hash() % PARTITIONS];
-    waits_for_itself(own, cx.id) && own.give_up(key)
+    is_in_cycle(own, cx.id) && own.leave_wait_queue(key)
 }
 
-fn waits_for_itself<C: Cpu>(table: &Locked<'_, C>, start: ClientId) -> bool {
+/// Whether a path in the waits-for graph leads from `start` back to `start`.
+///
+/// Follows `DeadLockCheck` and `FindLockCycle` in `storage/lmgr/deadlock.c`.
+#[doc(alias = "DeadLockCheck")]
+#[doc(alias = "FindLockCycle")]
+fn is_in_cycle<C: Cpu>(table: &LockedPartition<'_, C>, start: ClientId) -> bool {
     let mut seen = BTreeSet::new();
     let mut pending = vec![start];
     while let Some(client) = pending.pop() {
@@ -26,8 +35,9 @@ fn waits_for_itself<C: Cpu>(table: &Locked<'_, C>, start: ClientId) -> bool {
         let holders = table
             .holders(request)
             .filter(|&(holder, held)| holder != client && held.overlaps(conflicts));
-        // A holder passes the queue. One ahead in the same mode waits for nobody whom this client
-        // does not.
+        // A client that holds the object passes the queue, so it waits for no waiter. A waiter
+        // ahead that wants the same mode is skipped, because it waits only for clients that this
+        // client waits for too.
         let passes = table.is_holder(request);
         let ahead = table
             .queue(request)

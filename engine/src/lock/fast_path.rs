@@ -1,13 +1,13 @@
 //! The fast path (PostgreSQL 9.2 and later): weak relation locks recorded in the client's own slots.
 //!
-//! As from 18, slots come in groups of 16, and a relation may use only one group.
+//! As in PostgreSQL 18, slots come in groups of 16, and each relation hashes to one group.
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word};
 
 use super::table::LockTable;
-use super::tag::{LockMode, LockTag, Modes};
+use super::tag::{LockMask, LockMode, LockTag};
 use crate::error::Result;
 use crate::storage::FileId;
 use crate::sync::{ClientId, Context, LockName, LwGuard, LwLock, Mode, SpinLock};
@@ -22,13 +22,14 @@ const STRONG_COUNTS: usize = 1024;
 #[derive(Default)]
 #[repr(C, align(128))]
 struct SlotGroup {
-    /// The weak modes held through each slot. A slot with none is free.
+    /// The weak modes held through each slot, three bits to a slot. A slot with no mode is free.
     modes: Word<u64>,
     relations: [Word<FileId>; GROUP_SLOTS],
 }
 
 impl SlotGroup {
-    /// The relation's slot, if `bits` of modes say that it is in use.
+    /// Finds the slot that holds `relation`, among the slots that the mode word `bits` shows in
+    /// use.
     #[inline(always)]
     fn find(&self, cpu: &impl Cpu, bits: u64, relation: FileId) -> Option<usize> {
         let mut used = used_slots(bits);
@@ -44,11 +45,12 @@ impl SlotGroup {
 }
 
 pub struct FastPath {
-    /// Each client's lock, over its groups and the number of its current transaction.
+    /// Each client's `LockFastPath`, which protects its slot groups and its virtual xid.
     locks: SharedSlice<CachePadded<LwLock<Word<u32>>>>,
     groups: SharedSlice<SlotGroup>,
     groups_per_client: usize,
-    /// Strong locks held or wanted, by a hash of the relation.
+    /// How many strong locks are held or wanted, by a hash of the relation. PostgreSQL calls this
+    /// `FastPathStrongRelationLocks`.
     strong: Shared<SpinLock<[Word<u32>; STRONG_COUNTS]>>,
 }
 
@@ -81,20 +83,29 @@ impl FastPath {
         self.groups_per_client > 0
     }
 
+    /// Takes the `LockFastPath` of `owner`, which gives access to that client's slots.
     #[inline(always)]
-    pub fn lock<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>, owner: ClientId) -> Slots<'a, C> {
+    pub fn lock<'a, C: Cpu>(
+        &'a self,
+        cx: &'a Context<'a, C>,
+        owner: ClientId,
+    ) -> FastPathSlots<'a, C> {
         let guard = self.locks[owner.index()].acquire(cx, Mode::Exclusive);
-        Slots { fast_path: self, cpu: &cx.cpu, owner, guard }
+        FastPathSlots { fast_path: self, cpu: &cx.cpu, owner, guard }
     }
 
     /// Whether a strong lock on `relation` may be held or wanted.
     #[inline(always)]
-    pub fn is_barred(&self, cpu: &impl Cpu, relation: FileId) -> bool {
+    pub fn has_strong_locks(&self, cpu: &impl Cpu, relation: FileId) -> bool {
         self.strong.unlocked()[strong_index(relation)].load(cpu, Acquire) != 0
     }
 
-    /// Bars new fast-path locks on `relation`, and moves those that exist to the shared table.
-    /// [`end_strong`](Self::end_strong) must follow, even on failure.
+    /// Raises the strong count of `relation`, which stops new fast-path locks on it, and moves the
+    /// existing ones to the shared table. [`end_strong`](Self::end_strong) must follow, even on
+    /// failure.
+    ///
+    /// Follows `BeginStrongLockAcquire` in `storage/lmgr/lock.c`.
+    #[doc(alias = "BeginStrongLockAcquire")]
     pub fn begin_strong<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
@@ -103,24 +114,39 @@ impl FastPath {
     ) -> Result<()> {
         self.strong.lock(cx, LockName::StrongLockCounts)[strong_index(relation)]
             .modify(&cx.cpu, |count| count + 1);
-        if !self.is_enabled() {
-            return Ok(());
-        }
+        if self.is_enabled() { self.transfer_to_table(cx, table, relation) } else { Ok(()) }
+    }
+
+    /// Moves every client's fast-path locks on `relation` to the shared table.
+    ///
+    /// Follows `FastPathTransferRelationLocks` in `storage/lmgr/lock.c`.
+    #[doc(alias = "FastPathTransferRelationLocks")]
+    fn transfer_to_table<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        table: &LockTable,
+        relation: FileId,
+    ) -> Result<()> {
         let key = LockTag::Relation(relation).key();
         for owner in (0..self.locks.len()).map(ClientId::new) {
             let slots = self.lock(cx, owner);
             if slots.holds(relation) {
                 let partition = table.partition(cx, key.hash());
-                let request = partition.enter(key, owner)?;
+                let request = partition.set_up_lock(key, owner)?;
                 slots.release(relation).iter().for_each(|mode| partition.grant(request, mode));
             }
         }
         Ok(())
     }
 
+    /// Lowers the strong count of `relation`, when a strong lock is released or was not granted.
+    ///
+    /// Follows `AbortStrongLockAcquire` in `storage/lmgr/lock.c`.
+    #[doc(alias = "AbortStrongLockAcquire")]
     pub fn end_strong<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId) {
         let count = &self.strong.lock(cx, LockName::StrongLockCounts)[strong_index(relation)];
-        // A release, since whoever reads zero goes on without the table's lock.
+        // The store is a release, because a weak locker that reads zero goes on without taking the
+        // shared table's partition lock.
         count.store(&cx.cpu, count.get(&cx.cpu) - 1, Release);
     }
 }
@@ -131,11 +157,11 @@ fn strong_index(relation: FileId) -> usize {
 }
 
 #[inline(always)]
-fn slot_modes(bits: u64, slot: usize) -> Modes {
-    Modes((bits >> (slot * MODE_BITS) & SLOT_MASK) as u8)
+fn slot_modes(bits: u64, slot: usize) -> LockMask {
+    LockMask((bits >> (slot * MODE_BITS) & SLOT_MASK) as u8)
 }
 
-/// The lowest bit of each slot that has a mode.
+/// Returns the lowest bit of each slot that holds a mode.
 #[inline(always)]
 fn used_slots(bits: u64) -> u64 {
     (bits | bits >> 1 | bits >> 2) & LOWEST_BITS
@@ -147,15 +173,15 @@ fn first_free_slot(bits: u64) -> Option<usize> {
     (free != 0).then(|| free.trailing_zeros() as usize / MODE_BITS)
 }
 
-/// One client's slots, locked.
-pub struct Slots<'a, C: Cpu> {
+/// One client's fast-path slots, with that client's `LockFastPath` held.
+pub struct FastPathSlots<'a, C: Cpu> {
     fast_path: &'a FastPath,
     cpu: &'a C,
     owner: ClientId,
     guard: LwGuard<'a, C, Word<u32>>,
 }
 
-impl<C: Cpu> Slots<'_, C> {
+impl<C: Cpu> FastPathSlots<'_, C> {
     #[inline(always)]
     fn group(&self, relation: FileId) -> &SlotGroup {
         const SPREAD: usize = 49157;
@@ -164,9 +190,14 @@ impl<C: Cpu> Slots<'_, C> {
             [self.owner.index() * count + ((relation.0 as usize * SPREAD) & (count - 1))]
     }
 
-    /// The lock on the transaction's virtual id, which is this field. Zero is no transaction.
+    /// Locks the transaction's virtual xid by storing its number. Storing zero releases the lock.
+    ///
+    /// Follows `VirtualXactLockTableInsert` and `VirtualXactLockTableCleanup` in
+    /// `storage/lmgr/lock.c`.
+    #[doc(alias = "VirtualXactLockTableInsert")]
+    #[doc(alias = "VirtualXactLockTableCleanup")]
     #[inline(always)]
-    pub fn set_transaction(&self, number: u32) {
+    pub fn set_virtual_xid(&self, number: u32) {
         self.guard.set(self.cpu, number);
     }
 
@@ -175,11 +206,16 @@ impl<C: Cpu> Slots<'_, C> {
         group.find(self.cpu, group.modes.get(self.cpu), relation).is_some()
     }
 
-    /// Records a weak lock, unless a strong one may exist or the group is full.
+    /// Records a weak lock, and returns true. Returns false if a strong lock on the relation may
+    /// exist, or if the relation's group is full.
+    ///
+    /// Follows `FastPathGrantRelationLock` in `storage/lmgr/lock.c`.
+    #[doc(alias = "FastPathGrantRelationLock")]
     #[inline(always)]
     pub fn grant(&self, relation: FileId, mode: LockMode) -> bool {
-        // Read without its spinlock: a strong locker takes our lock after raising it.
-        if self.fast_path.is_barred(self.cpu, relation) {
+        // The strong count is read without its spinlock. That is safe because a strong locker takes
+        // this client's `LockFastPath` after it raises the count.
+        if self.fast_path.has_strong_locks(self.cpu, relation) {
             return false;
         }
         let group = self.group(relation);
@@ -193,12 +229,15 @@ impl<C: Cpu> Slots<'_, C> {
         true
     }
 
-    /// Frees the relation's slot, and returns the modes that were still in it.
+    /// Frees the relation's slot, and returns the modes that were still in the slot.
+    ///
+    /// Follows `FastPathUnGrantRelationLock` in `storage/lmgr/lock.c`.
+    #[doc(alias = "FastPathUnGrantRelationLock")]
     #[inline(always)]
-    pub fn release(&self, relation: FileId) -> Modes {
+    pub fn release(&self, relation: FileId) -> LockMask {
         let group = self.group(relation);
         let bits = group.modes.get(self.cpu);
-        group.find(self.cpu, bits, relation).map_or(Modes::NONE, |slot| {
+        group.find(self.cpu, bits, relation).map_or(LockMask::NONE, |slot| {
             group.modes.set(self.cpu, bits & !(SLOT_MASK << (slot * MODE_BITS)));
             slot_modes(bits, slot)
         })

@@ -1,20 +1,25 @@
-//! Heavyweight locks: on relations, rows, transactions and relation extension.
+//! Heavyweight locks: on relations, tuples, xids and relation extension.
 //!
-//! Unlike LWLocks they are fair, are handed to the next waiter, and detect deadlock.
+//! Unlike LWLocks, they are fair, are handed to the next waiter, and detect deadlock.
 //!
 //! # Invariants
 //!
-//! - A request is granted only if it conflicts with no other client's hold and no earlier waiter.
-//! - A weak relation lock may live in its client's fast-path slots alone. A strong locker first
-//!   raises the relation's strong count, then moves all such slots into the shared table. A weak
-//!   locker reads that count inside its own fast-path lock, so one of the two sees the other.
-//!   Under `relation_locks=marks` it may live in a mark instead, which a strong locker waits out.
-//! - Relation locks last until [`LockClient::end_transaction`]; the others are released one by one.
+//! - A request is granted only if it conflicts with no lock that another client holds, and with no
+//!   earlier waiter. A client that already holds the object in some mode passes the waiters.
+//! - A weak relation lock may be recorded only in its client's fast-path slots. A strong locker
+//!   first raises the relation's strong count, then moves all such slots into the shared table. A
+//!   weak locker reads that count while it holds its own `LockFastPath`, so one of the two sees the
+//!   other.
+//! - A variant of `relation_locks` may hold a weak lock in state of its own instead. It must then
+//!   keep a conflicting strong locker from the shared table until that lock is released or moved
+//!   there.
+//! - Relation locks last until [`LockClient::end_transaction`]. Other locks are released one by
+//!   one.
 //!
 //! # Lock order
 //!
-//! A client's `LockFastPath`, then `LockManager` partitions in ascending order, then spinlocks.
-//! Nobody sleeps for a heavyweight lock while holding any of those.
+//! A client's `LockFastPath`, then `LockManager` partitions in ascending order, then spinlocks. No
+//! client sleeps for a heavyweight lock while it holds any of those.
 
 mod client;
 mod deadlock;
@@ -37,16 +42,17 @@ pub use weak::WeakLockKind;
 #[derive(Clone, Copy)]
 pub struct LockConfig {
     pub clients: usize,
-    /// Room in the shared table, for all clients together.
+    /// How many objects the shared table can hold locks on, for all clients together.
     pub locks: usize,
-    /// For each client: zero, or a power of two from 16.
+    /// The fast-path slots of each client: zero, or a power of two from 16.
     pub fast_path_slots: usize,
     pub weak: WeakLockKind,
     pub extension: ExtensionLockKind,
-    /// For a variant that has a fixed number of extension locks. At least 1.
+    /// The number of extension locks, for a variant that has a fixed number. At least 1.
     pub extension_slots: usize,
 }
 
+/// The shared state of the heavyweight locks.
 pub struct LockManager {
     table: table::LockTable,
     fast_path: fast_path::FastPath,

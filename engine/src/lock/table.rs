@@ -1,10 +1,11 @@
-//! The shared lock table: an entry for each locked object, and one for each client that holds or
-//! wants it. Both lie in the object's partition, whose lock covers them and the object's waiters.
+//! The shared lock table: a `LOCK` for each locked object, and a `PROCLOCK` for each client that
+//! holds or wants the object. Both lie in the object's partition, whose LWLock protects them and
+//! the object's wait queue.
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::{Arena, Cpu, Packed, RegionName, SharedSlice, Word};
 
-use super::tag::{LockMode, Modes};
+use super::tag::{LockMask, LockMode};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{
     ClientId, ClientLink, Context, EntryId, HashKey, HashTable, LockName, Mode, Partition,
@@ -13,9 +14,9 @@ use crate::sync::{
 
 pub const PARTITIONS: usize = 16;
 
-/// PostgreSQL's `LOCK`. An unused one is all zeros.
+/// PostgreSQL's `LOCK`: the state of one locked object. An unused entry is all zeros.
 #[derive(Default)]
-pub struct Object {
+pub struct LockEntry {
     granted: [Word<u16>; LockMode::ALL.len()],
     waiting: [Word<u16>; LockMode::ALL.len()],
     first_holder: Word<EntryId>,
@@ -23,19 +24,20 @@ pub struct Object {
     last_waiter: Word<ClientLink>,
 }
 
-/// PostgreSQL's `PROCLOCK`. An unused one holds no modes.
+/// PostgreSQL's `PROCLOCK`: the modes that one client holds on one object. An unused entry holds no
+/// modes.
 #[derive(Default)]
-struct Holder {
+struct ProcLock {
     client: Word<ClientId>,
-    modes: Word<Modes>,
+    modes: Word<LockMask>,
     next: Word<EntryId>,
     previous: Word<EntryId>,
 }
 
-/// What a client is waiting for.
+/// What a client is waiting for, as in the `waitLock` fields of PostgreSQL's `PGPROC`.
 #[derive(Default)]
-struct Waiter {
-    /// `NONE` unless it is in a queue.
+struct LockWaiter {
+    /// The awaited object, or `NONE` if the client is in no wait queue.
     object: Word<EntryId>,
     holder: Word<EntryId>,
     mode: Word<u8>,
@@ -44,9 +46,9 @@ struct Waiter {
 
 pub struct LockTable {
     partitions: PartitionLocks,
-    objects: HashTable<Object>,
-    holders: HashTable<Holder>,
-    waiters: SharedSlice<CachePadded<Waiter>>,
+    objects: HashTable<LockEntry>,
+    holders: HashTable<ProcLock>,
+    waiters: SharedSlice<CachePadded<LockWaiter>>,
 }
 
 impl LockTable {
@@ -79,22 +81,30 @@ impl LockTable {
         }
     }
 
-    /// Locks the partition of a hash. As in PostgreSQL that is always exclusive, whatever the mode
-    /// that is wanted.
-    pub fn partition<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>, hash: usize) -> Locked<'a, C> {
-        Locked { table: self, cx, partition: self.partitions.lock(cx, hash, Mode::Exclusive) }
+    /// Locks the partition that `hash` falls in. As in PostgreSQL, the partition's LWLock is always
+    /// taken exclusively, whatever mode the heavyweight lock is wanted in.
+    pub fn partition<'a, C: Cpu>(
+        &'a self,
+        cx: &'a Context<'a, C>,
+        hash: usize,
+    ) -> LockedPartition<'a, C> {
+        LockedPartition {
+            table: self,
+            cx,
+            partition: self.partitions.lock(cx, hash, Mode::Exclusive),
+        }
     }
 }
 
-/// A client's two entries for one object.
+/// An object's `LOCK`, and one client's `PROCLOCK` for that object.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct LockRequest {
     object: EntryId,
     holder: EntryId,
 }
 
-/// One partition of the table.
-pub struct Locked<'a, C: Cpu> {
+/// One partition of the table, with its LWLock held.
+pub struct LockedPartition<'a, C: Cpu> {
     table: &'a LockTable,
     cx: &'a Context<'a, C>,
     partition: Partition<'a, C>,
@@ -104,27 +114,31 @@ fn holder_key(key: HashKey, object: EntryId, client: ClientId) -> HashKey {
     HashKey::beside(key, PARTITIONS, [object.pack().into(), client.index() as u64])
 }
 
-impl<C: Cpu> Locked<'_, C> {
-    fn object(&self, id: EntryId) -> &Object {
+impl<C: Cpu> LockedPartition<'_, C> {
+    fn object(&self, id: EntryId) -> &LockEntry {
         self.table.objects.value(&self.partition, id)
     }
 
-    fn holder(&self, id: EntryId) -> &Holder {
+    fn holder(&self, id: EntryId) -> &ProcLock {
         self.table.holders.value(&self.partition, id)
     }
 
-    fn waiter(&self, client: ClientId) -> &Waiter {
+    fn waiter(&self, client: ClientId) -> &LockWaiter {
         &self.table.waiters[client.index()]
     }
 
-    pub fn find(&self, key: HashKey, client: ClientId) -> Option<Request> {
+    pub fn find(&self, key: HashKey, client: ClientId) -> Option<LockRequest> {
         let object = self.table.objects.find(&self.partition, key)?;
         let holder = self.table.holders.find(&self.partition, holder_key(key, object, client))?;
-        Some(Request { object, holder })
+        Some(LockRequest { object, holder })
     }
 
-    /// Finds or makes the entries. The caller must grant, queue or [`tidy`](Self::tidy) them.
-    pub fn enter(&self, key: HashKey, client: ClientId) -> Result<Request> {
+    /// Finds or makes the `LOCK` for `key` and the client's `PROCLOCK`. The caller must then grant
+    /// the request, queue it, or call [`clean_up`](Self::clean_up).
+    ///
+    /// Follows `SetupLockInTable` in `storage/lmgr/lock.c`.
+    #[doc(alias = "SetupLockInTable")]
+    pub fn set_up_lock(&self, key: HashKey, client: ClientId) -> Result<LockRequest> {
         let (cpu, table, partition) = (&self.cx.cpu, self.table, &self.partition);
         let full = || {
             Error::new(
@@ -139,7 +153,7 @@ impl<C: Cpu> Locked<'_, C> {
             .ok_or_else(full)?;
         let own_key = holder_key(key, object, client);
         if let Some(holder) = table.holders.find(partition, own_key) {
-            return Ok(Request { object, holder });
+            return Ok(LockRequest { object, holder });
         }
         let Some(holder) = table.holders.insert(partition, own_key) else {
             self.remove_if_unused(key, object);
@@ -153,43 +167,55 @@ impl<C: Cpu> Locked<'_, C> {
             self.holder(next).previous.set(cpu, holder);
         }
         first.set(cpu, holder);
-        Ok(Request { object, holder })
+        Ok(LockRequest { object, holder })
     }
 
-    fn modes_with_count(&self, counts: &[Word<u16>], own: Modes) -> Modes {
+    /// Returns the modes whose count is above zero, not counting the caller's `own` modes.
+    fn modes_with_count(&self, counts: &[Word<u16>], own: LockMask) -> LockMask {
         let others = |mode: &LockMode| {
             counts[*mode as usize].get(&self.cx.cpu) > u16::from(own.contains(*mode))
         };
-        LockMode::ALL.into_iter().filter(others).fold(Modes::NONE, Modes::with)
+        LockMode::ALL.into_iter().filter(others).fold(LockMask::NONE, LockMask::with)
     }
 
-    fn conflicts_with_holders(&self, request: Request, mode: LockMode) -> bool {
+    /// Whether `mode` conflicts with a mode that another client holds on the object.
+    ///
+    /// Follows `LockCheckConflicts` in `storage/lmgr/lock.c`.
+    #[doc(alias = "LockCheckConflicts")]
+    fn conflicts_with_holders(&self, request: LockRequest, mode: LockMode) -> bool {
         let own = self.holder(request.holder).modes.get(&self.cx.cpu);
         mode.conflicts().overlaps(self.modes_with_count(&self.object(request.object).granted, own))
     }
 
     /// Whether the request's client holds the object in some mode already.
-    pub fn is_holder(&self, request: Request) -> bool {
-        self.holder(request.holder).modes.get(&self.cx.cpu) != Modes::NONE
+    pub fn is_holder(&self, request: LockRequest) -> bool {
+        self.holder(request.holder).modes.get(&self.cx.cpu) != LockMask::NONE
     }
 
-    /// Whether a new request may be granted now. One from a holder passes the queue, whose members
-    /// may be waiting for that very holder.
-    pub fn is_available(&self, request: Request, mode: LockMode) -> bool {
+    /// Whether a new request may be granted now. A client that already holds the object passes the
+    /// wait queue, because the waiters may be waiting for that very client.
+    pub fn is_available(&self, request: LockRequest, mode: LockMode) -> bool {
         let is_holder = self.is_holder(request);
-        let awaited = self.modes_with_count(&self.object(request.object).waiting, Modes::NONE);
+        let awaited = self.modes_with_count(&self.object(request.object).waiting, LockMask::NONE);
         (is_holder || !mode.conflicts().overlaps(awaited))
             && !self.conflicts_with_holders(request, mode)
     }
 
-    pub fn grant(&self, request: Request, mode: LockMode) {
+    /// Records that the request's client holds the object in `mode`.
+    ///
+    /// Follows `GrantLock` in `storage/lmgr/lock.c`.
+    #[doc(alias = "GrantLock")]
+    pub fn grant(&self, request: LockRequest, mode: LockMode) {
         let cpu = &self.cx.cpu;
         self.object(request.object).granted[mode as usize].modify(cpu, |count| count + 1);
         self.holder(request.holder).modes.modify(cpu, |modes| modes.with(mode));
     }
 
-    /// Puts the caller at the tail of the queue, ready to sleep.
-    pub fn enqueue(&self, request: Request, mode: LockMode) {
+    /// Puts the caller at the tail of the object's wait queue, ready to sleep.
+    ///
+    /// Follows `JoinWaitQueue` in `storage/lmgr/proc.c`.
+    #[doc(alias = "JoinWaitQueue")]
+    pub fn enqueue(&self, request: LockRequest, mode: LockMode) {
         let (cpu, own) = (&self.cx.cpu, ClientLink(Some(self.cx.id)));
         let (object, waiter) = (self.object(request.object), self.waiter(self.cx.id));
         self.cx.prepare_for_grant();
@@ -207,16 +233,20 @@ impl<C: Cpu> Locked<'_, C> {
         object.last_waiter.set(cpu, own);
     }
 
-    /// The request that `client` is queued with. Another client's needs every partition locked.
-    pub fn awaited(&self, client: ClientId) -> Option<(Request, LockMode)> {
+    /// Returns the request that `client` is waiting with. To ask about another client, the caller
+    /// must hold the partition of that request, or else every partition.
+    pub fn awaited(&self, client: ClientId) -> Option<(LockRequest, LockMode)> {
         let (cpu, waiter) = (&self.cx.cpu, self.waiter(client));
         let request =
-            Request { object: waiter.object.get(cpu).some()?, holder: waiter.holder.get(cpu) };
+            LockRequest { object: waiter.object.get(cpu).some()?, holder: waiter.holder.get(cpu) };
         Some((request, LockMode::ALL[usize::from(waiter.mode.get(cpu))]))
     }
 
-    /// The queue from its head. The client just yielded may be dequeued.
-    pub fn queue(&self, request: Request) -> impl Iterator<Item = (ClientId, Request, LockMode)> {
+    /// Walks the object's wait queue from its head. The caller may dequeue the client just yielded.
+    pub fn queue(
+        &self,
+        request: LockRequest,
+    ) -> impl Iterator<Item = (ClientId, LockRequest, LockMode)> {
         let cpu = &self.cx.cpu;
         let first = self.object(request.object).first_waiter.get(cpu).0;
         std::iter::successors(first, |&client| self.waiter(client).next.get(cpu).0).filter_map(
@@ -224,14 +254,14 @@ impl<C: Cpu> Locked<'_, C> {
         )
     }
 
-    pub fn holders(&self, request: Request) -> impl Iterator<Item = (ClientId, Modes)> {
+    pub fn holders(&self, request: LockRequest) -> impl Iterator<Item = (ClientId, LockMask)> {
         let cpu = &self.cx.cpu;
         let first = self.object(request.object).first_holder.get(cpu).some();
         std::iter::successors(first, |&id| self.holder(id).next.get(cpu).some())
             .map(|id| (self.holder(id).client.get(cpu), self.holder(id).modes.get(cpu)))
     }
 
-    /// Holders and waiters together.
+    /// Counts the granted and the awaited requests for an object.
     pub fn request_count(&self, key: HashKey) -> u32 {
         self.table.objects.find(&self.partition, key).map_or(0, |id| {
             let object = self.object(id);
@@ -248,7 +278,7 @@ impl<C: Cpu> Locked<'_, C> {
         &self,
         client: ClientId,
         previous: Option<ClientId>,
-        request: Request,
+        request: LockRequest,
         mode: LockMode,
     ) {
         let (cpu, object) = (&self.cx.cpu, self.object(request.object));
@@ -263,8 +293,12 @@ impl<C: Cpu> Locked<'_, C> {
         self.waiter(client).object.set(cpu, EntryId::NONE);
     }
 
-    /// Takes the caller out of the queue. Returns false if it was granted the lock first.
-    pub fn give_up(&self, key: HashKey) -> bool {
+    /// Takes the caller out of the wait queue. Returns false if the caller was granted the lock
+    /// first.
+    ///
+    /// Follows `RemoveFromWaitQueue` in `storage/lmgr/lock.c`.
+    #[doc(alias = "RemoveFromWaitQueue")]
+    pub fn leave_wait_queue(&self, key: HashKey) -> bool {
         let Some((request, mode)) = self.awaited(self.cx.id) else { return false };
         let previous = self
             .queue(request)
@@ -272,26 +306,33 @@ impl<C: Cpu> Locked<'_, C> {
             .take_while(|&client| client != self.cx.id)
             .last();
         self.dequeue(self.cx.id, previous, request, mode);
-        self.tidy(key, request);
+        self.clean_up(key, request);
         true
     }
 
-    /// Gives up those of the caller's modes that are in `modes`.
-    pub fn release(&self, key: HashKey, modes: Modes) {
+    /// Releases those of `modes` that the caller holds on an object, and wakes waiters.
+    ///
+    /// Follows `UnGrantLock` in `storage/lmgr/lock.c`.
+    #[doc(alias = "UnGrantLock")]
+    pub fn release(&self, key: HashKey, modes: LockMask) {
         let cpu = &self.cx.cpu;
         let Some(request) = self.find(key, self.cx.id) else { return };
         let held = &self.holder(request.holder).modes;
-        for mode in Modes(held.get(cpu).0 & modes.0).iter() {
+        for mode in LockMask(held.get(cpu).0 & modes.0).iter() {
             self.object(request.object).granted[mode as usize].modify(cpu, |count| count - 1);
             held.modify(cpu, |held| held.without(mode));
         }
-        self.tidy(key, request);
+        self.clean_up(key, request);
     }
 
-    /// After the caller has asked for less: grants to whoever can now go, and frees unused entries.
-    pub fn tidy(&self, key: HashKey, own: Request) {
-        let cpu = &self.cx.cpu;
-        let (mut ahead, mut previous) = (Modes::NONE, None);
+    /// Grants the object to each waiter that conflicts with no holder and no waiter ahead of it,
+    /// and wakes that waiter. A waiter that already holds the object ignores the waiters ahead.
+    ///
+    /// Follows `ProcLockWakeup` in `storage/lmgr/proc.c`.
+    #[doc(alias = "ProcLockWakeup")]
+    #[inline(always)]
+    fn wake_waiters(&self, own: LockRequest) {
+        let (mut ahead, mut previous) = (LockMask::NONE, None);
         for (client, request, mode) in self.queue(own) {
             let is_holder = self.is_holder(request);
             if (!is_holder && mode.conflicts().overlaps(ahead))
@@ -304,9 +345,18 @@ impl<C: Cpu> Locked<'_, C> {
                 self.cx.announce_grant(client);
             }
         }
+    }
 
+    /// Wakes waiters and frees unused entries, after the caller has released a mode or withdrawn a
+    /// request.
+    ///
+    /// Follows `CleanUpLock` in `storage/lmgr/lock.c`.
+    #[doc(alias = "CleanUpLock")]
+    pub fn clean_up(&self, key: HashKey, own: LockRequest) {
+        let cpu = &self.cx.cpu;
+        self.wake_waiters(own);
         let holder = self.holder(own.holder);
-        if holder.modes.get(cpu) == Modes::NONE {
+        if holder.modes.get(cpu) == LockMask::NONE {
             let (previous, next) = (holder.previous.get(cpu), holder.next.get(cpu));
             previous
                 .some()

@@ -11,11 +11,13 @@ pub enum LockTag {
     Relation(FileId),
     /// The right to add pages to a file.
     Extend(FileId),
-    /// Held by a transaction on its own id, so that others can wait for its end.
+    /// An xid. Its transaction holds this lock, so that other clients can wait for the transaction
+    /// to end.
     Transaction(Xid),
-    /// A place in the queue for a row. The row's own lock is its `xmax`.
+    /// The turn to lock a tuple next. The row lock itself is the tuple's `xmax`.
     Tuple(FileId, RowId),
-    /// The right to vacuum a heap, for which PostgreSQL has a mode of its own.
+    /// The right to vacuum a heap. PostgreSQL takes `ShareUpdateExclusiveLock` on the relation
+    /// instead.
     Vacuum(FileId),
 }
 
@@ -61,13 +63,13 @@ impl LockMode {
         Self::AccessExclusive,
     ];
 
-    /// Weak modes never conflict with each other, so they may take the fast path.
+    /// Whether the mode may take the fast path. Weak modes never conflict with each other.
     #[inline(always)]
     pub(super) fn is_weak(self) -> bool {
         matches!(self, Self::AccessShare | Self::RowShare | Self::RowExclusive)
     }
 
-    pub(super) fn conflicts(self) -> Modes {
+    pub(super) fn conflicts(self) -> LockMask {
         let modes: &[Self] = match self {
             Self::AccessShare => &[Self::AccessExclusive],
             Self::RowShare => &[Self::Exclusive, Self::AccessExclusive],
@@ -76,16 +78,16 @@ impl LockMode {
             Self::Exclusive => &Self::ALL[1..],
             Self::AccessExclusive => &Self::ALL,
         };
-        modes.iter().fold(Modes::NONE, |set, &mode| set.with(mode))
+        modes.iter().fold(LockMask::NONE, |set, &mode| set.with(mode))
     }
 }
 
-/// A set of [`LockMode`]s.
+/// A set of [`LockMode`]s, as PostgreSQL's `LOCKMASK`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Modes(pub u8);
-packed_newtype!(Modes, u8);
+pub(super) struct LockMask(pub u8);
+packed_newtype!(LockMask, u8);
 
-impl Modes {
+impl LockMask {
     pub const NONE: Self = Self(0);
 
     #[inline(always)]

@@ -1,4 +1,5 @@
-//! Seeded interleavings. Stalls are far below a tenth of a second, so sleeps can script an order.
+//! The lock manager under seeded interleavings. The scheduler's stalls are far shorter than a tenth
+//! of a second, so a test can script an order of events by sleeping.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -36,13 +37,13 @@ struct Client<'a> {
     locks: LockClient<'a>,
 }
 
-/// Under every LWLock, with and without the fast path.
+/// Returns fixtures for every LWLock variant, with and without the fast path.
 fn fixtures(seeds: u64) -> impl Iterator<Item = Fixture> {
     lwlocks_and_seeds(seeds)
         .flat_map(|(kind, seed)| [0, 16].map(|slots| Fixture::new(kind, seed, slots)))
 }
 
-/// Under every way of holding a weak lock.
+/// Returns fixtures for every variant of `relation_locks`.
 fn weak_fixtures(seeds: u64) -> impl Iterator<Item = Fixture> {
     lwlocks_and_seeds(seeds).flat_map(|(kind, seed)| {
         WeakLockKind::ALL
@@ -72,7 +73,8 @@ impl Fixture {
         })
     }
 
-    /// Ends each client's transaction when it returns, and checks that nothing was leaked.
+    /// Runs `count` clients, ends each one's transaction when it returns, and checks that no lock
+    /// was leaked.
     fn run(&self, count: usize, client: impl Fn(usize, &Client<'_>)) -> Counters {
         let counters = run_clients(self.seed, &self.clients, count, |cx| {
             let own = Client { cx, locks: LockClient::new(&self.manager, cx.id) };
@@ -184,8 +186,8 @@ fn weak_locks_reach_the_shared_table_only_when_the_slots_are_full() {
     }
 }
 
-/// Mostly weak locks, so that strong lockers race with the fast path. Upgrades and opposite orders
-/// make deadlocks, and one that went unnoticed would leave the run stuck.
+/// Most locks are weak, so that strong lockers race with the fast path. Upgrades and opposite
+/// orders make deadlocks, and an undetected deadlock would leave the run stuck.
 #[test]
 fn random_transactions_never_hold_conflicting_locks() {
     let deadlocks = Cell::new(0);
@@ -412,7 +414,7 @@ fn a_share_lock_waits_for_a_writer_and_not_for_a_reader() {
 #[test]
 fn a_reader_that_comes_to_write_passes_a_share_lock_that_waits_for_it() {
     const ROW: LockTag = LockTag::Transaction(Xid(7));
-    // Between the two waiters' checks for a deadlock, and after both.
+    // The reader asks to write between the two waiters' deadlock checks, or after both.
     for (fixture, tenths) in
         [15, 25].into_iter().flat_map(|at| weak_fixtures(2).map(move |it| (it, at)))
     {

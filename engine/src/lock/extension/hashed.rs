@@ -1,36 +1,37 @@
 //! `extension_lock=hashed`: the patch of "Moving relation extension locks out of heavyweight lock
 //! manager" (pgsql-hackers, 2017 to 2020), which was never merged.
 //!
-//! Relations hash onto a fixed array of slots, and those that collide share a lock. It is unfair: a
-//! release wakes every waiter, and a newcomer may win. Its count of waiters leaves the holder out,
-//! and includes those of other relations.
+//! Relations hash onto a fixed array of slots, and relations that collide share a lock. The lock is
+//! unfair: a release wakes every waiter, and a newcomer may win. The count of waiters leaves the
+//! holder out, and includes the waiters for other relations in the same slot.
 //!
-//! Left out: the condition variable's own list of waiters. They sleep on a futex in its place, so
-//! one call wakes them all, where the patch signals each.
+//! Left out: the condition variable's own list of waiters. Waiters sleep on a futex instead, so one
+//! call wakes them all, where the patch signals each.
 
 use latchlab_cpu::Ordering::{Acquire, Relaxed, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 
-use super::{ExtensionLock, LockConfig, Protocol, Result};
+use super::{ExtensionLock, ExtensionLockVariant, LockConfig, Result};
 use crate::mechanism::Variant;
 use crate::storage::FileId;
 use crate::sync::{HashKey, LockName, Signal};
 
-/// The bits below it count the waiters.
+/// Set in a slot's state while the lock is held. The lower bits count the waiters.
 const LOCKED: u32 = 1 << 31;
 
-/// As large as the patch's and, like it, unpadded: four share a cache line.
+/// One extension lock. As in the patch, it takes 16 bytes and is not padded, so four share a cache
+/// line.
 #[derive(Default)]
 #[repr(C, align(16))]
-struct Slot {
+struct ExtensionSlot {
     state: Word<u32>,
     released: Signal,
 }
 
 #[cfg(not(loom))]
-const _: () = assert!(size_of::<Slot>() == 16);
+const _: () = assert!(size_of::<ExtensionSlot>() == 16);
 
-impl Slot {
+impl ExtensionSlot {
     fn try_lock(&self, cpu: &impl Cpu) -> bool {
         let mut state = self.state.get(cpu);
         while state & LOCKED == 0 {
@@ -44,7 +45,7 @@ impl Slot {
 }
 
 pub struct Hashed {
-    slots: SharedSlice<Slot>,
+    slots: SharedSlice<ExtensionSlot>,
 }
 
 impl Variant for Hashed {
@@ -65,17 +66,18 @@ impl Hashed {
         HashKey::new([0, relation.0.into()]).hash() % self.slots.len()
     }
 
-    fn slot(&self, relation: FileId) -> &Slot {
+    fn slot(&self, relation: FileId) -> &ExtensionSlot {
         &self.slots[self.index(relation)]
     }
 }
 
-impl Protocol for Hashed {
+impl ExtensionLockVariant for Hashed {
     fn acquire<C: Cpu>(&self, lock: ExtensionLock<'_, C>) -> Result<()> {
         if !self.try_acquire(lock)? {
             let (slot, cpu) = (self.slot(lock.relation), &lock.cx.cpu);
             lock.cx.timed_wait(LockName::Extend, || {
-                // The count shares the lock's word, so a release either sees it or comes before it.
+                // The waiter count is in the lock's word, so a release either sees this waiter or
+                // happens before the waiter tries again.
                 slot.state.fetch_add(cpu, 1, Relaxed);
                 slot.released.wait_until(cpu, || slot.try_lock(cpu));
                 slot.state.fetch_sub(cpu, 1, Relaxed);
@@ -116,7 +118,8 @@ mod tests {
     use super::*;
     use crate::sync::testing::build;
 
-    /// Ids are given out in order, and a hash that spread them evenly would hide every collision.
+    /// File ids are given out in order, and a hash that spread them evenly would hide every
+    /// collision.
     #[test]
     fn relations_collide_as_often_as_chance_has_it() {
         let locks = build(|arena| Hashed { slots: arena.defaults(RegionName::Locks, 1024) });

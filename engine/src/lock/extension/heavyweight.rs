@@ -1,11 +1,12 @@
 //! `extension_lock=heavyweight`: every PostgreSQL release.
 //!
-//! An exclusive lock in the shared table. Taking and releasing it each lock a partition and change
-//! two hash tables. It is fair, and its count of waiters includes the holder.
+//! The extension lock is an exclusive lock in the shared table. Taking it and releasing it each
+//! lock a partition and change two hash tables. It is fair, and its count of waiters includes the
+//! holder.
 
 use latchlab_cpu::{Arena, Cpu};
 
-use super::{ExtensionLock, LockConfig, Protocol, Result};
+use super::{ExtensionLock, ExtensionLockVariant, LockConfig, Result};
 use crate::lock::{LockMode, LockTag};
 use crate::mechanism::Variant;
 
@@ -22,7 +23,7 @@ impl Heavyweight {
     }
 }
 
-impl Protocol for Heavyweight {
+impl ExtensionLockVariant for Heavyweight {
     fn acquire<C: Cpu>(&self, lock: ExtensionLock<'_, C>) -> Result<()> {
         lock.locks.acquire(lock.cx, LockTag::Extend(lock.relation), LockMode::Exclusive)
     }

@@ -1,13 +1,14 @@
-//! The lock that lets one client at a time add pages to a relation.
+//! The relation extension lock, which lets one client at a time add pages to a relation.
 //!
-//! It is released at once, not at commit. It cannot be part of a deadlock, even where unrelated
-//! relations share one, because its holder waits for nobody who may be waiting for it:
+//! The lock is released as soon as the pages are added, not at commit. It cannot be part of a
+//! deadlock, even where unrelated relations share one lock, because its holder never waits for a
+//! client that may be waiting for it:
 //!
-//! - A client holds at most one, and takes no heavyweight lock under it.
-//! - It may be awaited under the latch of an index page that is in the tree, and of no other page
-//!   but one just added for the same split.
-//! - Its holder waits only for the latches of free space map pages and of the page that it is adding.
-//!   A victim's latch is only tried.
+//! - A client holds at most one extension lock, and takes no heavyweight lock while it does.
+//! - A client may wait for the extension lock while it holds the content lock of an index page that
+//!   is in the tree, or of a page just added for the same split, but of no other page.
+//! - The holder waits only for the content locks of free space map pages and of the page that it is
+//!   adding. It only tries the content lock of a victim buffer.
 
 mod hashed;
 mod heavyweight;
@@ -22,36 +23,39 @@ use crate::sync::Context;
 
 mechanism! { $
     /// The setting `extension_lock`.
-    choice ExtensionLockKind, state ExtensionLocks(LockConfig), forward with_protocol {
+    choice ExtensionLockKind, state ExtensionLocks(LockConfig), forward with_variant {
         heavyweight::Heavyweight,
         hashed::Hashed,
     }
 }
 
-trait Protocol {
+/// One way to lock a relation for extension.
+trait ExtensionLockVariant {
     fn acquire<C: Cpu>(&self, lock: ExtensionLock<'_, C>) -> Result<()>;
 
     fn try_acquire<C: Cpu>(&self, lock: ExtensionLock<'_, C>) -> Result<bool>;
 
     fn release<C: Cpu>(&self, lock: ExtensionLock<'_, C>);
 
-    /// The variant's measure of contention, by which batches are sized.
+    /// Returns the variant's measure of contention, which decides how many pages an extension adds.
     fn waiters<C: Cpu>(&self, lock: ExtensionLock<'_, C>) -> u32;
 
-    /// How many of `relations` share their lock with another, if the variant lets them.
+    /// Counts the `relations` that share their lock with another of them. Returns `None` if the
+    /// variant gives each relation its own lock.
     fn sharing(&self, _relations: &[FileId]) -> Option<usize> {
         None
     }
 }
 
 impl LockManager {
-    /// How many of `relations` share their extension lock with another, if any can.
+    /// Counts the `relations` that share their extension lock with another of them. Returns `None`
+    /// if each relation has its own lock.
     pub fn sharing_extension_locks(&self, relations: &[FileId]) -> Option<usize> {
-        with_protocol!(&self.extension, protocol => protocol.sharing(relations))
+        with_variant!(&self.extension, variant => variant.sharing(relations))
     }
 }
 
-/// One client's way to one relation's lock.
+/// One client's handle on one relation's extension lock, which it need not hold.
 pub struct ExtensionLock<'a, C> {
     pub locks: &'a LockClient<'a>,
     pub cx: &'a Context<'a, C>,
@@ -67,22 +71,29 @@ impl<C> Clone for ExtensionLock<'_, C> {
 impl<C> Copy for ExtensionLock<'_, C> {}
 
 impl<'a, C: Cpu> ExtensionLock<'a, C> {
-    /// Re-entrant, as a heap's free space map grows under the heap's lock.
+    /// Takes the lock. A client that already holds it may take it again, because a heap's free
+    /// space map is extended under the heap's extension lock.
+    ///
+    /// Follows `LockRelationForExtension` in `storage/lmgr/lmgr.c`.
+    #[doc(alias = "LockRelationForExtension")]
     pub fn acquire(self) -> Result<ExtensionGuard<'a, C>> {
         if self.is_held() {
             return Ok(ExtensionGuard(None));
         }
-        with_protocol!(&self.locks.manager.extension, protocol => protocol.acquire(self))?;
+        with_variant!(&self.locks.manager.extension, variant => variant.acquire(self))?;
         Ok(self.held())
     }
 
-    /// As [`acquire`](Self::acquire), unless that would wait.
+    /// Takes the lock as [`acquire`](Self::acquire) does, but returns `None` instead of waiting.
+    ///
+    /// Follows `ConditionalLockRelationForExtension` in `storage/lmgr/lmgr.c`.
+    #[doc(alias = "ConditionalLockRelationForExtension")]
     pub fn try_acquire(self) -> Result<Option<ExtensionGuard<'a, C>>> {
         if self.is_held() {
             return Ok(Some(ExtensionGuard(None)));
         }
         let taken =
-            with_protocol!(&self.locks.manager.extension, protocol => protocol.try_acquire(self))?;
+            with_variant!(&self.locks.manager.extension, variant => variant.try_acquire(self))?;
         Ok(taken.then(|| self.held()))
     }
 
@@ -97,12 +108,19 @@ impl<'a, C: Cpu> ExtensionLock<'a, C> {
         ExtensionGuard(Some(self))
     }
 
+    /// Counts the clients at the lock. Whether the holder is included depends on the variant.
+    ///
+    /// Follows `RelationExtensionLockWaiterCount` in `storage/lmgr/lmgr.c`.
+    #[doc(alias = "RelationExtensionLockWaiterCount")]
     pub fn waiters(self) -> u32 {
-        with_protocol!(&self.locks.manager.extension, protocol => protocol.waiters(self))
+        with_variant!(&self.locks.manager.extension, variant => variant.waiters(self))
     }
 }
 
-/// A held extension lock.
+/// A held extension lock. Dropping the client's outermost guard releases the lock.
+///
+/// Follows `UnlockRelationForExtension` in `storage/lmgr/lmgr.c`.
+#[doc(alias = "UnlockRelationForExtension")]
 #[must_use]
 pub struct ExtensionGuard<'a, C: Cpu>(Option<ExtensionLock<'a, C>>);
 
@@ -110,7 +128,7 @@ impl<C: Cpu> Drop for ExtensionGuard<'_, C> {
     fn drop(&mut self) {
         if let Some(lock) = self.0 {
             lock.locks.extending.set(None);
-            with_protocol!(&lock.locks.manager.extension, protocol => protocol.release(lock));
+            with_variant!(&lock.locks.manager.extension, variant => variant.release(lock));
         }
     }
 }

@@ -1,29 +1,39 @@
-//! `relation_locks=marks`: ours. A weak lock is two plain stores to the client's own slot.
+//! `relation_locks=marks`: our own design. A weak lock is two plain stores to the client's own
+//! slot.
 //!
-//! The client marks the relation and then, behind a light fence, reads its strong count. A strong
-//! locker raises that count and then, behind a heavy fence, waits until no mark conflicts. A
-//! relation whose place in the slot is taken goes to the fast path. No virtual id is locked.
+//! The client marks the relation and then, after a light fence, reads the relation's strong count.
+//! A strong locker raises that count and then, after a heavy fence, waits until no mark conflicts.
+//! So one of the two sees the other. If another relation has taken a relation's place in the slot,
+//! the lock goes to the fast path. No virtual xid is locked.
 //!
-//! Only a slot's owner writes to it, so the deadlock detector cannot see its marks. A client
-//! therefore moves them to the shared table before it looks for a deadlock, or asks there for a strong
-//! lock or for a relation that it has marked.
+//! Only a slot's owner writes to the slot, so no other client can move its marks to the shared
+//! table, where the deadlock check looks. The owner therefore moves them itself before it checks
+//! for a deadlock, asks for a strong lock, or asks the table for a relation that it has marked.
+
+use std::time::Duration;
 
 use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 
-use super::Protocol;
-use crate::lock::LockMode;
-use crate::lock::fast_path::FastPath;
+use super::{FastPath, LockClient, LockMode, WeakLockVariant};
+use crate::error::Result;
+use crate::lock::client::interrupted;
 use crate::mechanism::Variant;
 use crate::storage::FileId;
-use crate::sync::{Context, LockName};
+use crate::sync::{ClientId, Context, LockName};
 
+/// How often a strong locker looks at the marks that it is waiting for.
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// How many relations a slot can mark. A relation's file id decides its place.
 const PLACES: usize = 32;
-/// A place's two bits: it is in use, and for `RowExclusive`. The other weak modes count as `RowShare`.
+/// A place's two bits when its relation is held in `AccessShare` or `RowShare` mode. Both count as
+/// `RowShare`.
 const HELD: u64 = 1;
+/// A place's two bits when its relation is held in `RowExclusive` mode.
 const WRITES: u64 = 3;
 
-/// A relation's place in a slot, and the shift of its bits.
+/// Returns a relation's place in a slot, and the shift of that place's bits in `taken`.
 #[inline(always)]
 fn place_of(relation: FileId) -> (usize, usize) {
     let place = relation.0 as usize % PLACES;
@@ -46,27 +56,110 @@ impl Marks {
         };
         Self(arena.per_client(RegionName::ProcArray.label("relation marks"), clients, 1, empty))
     }
+
+    pub fn client<'db>(&'db self, fast_path: &'db FastPath, id: ClientId) -> MarksClient<'db> {
+        MarksClient { own: &self.0[id.index()], all: &self.0, fast_path }
+    }
 }
 
-impl Protocol for Marks {
-    fn slots(&self) -> &[MarkSlot] {
-        &self.0
+pub struct MarksClient<'db> {
+    own: &'db MarkSlot,
+    all: &'db [MarkSlot],
+    fast_path: &'db FastPath,
+}
+
+impl MarksClient<'_> {
+    /// Turns the client's marks into locks in the shared table, where other clients can see them.
+    ///
+    /// No lock in the table can conflict with a mark, because a client that wants such a lock is
+    /// still waiting for the mark to go.
+    fn move_to_table<C: Cpu>(&self, locks: &LockClient<'_>, cx: &Context<'_, C>) -> Result<()> {
+        for (relation, mode) in self.own.marks(&cx.cpu) {
+            locks.record_in_table(cx, relation, mode)?;
+        }
+        self.own.clear(&cx.cpu);
+        Ok(())
+    }
+}
+
+impl WeakLockVariant for MarksClient<'_> {
+    /// Locks no virtual xid, because nothing in the engine waits for one.
+    #[inline(always)]
+    fn begin_transaction<C: Cpu>(&self, _: &Context<'_, C>) {}
+
+    #[inline(always)]
+    fn end_transaction<C: Cpu>(&self, locks: &LockClient<'_>, cx: &Context<'_, C>) {
+        self.own.clear(&cx.cpu);
+        if locks.has_local_locks() {
+            locks.release_all(cx);
+        }
+    }
+
+    #[inline(always)]
+    fn try_lock<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId, mode: LockMode) -> bool {
+        self.own.mark(cx, relation, mode, self.fast_path)
+    }
+
+    /// Moves the marks to the shared table if `relation` has one. The table lets a holder pass the
+    /// clients that are waiting for it, but only if the table knows that it is a holder.
+    fn before_weak_request<C: Cpu>(
+        &self,
+        locks: &LockClient<'_>,
+        cx: &Context<'_, C>,
+        relation: FileId,
+    ) -> Result<()> {
+        if self.own.holds(&cx.cpu, relation) { self.move_to_table(locks, cx) } else { Ok(()) }
+    }
+
+    /// Waits until no mark on `relation` conflicts with `mode`. The client moves its own marks
+    /// first, so that it waits neither for itself nor for a strong locker that is waiting for it.
+    fn before_strong_request<C: Cpu>(
+        &self,
+        locks: &LockClient<'_>,
+        cx: &Context<'_, C>,
+        relation: FileId,
+        mode: LockMode,
+    ) -> Result<()> {
+        self.move_to_table(locks, cx)?;
+        cx.cpu.heavy_fence();
+        for slot in self.all.iter().filter(|slot| slot.conflicts_with(&cx.cpu, relation, mode)) {
+            cx.timed_wait(LockName::Relation, || {
+                while slot.conflicts_with(&cx.cpu, relation, mode) {
+                    if !cx.sleep_interruptibly(POLL_INTERVAL) {
+                        return Err(interrupted());
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Moves the marks to the shared table. A strong locker that was waiting for one then queues in
+    /// the table, where its own deadlock check can find the cycle.
+    fn before_deadlock_check<C: Cpu>(
+        &self,
+        locks: &LockClient<'_>,
+        cx: &Context<'_, C>,
+    ) -> Result<()> {
+        self.move_to_table(locks, cx)
     }
 }
 
 /// The relations that one client's transaction holds in some weak mode.
 #[repr(C, align(128))]
-pub struct MarkSlot {
-    /// Two bits for each place. Every store is a release, as a strong locker may miss
-    /// the end of one transaction and see the next.
+struct MarkSlot {
+    /// Two bits for each place. Every store is a release, because a strong locker may miss the
+    /// store that ends one transaction and see only a store of the next.
     taken: Word<u64>,
     relations: [Word<FileId>; PLACES],
 }
 
 impl MarkSlot {
-    /// Holds a relation by its mark, unless another has its place or a strong lock is wanted.
+    /// Marks a relation as held, and returns true. Returns false if another relation has its place,
+    /// or if a strong lock on it may be held or wanted.
     #[inline(always)]
-    pub fn mark<C: Cpu>(
+    fn mark<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
         relation: FileId,
@@ -85,7 +178,7 @@ impl MarkSlot {
         self.relations[place].store(cpu, relation, Release);
         self.taken.store(cpu, taken | wanted << shift, Release);
         cx.light_fence();
-        if fast_path.is_barred(cpu, relation) {
+        if fast_path.has_strong_locks(cpu, relation) {
             self.taken.store(cpu, taken, Release);
             return false;
         }
@@ -94,10 +187,11 @@ impl MarkSlot {
     }
 
     #[inline(always)]
-    pub fn clear(&self, cpu: &impl Cpu) {
+    fn clear(&self, cpu: &impl Cpu) {
         self.taken.store(cpu, 0, Release);
     }
 
+    /// Returns the relation that is marked at `place`, and its mode.
     fn at(&self, cpu: &impl Cpu, place: usize) -> Option<(FileId, LockMode)> {
         let mode = match self.taken.load(cpu, Acquire) >> (2 * place) & WRITES {
             HELD => LockMode::RowShare,
@@ -107,17 +201,17 @@ impl MarkSlot {
         Some((self.relations[place].load(cpu, Acquire), mode))
     }
 
-    pub fn holds(&self, cpu: &impl Cpu, relation: FileId) -> bool {
-        self.bars(cpu, relation, LockMode::AccessExclusive)
+    fn holds(&self, cpu: &impl Cpu, relation: FileId) -> bool {
+        self.conflicts_with(cpu, relation, LockMode::AccessExclusive)
     }
 
-    /// Whether it holds `relation` in a mode that conflicts with `mode`.
-    pub fn bars(&self, cpu: &impl Cpu, relation: FileId, mode: LockMode) -> bool {
+    /// Whether the slot has a mark on `relation` that conflicts with `mode`.
+    fn conflicts_with(&self, cpu: &impl Cpu, relation: FileId, mode: LockMode) -> bool {
         let mark = self.at(cpu, place_of(relation).0);
         mark.is_some_and(|(marked, held)| marked == relation && mode.conflicts().contains(held))
     }
 
-    pub fn marks(&self, cpu: &impl Cpu) -> impl Iterator<Item = (FileId, LockMode)> {
+    fn marks(&self, cpu: &impl Cpu) -> impl Iterator<Item = (FileId, LockMode)> {
         (0..PLACES).filter_map(|place| self.at(cpu, place))
     }
 }
