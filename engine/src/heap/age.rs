@@ -1,4 +1,5 @@
-//! The heap's side of `old_snapshot_threshold`: pruning early, and refusing snapshots that have lost by it.
+//! The heap's side of `old_snapshot_threshold`: pruning early, and failing a read by a snapshot
+//! whose tuples may have been pruned.
 
 use latchlab_cpu::Cpu;
 
@@ -16,44 +17,55 @@ impl<C: Cpu> Heap<'_, C> {
         self.backend.buffers.files.get(self.files.rows).is_ok_and(|file| file.is_logged())
     }
 
-    /// A horizon that ignores old snapshots. Unlogged pages have no position to warn them by.
+    /// Returns an xmin horizon that ignores old snapshots. An unlogged heap has none, because its
+    /// pages have no LSN from which an old snapshot could tell that they were pruned.
     pub fn early_horizon(&self) -> Option<Xid> {
         self.is_logged().then(|| self.backend.txn.early_horizon(self.backend.cx()))?
     }
 
+    /// If the snapshot is past the threshold, returns the LSN at which it was taken. Only pages
+    /// that have changed since then can lack its tuples.
     #[inline(always)]
-    fn doubts(&self, snapshot: &Snapshot) -> Option<Lsn> {
+    fn too_old_since(&self, snapshot: &Snapshot) -> Option<Lsn> {
         self.backend.txn.doubts(self.backend.cx(), snapshot).filter(|_| self.is_logged())
     }
 
-    /// Fails if an index that has just been read may have lacked entries for the snapshot.
+    /// Fails with "snapshot too old" if an index that was just read may have lost entries that the
+    /// snapshot needs.
     #[inline(always)]
     pub fn vouch_for_index(&self, snapshot: &Snapshot) -> Result<()> {
-        self.doubts(snapshot).map_or(Ok(()), |_| Err(too_old()))
+        self.too_old_since(snapshot).map_or(Ok(()), |_| Err(too_old()))
     }
 
-    /// Fails if a page that has just been read may have lacked rows for the snapshot.
+    /// Fails with "snapshot too old" if a page that was just read may have lost tuples that the
+    /// snapshot needs.
+    ///
+    /// Follows `TestForOldSnapshot` in `../include/storage/bufmgr.h` (9.6 to 16).
+    #[doc(alias = "TestForOldSnapshot")]
     #[inline(always)]
-    pub(super) fn vouch_for_page(&self, block: Block, snapshot: &Snapshot) -> Result<()> {
-        self.doubts(snapshot).map_or(Ok(()), |since| self.vouch_since(block, since))
+    pub(super) fn test_for_old_snapshot(&self, block: Block, snapshot: &Snapshot) -> Result<()> {
+        self.too_old_since(snapshot)
+            .map_or(Ok(()), |since| self.fail_if_changed_since(block, since))
     }
 
-    /// Under the latch, as a page's position is set only after its change can be read.
+    /// Fails if the page's LSN is above `since`. Takes the content lock, because a writer sets the
+    /// LSN only after an optimistic reader can see the change.
     #[cold]
-    fn vouch_since(&self, block: Block, since: Lsn) -> Result<()> {
+    fn fail_if_changed_since(&self, block: Block, since: Lsn) -> Result<()> {
         let changed =
             self.backend.buffers.pin(self.page_id(block))?.shared(|page, _| page.lsn() > since);
         if changed { Err(too_old()) } else { Ok(()) }
     }
 
-    /// The same for a page that the caller has latched.
+    /// Does the work of [`test_for_old_snapshot`](Self::test_for_old_snapshot) for a page whose
+    /// content lock the caller holds.
     #[inline(always)]
-    pub(super) fn vouch_for_latched(
+    pub(super) fn test_locked_page_for_old_snapshot(
         &self,
         page_lsn: impl FnOnce() -> Lsn,
         snapshot: &Snapshot,
     ) -> Result<()> {
-        if self.doubts(snapshot).is_some_and(|since| page_lsn() > since) {
+        if self.too_old_since(snapshot).is_some_and(|since| page_lsn() > since) {
             Err(too_old())
         } else {
             Ok(())

@@ -1,8 +1,10 @@
-//! The free space map: a byte for each heap page, in steps of 32 bytes.
+//! The free space map: one byte for each heap page, which holds the page's category, its free space
+//! in steps of 32 bytes.
 //!
-//! As in PostgreSQL it is three levels of ordinary pages, laid out depth first. Recording a page's
-//! space changes only the bottom level, and a search lowers the upper ones when they mislead it.
-//! Within a page the bytes form a tree of maxima, eight children to a word.
+//! As in PostgreSQL, the map is three levels of ordinary pages, laid out depth first. Recording a
+//! heap page's space changes only the bottom level. A search lowers an upper entry when the page
+//! below has less than the entry promised. Within a map page, the bytes form a tree of maxima, with
+//! eight children to a word.
 
 use std::ops::Range;
 
@@ -14,37 +16,38 @@ use crate::buffer::{Exclusive, PageEdit};
 use crate::error::Result;
 use crate::storage::{Block, Damage, Page, PageId};
 
-const STEP_BYTES: usize = 32;
+const CATEGORY_BYTES: usize = 32;
 const FANOUT: u32 = 4096;
 const TOP_LEVEL: u32 = 2;
-/// Where the next search starts, which spreads inserters over pages.
+/// The word that says where the next search starts, as `fp_next_slot`. It spreads inserters over
+/// heap pages.
 const NEXT_ENTRY_WORD: usize = 2;
 /// The first word of each tier of the tree, from the 4096 entries up to the 8 that cover all.
 const TIERS: [usize; 4] = [88, 24, 16, 8];
 
-fn steps(free_bytes: usize) -> u8 {
-    (free_bytes / STEP_BYTES).min(u8::MAX.into()) as u8
+fn category(free_bytes: usize) -> u8 {
+    (free_bytes / CATEGORY_BYTES).min(u8::MAX.into()) as u8
 }
 
-fn steps_needed(bytes: usize) -> u8 {
-    steps(bytes.next_multiple_of(STEP_BYTES)).max(1)
+fn category_needed(bytes: usize) -> u8 {
+    category(bytes.next_multiple_of(CATEGORY_BYTES)).max(1)
 }
 
 fn largest(word: u64) -> u8 {
     word.to_le_bytes().into_iter().fold(0, u8::max)
 }
 
-/// A page of the map.
+/// The level and number of a page of the map, as PostgreSQL's `FSMAddress`.
 #[derive(Clone, Copy)]
-struct Node {
+struct FsmAddress {
     level: u32,
     number: u32,
 }
 
-impl Node {
+impl FsmAddress {
     const ROOT: Self = Self { level: TOP_LEVEL, number: 0 };
 
-    /// The bottom page for a heap block, and the entry in it.
+    /// Returns the bottom-level page that covers a heap block, and the block's entry in that page.
     fn above(block: Block) -> (Self, u32) {
         (Self { level: 0, number: block.0 / FANOUT }, block.0 % FANOUT)
     }
@@ -64,7 +67,8 @@ impl Node {
     }
 }
 
-/// The first entry from `start` with at least `needed`: up the tiers until one has it, then down.
+/// Finds the first entry from `start` whose category is at least `needed`. Climbs the tiers until a
+/// maximum is large enough, then descends from that maximum.
 fn first_fit<C: Cpu>(page: Page<'_, C>, start: usize, needed: u8) -> Option<usize> {
     let fit = |tier: usize, from: usize| {
         let bytes = page.word(TIERS[tier] + from / 8).to_le_bytes();
@@ -86,13 +90,22 @@ fn first_fit<C: Cpu>(page: Page<'_, C>, start: usize, needed: u8) -> Option<usiz
     Some(found)
 }
 
+/// Finds an entry whose category is at least `needed`, starting where the last search left off and
+/// wrapping around.
+///
+/// Follows `fsm_search_avail` in `storage/freespace/fsmpage.c`.
+#[doc(alias = "fsm_search_avail")]
 fn next_fit<C: Cpu>(page: Page<'_, C>, needed: u8) -> Option<u32> {
     let start = page.word(NEXT_ENTRY_WORD) as usize % FANOUT as usize;
     first_fit(page, start, needed).or_else(|| first_fit(page, 0, needed)).map(|entry| entry as u32)
 }
 
-fn set_entry<C: Cpu>(edit: &mut PageEdit<'_, C>, entry: u32, steps: u8) {
-    let (mut index, mut value) = (entry as usize, steps);
+/// Sets an entry's category, and updates the maxima above the entry.
+///
+/// Follows `fsm_set_avail` in `storage/freespace/fsmpage.c`.
+#[doc(alias = "fsm_set_avail")]
+fn set_entry<C: Cpu>(edit: &mut PageEdit<'_, C>, entry: u32, category: u8) {
+    let (mut index, mut value) = (entry as usize, category);
     for tier in TIERS {
         let mut bytes = edit.page().word(tier + index / 8).to_le_bytes();
         bytes[index % 8] = value;
@@ -114,67 +127,81 @@ impl<'a, C> Heap<'a, C> {
 }
 
 impl<'a, C: Cpu> FreeSpaceMap<'_, 'a, C> {
-    fn page_id(&self, node: Node) -> PageId {
-        PageId::new(self.0.files.free_space, node.block())
+    fn page_id(&self, address: FsmAddress) -> PageId {
+        PageId::new(self.0.files.free_space, address.block())
     }
 
-    fn exists(&self, node: Node) -> Result<bool> {
-        Ok(node.block().0 < self.0.backend.blocks(self.0.files.free_space)?)
+    fn exists(&self, address: FsmAddress) -> Result<bool> {
+        Ok(address.block().0 < self.0.backend.blocks(self.0.files.free_space)?)
     }
 
-    /// Sets entries of one page, which the map grows to hold, and leaves it latched.
-    fn set(&self, node: Node, entries: Range<u32>, steps: u8) -> Result<Exclusive<'a, C>> {
+    /// Sets entries of one map page, extending the map if it lacks that page. Returns with the
+    /// page's content lock held.
+    fn set(
+        &self,
+        address: FsmAddress,
+        entries: Range<u32>,
+        category: u8,
+    ) -> Result<Exclusive<'a, C>> {
         let Heap { backend, files } = *self.0;
-        if !self.exists(node)? {
+        if !self.exists(address)? {
             let extending = backend.extension_lock(files.rows).acquire()?;
-            while !self.exists(node)? {
+            while !self.exists(address)? {
                 drop(backend.extend_under(&extending, files.free_space, None)?);
             }
         }
-        let latch = backend.buffers.pin(self.page_id(node))?.exclusive();
+        let locked = backend.buffers.pin(self.page_id(address))?.exclusive();
         let stored = |entry: u32| {
-            latch.page().word(TIERS[0] + entry as usize / 8).to_le_bytes()[entry as usize % 8]
+            locked.page().word(TIERS[0] + entry as usize / 8).to_le_bytes()[entry as usize % 8]
         };
-        if entries.clone().any(|entry| stored(entry) != steps) {
-            backend.buffers.modify([&latch], |[edit]| {
-                entries.for_each(|entry| set_entry(edit, entry, steps))
+        if entries.clone().any(|entry| stored(entry) != category) {
+            backend.buffers.modify([&locked], |[edit]| {
+                entries.for_each(|entry| set_entry(edit, entry, category))
             })?;
         }
-        Ok(latch)
+        Ok(locked)
     }
 
+    /// Records a heap page's free space in the bottom level only.
+    ///
+    /// Follows `RecordPageWithFreeSpace` in `storage/freespace/freespace.c`.
+    #[doc(alias = "RecordPageWithFreeSpace")]
     pub fn record(&self, block: Block, free_bytes: usize) -> Result<()> {
-        let (node, entry) = Node::above(block);
-        self.set(node, entry..entry + 1, steps(free_bytes)).map(drop)
+        let (address, entry) = FsmAddress::above(block);
+        self.set(address, entry..entry + 1, category(free_bytes)).map(drop)
     }
 
-    /// Records pages as empty, and tells the upper levels at once.
+    /// Records heap pages as empty, and updates the upper levels at once so that searches find
+    /// them.
     pub fn announce_empty(&self, mut blocks: Range<u32>) -> Result<()> {
         while !blocks.is_empty() {
-            let (node, first) = Node::above(Block(blocks.start));
+            let (address, first) = FsmAddress::above(Block(blocks.start));
             let count = (blocks.end - blocks.start).min(FANOUT - first);
-            drop(self.set(node, first..first + count, steps(EMPTY_PAGE_SPACE))?);
-            self.update_parents(node)?;
+            drop(self.set(address, first..first + count, category(EMPTY_PAGE_SPACE))?);
+            self.update_parents(address)?;
             blocks.start += count;
         }
         Ok(())
     }
 
-    /// Brings the upper levels up to date for `blocks`, which have all been recorded.
+    /// Brings the upper levels up to date for `blocks`, which must all have been recorded.
+    ///
+    /// Follows `FreeSpaceMapVacuumRange` in `storage/freespace/freespace.c`.
+    #[doc(alias = "FreeSpaceMapVacuumRange")]
     pub fn summarise(&self, blocks: Range<u32>) -> Result<()> {
         if blocks.is_empty() {
             return Ok(());
         }
         (blocks.start / FANOUT..blocks.end.div_ceil(FANOUT))
-            .try_for_each(|number| self.update_parents(Node { level: 0, number }))
+            .try_for_each(|number| self.update_parents(FsmAddress { level: 0, number }))
     }
 
-    fn update_parents(&self, mut node: Node) -> Result<()> {
-        while let Some((parent, entry)) = node.parent() {
+    fn update_parents(&self, mut address: FsmAddress) -> Result<()> {
+        while let Some((parent, entry)) = address.parent() {
             let most =
-                self.0.backend.buffers.read(self.page_id(node), |page, _| Ok(most_in(page)))?;
+                self.0.backend.buffers.read(self.page_id(address), |page, _| Ok(most_in(page)))?;
             drop(self.set(parent, entry..entry + 1, most)?);
-            node = parent;
+            address = parent;
         }
         Ok(())
     }
@@ -195,47 +222,54 @@ impl<'a, C: Cpu> FreeSpaceMap<'_, 'a, C> {
         })
     }
 
-    /// Records a page that was too full, and looks for another, near it first.
+    /// Records the free space of a heap page that was too full, and looks for a page with room for
+    /// `bytes`, first among those that the same map page covers.
+    ///
+    /// Follows `RecordAndGetPageWithFreeSpace` in `storage/freespace/freespace.c`.
+    #[doc(alias = "RecordAndGetPageWithFreeSpace")]
     pub fn record_and_find(
         &self,
         full: Block,
         free_bytes: usize,
         bytes: usize,
     ) -> Result<Option<Block>> {
-        let (node, entry) = Node::above(full);
-        let latch = self.set(node, entry..entry + 1, steps(free_bytes))?;
-        if let Some(entry) = next_fit(latch.page(), steps_needed(bytes)) {
-            latch.hints().set_volatile(NEXT_ENTRY_WORD, (entry + 1).into());
-            return Ok(Some(Block(node.number * FANOUT + entry)));
+        let (address, entry) = FsmAddress::above(full);
+        let locked = self.set(address, entry..entry + 1, category(free_bytes))?;
+        if let Some(entry) = next_fit(locked.page(), category_needed(bytes)) {
+            locked.hints().set_volatile(NEXT_ENTRY_WORD, (entry + 1).into());
+            return Ok(Some(Block(address.number * FANOUT + entry)));
         }
-        drop(latch);
+        drop(locked);
         self.find(bytes)
     }
 
-    /// A page that had room for `bytes` when it was last recorded.
+    /// Finds a heap page that had room for `bytes` when its space was last recorded.
+    ///
+    /// Follows `GetPageWithFreeSpace` in `storage/freespace/freespace.c`.
+    #[doc(alias = "GetPageWithFreeSpace")]
     pub fn find(&self, bytes: usize) -> Result<Option<Block>> {
-        let mut node = Node::ROOT;
-        while self.exists(node)? {
+        let mut address = FsmAddress::ROOT;
+        while self.exists(address)? {
             let (found, most) =
-                self.0.backend.buffers.pin(self.page_id(node))?.shared(|page, hints| {
-                    let found = next_fit(page, steps_needed(bytes));
+                self.0.backend.buffers.pin(self.page_id(address))?.shared(|page, hints| {
+                    let found = next_fit(page, category_needed(bytes));
                     if let Some(entry) = found {
                         hints.set_volatile(
                             NEXT_ENTRY_WORD,
-                            (entry + u32::from(node.level == 0)).into(),
+                            (entry + u32::from(address.level == 0)).into(),
                         );
                     }
                     (found, most_in(page))
                 });
-            node = match (found, node.parent()) {
-                (Some(entry), _) if node.level == 0 => {
-                    return Ok(Some(Block(node.number * FANOUT + entry)));
+            address = match (found, address.parent()) {
+                (Some(entry), _) if address.level == 0 => {
+                    return Ok(Some(Block(address.number * FANOUT + entry)));
                 }
                 (Some(entry), _) => {
-                    Node { level: node.level - 1, number: node.number * FANOUT + entry }
+                    FsmAddress { level: address.level - 1, number: address.number * FANOUT + entry }
                 }
                 (None, Some((parent, entry))) => {
-                    self.set(parent, entry..entry + 1, most).map(|_| Node::ROOT)?
+                    self.set(parent, entry..entry + 1, most).map(|_| FsmAddress::ROOT)?
                 }
                 (None, None) => break,
             };

@@ -1,13 +1,13 @@
-//! Inserting rows, and PostgreSQL's search for a page with room: the client's last page, then pages
-//! that it added for itself, then the free space map, then a new page.
+//! Inserting tuples, and PostgreSQL's search for a page with room: the client's target block, then
+//! the pages that the client added for itself, then the free space map, then a new page.
 
 use std::ops::Range;
 
 use latchlab_cpu::Cpu;
 
 use super::batch::{BatchKind, Demand};
-use super::page::{self, HeapPage, MAX_SLOTS, rows_per_page, tuple_bytes};
-use super::tuple::Header;
+use super::page::{self, HeapPage, MAX_LINE_POINTERS, rows_per_page, tuple_bytes};
+use super::tuple::TupleHeader;
 use super::{Heap, PruningKind};
 use crate::buffer::{Exclusive, Pin, Ring};
 use crate::error::Result;
@@ -17,7 +17,8 @@ use crate::storage::{Block, RowId, Xid};
 #[derive(Clone, Default)]
 pub struct Target {
     block: Option<Block>,
-    /// Pages that it added in bulk and has not reached. PostgreSQL forgets these after each `COPY`.
+    /// The blocks that the client added in bulk and has not used yet. PostgreSQL forgets these
+    /// after each `COPY`.
     reserved: Range<u32>,
 }
 
@@ -26,13 +27,18 @@ pub struct Target {
 pub struct InsertMethod<'a> {
     pub batch: BatchKind,
     pub use_fsm: bool,
-    /// For an update.
+    /// How an update finds room on the old tuple's page.
     pub pruning: PruningKind,
-    /// A `COPY` goes through a ring, and grows its batches as it goes.
+    /// The ring of buffers of a `COPY`. With a ring, each extension is also at least as large as
+    /// the statement's earlier ones together, up to the variant's limit.
     pub ring: Option<&'a Ring>,
 }
 
 impl<'a, C: Cpu> Heap<'a, C> {
+    /// Inserts one row with `xid` as its `xmin`, and returns its row id.
+    ///
+    /// Follows `heap_insert` in `access/heap/heapam.c`.
+    #[doc(alias = "heap_insert")]
     pub fn insert(
         &self,
         xid: Xid,
@@ -42,19 +48,21 @@ impl<'a, C: Cpu> Heap<'a, C> {
     ) -> Result<RowId> {
         let mut demand = Demand { method, bytes: tuple_bytes(row.len()), pages: 1, added: 0 };
         loop {
-            let latch = self.page_with_room(&mut demand, target, None)?;
-            let added = self
-                .backend
-                .buffers
-                .modify([&latch], |[edit]| page::add_tuple(edit, Header::inserted_by(xid), row))?;
-            if let Some(slot) = added {
-                return Ok(RowId::new(latch.block(), slot));
+            let locked = self.page_with_room(&mut demand, target, None)?;
+            let added = self.backend.buffers.modify([&locked], |[edit]| {
+                page::add_tuple(edit, TupleHeader::inserted_by(xid), row)
+            })?;
+            if let Some(offset) = added {
+                return Ok(RowId::new(locked.block(), offset));
             }
         }
     }
 
-    /// Inserts `count` rows, filling each page under one latch. After each page, with no latch
-    /// held, `placed` hears where its rows went.
+    /// Inserts `count` rows, filling each page under one content lock. After each page, with no
+    /// content lock held, calls `placed` with the block and the offsets of the new tuples.
+    ///
+    /// Follows `heap_multi_insert` in `access/heap/heapam.c`.
+    #[doc(alias = "heap_multi_insert")]
     pub fn insert_many<'r>(
         &self,
         xid: Xid,
@@ -63,32 +71,36 @@ impl<'a, C: Cpu> Heap<'a, C> {
         target: &mut Target,
         mut placed: impl FnMut(Block, &[u16]) -> Result<()>,
     ) -> Result<()> {
-        let header = Header::inserted_by(xid);
+        let header = TupleHeader::inserted_by(xid);
         let mut demand = Demand { method, bytes: 0, pages: 0, added: 0 };
-        let (mut next, mut last_page, mut slots) = (0, None, [0; MAX_SLOTS]);
+        let (mut next, mut last_page, mut offsets) = (0, None, [0; MAX_LINE_POINTERS]);
         while next < count {
             demand.bytes = tuple_bytes(row(next).len());
             demand.pages = (count - next)
                 .div_ceil(rows_per_page(row(next).len()))
                 .try_into()
                 .unwrap_or(u32::MAX);
-            let (latch, mut added) =
+            let (locked, mut added) =
                 (self.page_with_room(&mut demand, target, last_page.take())?, 0);
-            self.backend.buffers.modify([&latch], |[edit]| {
-                page::add_tuples(edit, header, (next..count).map(&row), |slot| {
-                    slots[added] = slot;
+            self.backend.buffers.modify([&locked], |[edit]| {
+                page::add_tuples(edit, header, (next..count).map(&row), |offset| {
+                    offsets[added] = offset;
                     added += 1;
                 });
             })?;
-            let block = latch.block();
-            last_page = Some(latch.unlatch());
-            placed(block, &slots[..added])?;
+            let block = locked.block();
+            last_page = Some(locked.unlatch());
+            placed(block, &offsets[..added])?;
             next += added;
         }
         Ok(())
     }
 
-    /// `pinned` is the target page, if the caller has kept it.
+    /// Returns a page with room for the next tuple, locked exclusively, and extends the heap if no
+    /// page has room. `pinned` is the target block, if the caller has kept its pin.
+    ///
+    /// Follows `RelationGetBufferForTuple` in `access/heap/hio.c`.
+    #[doc(alias = "RelationGetBufferForTuple")]
     fn page_with_room(
         &self,
         demand: &mut Demand<'_>,
@@ -97,7 +109,8 @@ impl<'a, C: Cpu> Heap<'a, C> {
     ) -> Result<Exclusive<'a, C>> {
         let InsertMethod { batch, use_fsm, ring, .. } = demand.method;
         let (buffers, map) = (&self.backend.buffers, self.free_space());
-        // The heap may have been emptied since the hints were made.
+        // The heap may have been truncated since the target block and the reserved blocks were
+        // noted.
         let exists = |block: &Block| {
             self.backend.blocks(self.files.rows).is_ok_and(|blocks| block.0 < blocks)
         };
@@ -114,16 +127,16 @@ impl<'a, C: Cpu> Heap<'a, C> {
             }
         };
         loop {
-            let latch = match candidate {
+            let locked = match candidate {
                 Some(pinned) => pinned.exclusive(),
                 None => batch.extend(self, demand, &mut target.reserved)?,
             };
-            let (block, free) = (latch.block(), HeapPage(latch.page()).free_bytes());
+            let (block, free) = (locked.block(), HeapPage(locked.page()).free_bytes());
             if free >= demand.bytes {
                 target.block = Some(block);
-                return Ok(latch);
+                return Ok(locked);
             }
-            drop(latch);
+            drop(locked);
             let reserved = target.reserved.next().map(Block).filter(exists);
             candidate = pin(match (reserved, use_fsm) {
                 (Some(_), true) => map.record(block, free).map(|()| reserved)?,

@@ -1,21 +1,24 @@
-//! Heaps: rows in slotted pages, in no order.
+//! Heaps: tuples in slotted pages, in no order.
 //!
 //! # Invariants
 //!
-//! - A row version keeps its [`RowId`](crate::storage::RowId) for life.
-//! - An index entry points to the first slot of a chain of versions on one page, all with its key.
-//!   That slot is reused only after vacuum has removed its entries.
-//! - A version is pruned only when no snapshot, present or to come, can see it or wait for it.
+//! - A tuple keeps its [`RowId`](crate::storage::RowId), PostgreSQL's TID, for life.
+//! - An index entry points to the root line pointer of a HOT chain. The chain's tuples are on one
+//!   page, and all have the entry's key. The root is reused only after vacuum has removed its index
+//!   entries.
+//! - A tuple is pruned only when no snapshot, present or future, can see it or wait for it.
 //! - There are no command ids. A statement finds all its rows before it changes any.
-//! - A hint bit is set only once its transaction has ended, and is never wrong.
-//! - The free space map and a client's target page are hints. Space is tested under the latch.
+//! - A hint bit is set only after its transaction has ended, and is never wrong.
+//! - The free space map and a client's target block are hints. Free space is tested again under the
+//!   content lock.
 //!
 //! # Lock order
 //!
-//! The extension lock, then free space map pages one at a time. A new page may be latched under the
-//! extension lock. Otherwise a heap page's latch is held with neither, nor with another heap page's;
-//! an index leaf's comes before it. The proc array, the commit log and the log may be locked under
-//! it. Nobody waits for a row while holding a latch.
+//! The extension lock, then the content locks of free space map pages, one at a time. A client may
+//! lock a new heap page while it holds the extension lock. Otherwise it holds a heap page's content
+//! lock with neither of those, nor with another heap page's. An index leaf's content lock comes
+//! before the heap page's. The proc array, the clog and the WAL may be locked under a heap page's
+//! content lock. No client waits for a row lock while it holds a content lock.
 
 mod age;
 mod batch;
@@ -54,7 +57,7 @@ pub struct HeapFiles {
     pub free_space: FileId,
 }
 
-/// One client's way to one heap.
+/// One client's handle on one heap.
 pub struct Heap<'a, C> {
     pub backend: &'a Backend<'a, C>,
     pub files: HeapFiles,

@@ -1,28 +1,36 @@
-//! The slotted page: slots grow up from the header, and tuples down from the end, with no gaps.
+//! The heap page: line pointers grow up from the header, and tuples down from the end, with no
+//! gaps. A line pointer's number, from 1, is its offset, as PostgreSQL's `OffsetNumber`.
 //!
-//! | Word | Holds |
-//! |---|---|
-//! | 2 | Slots (bits 0-15), words taken by tuples (16-31), the first unused slot or zero (32-47), a flag that an update found no room (48), and as a hint the slot of an ended version or zero (49-63) |
-//! | 3 | The oldest transaction that has ended a version since the page was pruned, or zero |
-//! | 4 on | Slots, two to a word: first word or target (bits 0-10), length in words (11-21), state (22-23) |
+//! | Word | Bits | Holds |
+//! |---|---|---|
+//! | 2 | 0-15 | The number of line pointers |
+//! | 2 | 16-31 | The words that tuples take |
+//! | 2 | 32-47 | The offset of the first unused line pointer, or zero |
+//! | 2 | 48 | A flag that an update found no room, as `PD_PAGE_FULL` |
+//! | 2 | 49-63 | A hint: the offset of the spare tuple, whose space an update may reuse, or zero |
+//! | 3 | | The oldest xid that has updated or deleted a tuple since the page was pruned, or zero, as `pd_prune_xid` |
+//! | 4 on | | Line pointers, two to a word |
+//!
+//! A line pointer holds its tuple's first word or a redirect's target (bits 0-10), the tuple's
+//! length in words (11-21), and its state (22-23).
 
 use latchlab_cpu::Cpu;
 
-use super::tuple::{HEADER_WORDS, HEAP_ONLY, HOT_UPDATED, Header, Tuple};
+use super::tuple::{HEADER_WORDS, HEAP_ONLY, HOT_UPDATED, Tuple, TupleHeader};
 use crate::buffer::PageEdit;
 use crate::storage::{Damage, PAGE_WORDS, Page, Xid};
 
-const SUMMARY_WORD: usize = 2;
+const PAGE_HEADER_WORD: usize = 2;
 const PRUNE_WORD: usize = 3;
-const FIRST_SLOT_WORD: usize = 4;
-const SLOT_BYTES: usize = 4;
-const USABLE_BYTES: usize = (PAGE_WORDS - FIRST_SLOT_WORD) * 8;
-pub const MAX_SLOTS: usize = rows_per_page(0);
+const LINE_POINTERS_WORD: usize = 4;
+const LINE_POINTER_BYTES: usize = 4;
+const USABLE_BYTES: usize = (PAGE_WORDS - LINE_POINTERS_WORD) * 8;
+pub const MAX_LINE_POINTERS: usize = rows_per_page(0);
 
 /// The largest tuple that an empty page takes, in bytes.
-pub const EMPTY_PAGE_SPACE: usize = USABLE_BYTES - SLOT_BYTES;
+pub const EMPTY_PAGE_SPACE: usize = USABLE_BYTES - LINE_POINTER_BYTES;
 
-/// The bytes of the tuple for a row of `words`.
+/// Returns the size in bytes of the tuple for a row of `words` words.
 #[inline(always)]
 pub const fn tuple_bytes(words: usize) -> usize {
     (HEADER_WORDS + words) * 8
@@ -30,28 +38,31 @@ pub const fn tuple_bytes(words: usize) -> usize {
 
 /// How many rows of `words` fill a page.
 pub const fn rows_per_page(words: usize) -> usize {
-    USABLE_BYTES / (tuple_bytes(words) + SLOT_BYTES)
+    USABLE_BYTES / (tuple_bytes(words) + LINE_POINTER_BYTES)
 }
 
+/// PostgreSQL's `ItemIdData`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Slot {
+pub enum LinePointer {
     Unused,
-    Tuple {
+    Normal {
         start: u16,
         words: u16,
     },
-    /// The start of a chain whose first versions are gone.
+    /// The root of a HOT chain whose first tuples have been pruned. Holds the offset of the first
+    /// tuple that remains.
     Redirect(u16),
-    /// The start of a chain that is all gone. Indexes may still point here.
+    /// The root of a HOT chain whose tuples have all been pruned. Index entries may still point
+    /// here.
     Dead,
 }
 
-impl Slot {
+impl LinePointer {
     #[inline(always)]
     fn decode(bits: u32) -> Self {
         let field = |shift: u32| (bits >> shift & 0x7FF) as u16;
         match bits >> 22 & 3 {
-            1 => Self::Tuple { start: field(0), words: field(11) },
+            1 => Self::Normal { start: field(0), words: field(11) },
             2 => Self::Redirect(field(0)),
             3 => Self::Dead,
             _ => Self::Unused,
@@ -62,59 +73,65 @@ impl Slot {
     fn encode(self) -> u64 {
         match self {
             Self::Unused => 0,
-            Self::Tuple { start, words } => 1 << 22 | u64::from(words) << 11 | u64::from(start),
+            Self::Normal { start, words } => 1 << 22 | u64::from(words) << 11 | u64::from(start),
             Self::Redirect(target) => 2 << 22 | u64::from(target),
             Self::Dead => 3 << 22,
         }
     }
 }
 
-/// The words that a read of a slot starts from, if all the page's rows have `words`.
+/// Returns the words to prefetch for a read of the tuple at `offset`, assuming that every row of
+/// the page is `words` long.
 #[inline(always)]
-pub fn likely_reads(slot: u16, words: usize) -> [usize; 4] {
-    let tuple = PAGE_WORDS.wrapping_sub(usize::from(slot) * (HEADER_WORDS + words));
-    [tuple, tuple.wrapping_add(HEADER_WORDS + 1), slot_position(slot).0, SUMMARY_WORD]
+pub fn likely_reads(offset: u16, words: usize) -> [usize; 4] {
+    let tuple = PAGE_WORDS.wrapping_sub(usize::from(offset) * (HEADER_WORDS + words));
+    [tuple, tuple.wrapping_add(HEADER_WORDS + 1), line_pointer_position(offset).0, PAGE_HEADER_WORD]
 }
 
-/// What an update reads besides: the rest of such a row, and the slots.
+/// Returns the further words to prefetch for an update: the rest of the row, and the line pointers.
 #[inline(always)]
-pub fn likely_for_update(slot: u16, words: usize) -> [usize; 6] {
-    let tuple = likely_reads(slot, words)[0];
+pub fn likely_for_update(offset: u16, words: usize) -> [usize; 6] {
+    let tuple = likely_reads(offset, words)[0];
     [tuple.wrapping_add(8), tuple.wrapping_add(HEADER_WORDS + words - 1), 8, 16, 24, 32]
 }
 
-/// The word that holds a slot, and the shift within it.
+/// Returns the word that holds a line pointer, and the line pointer's shift within that word.
 #[inline(always)]
-fn slot_position(slot: u16) -> (usize, usize) {
-    let index = usize::from(slot.wrapping_sub(1));
-    (FIRST_SLOT_WORD + index / 2, index % 2 * 32)
+fn line_pointer_position(offset: u16) -> (usize, usize) {
+    let index = usize::from(offset.wrapping_sub(1));
+    (LINE_POINTERS_WORD + index / 2, index % 2 * 32)
 }
 
+/// Word 2 of the page, decoded.
 #[derive(Clone, Copy)]
-struct Summary {
-    slots: u16,
+struct HeapPageHeader {
+    pointers: u16,
     tuple_words: u16,
     first_unused: u16,
-    overflowed: bool,
+    is_full: bool,
     spare: u16,
 }
 
-impl Summary {
+impl HeapPageHeader {
     #[inline(always)]
     fn encode(self) -> u64 {
         u64::from(self.spare) << 49
-            | u64::from(self.overflowed) << 48
+            | u64::from(self.is_full) << 48
             | u64::from(self.first_unused) << 32
             | u64::from(self.tuple_words) << 16
-            | u64::from(self.slots)
+            | u64::from(self.pointers)
     }
 
-    /// The largest tuple that fits, with its slot.
+    /// Returns the size of the largest tuple that fits, allowing for its line pointer.
     #[inline(always)]
     fn free_bytes(self) -> usize {
-        let slots = usize::from(self.slots) + usize::from(self.first_unused == 0);
-        let used = slots.div_ceil(2) + usize::from(self.tuple_words);
-        if slots > MAX_SLOTS { 0 } else { (PAGE_WORDS - FIRST_SLOT_WORD).saturating_sub(used) * 8 }
+        let pointers = usize::from(self.pointers) + usize::from(self.first_unused == 0);
+        let used = pointers.div_ceil(2) + usize::from(self.tuple_words);
+        if pointers > MAX_LINE_POINTERS {
+            0
+        } else {
+            (PAGE_WORDS - LINE_POINTERS_WORD).saturating_sub(used) * 8
+        }
     }
 }
 
@@ -122,102 +139,118 @@ pub struct HeapPage<'a, C>(pub Page<'a, C>);
 
 impl<'a, C: Cpu> HeapPage<'a, C> {
     #[inline(always)]
-    fn summary(&self) -> Summary {
-        let word = self.0.word(SUMMARY_WORD);
-        Summary {
-            slots: word as u16,
+    fn page_header(&self) -> HeapPageHeader {
+        let word = self.0.word(PAGE_HEADER_WORD);
+        HeapPageHeader {
+            pointers: word as u16,
             tuple_words: (word >> 16) as u16,
             first_unused: (word >> 32) as u16,
-            overflowed: word >> 48 & 1 != 0,
+            is_full: word >> 48 & 1 != 0,
             spare: (word >> 49) as u16,
         }
     }
 
-    /// The numbers of its slots.
-    pub fn slots(&self) -> std::ops::Range<u16> {
-        1..self.summary().slots.min(MAX_SLOTS as u16) + 1
+    /// Returns the offsets of the page's line pointers.
+    pub fn offsets(&self) -> std::ops::Range<u16> {
+        1..self.page_header().pointers.min(MAX_LINE_POINTERS as u16) + 1
     }
 
     #[inline(always)]
-    pub fn slot(&self, slot: u16) -> Slot {
-        let (word, shift) = slot_position(slot);
+    pub fn line_pointer(&self, offset: u16) -> LinePointer {
+        let (word, shift) = line_pointer_position(offset);
         // Loaded before the test, so that the two cache misses overlap.
         let bits = (self.0.word(word) >> shift) as u32;
-        if slot.wrapping_sub(1) < self.summary().slots { Slot::decode(bits) } else { Slot::Unused }
+        if offset.wrapping_sub(1) < self.page_header().pointers {
+            LinePointer::decode(bits)
+        } else {
+            LinePointer::Unused
+        }
     }
 
-    /// The tuple in a slot, if there is one.
+    /// Returns the tuple at `offset`, if that line pointer has one.
     #[inline(always)]
-    pub fn tuple(&self, slot: u16) -> Result<Option<Tuple<'a, C>>, Damage> {
-        let Slot::Tuple { start, words } = self.slot(slot) else { return Ok(None) };
+    pub fn tuple(&self, offset: u16) -> Result<Option<Tuple<'a, C>>, Damage> {
+        let LinePointer::Normal { start, words } = self.line_pointer(offset) else {
+            return Ok(None);
+        };
         let (start, words) = (usize::from(start), usize::from(words));
         if words < HEADER_WORDS || start + words > PAGE_WORDS {
             return Err(Damage("a slot points outside the page"));
         }
-        Ok(Some(Tuple { page: self.0, slot, start, words }))
+        Ok(Some(Tuple { page: self.0, offset, start, words }))
     }
 
-    /// The versions that an index entry for `root` stands for, oldest first.
+    /// Starts a walk of the HOT chain at `root`, from its oldest tuple.
     #[inline(always)]
-    pub fn chain(&self, root: u16) -> Chain<'a, C> {
-        let (slot, link) = match self.slot(root) {
-            Slot::Redirect(target) => (target, Link::Redirect),
-            _ => (root, Link::Root),
+    pub fn chain(&self, root: u16) -> HotChain<'a, C> {
+        let (offset, link) = match self.line_pointer(root) {
+            LinePointer::Redirect(target) => (target, ChainLink::Redirect),
+            _ => (root, ChainLink::Root),
         };
-        Chain { page: HeapPage(self.0), slot, link, steps: 0 }
+        HotChain { page: HeapPage(self.0), offset, link, steps: 0 }
     }
 
-    /// The largest tuple that fits, in bytes.
+    /// Returns the size in bytes of the largest tuple that fits.
+    ///
+    /// Follows `PageGetHeapFreeSpace` in `storage/page/bufpage.c`.
+    #[doc(alias = "PageGetHeapFreeSpace")]
     #[inline]
     pub fn free_bytes(&self) -> usize {
-        self.summary().free_bytes()
+        self.page_header().free_bytes()
     }
 
-    /// Checks that the tuples fill the end of the page exactly, and that the summary is true.
+    /// Checks that the tuples fill the end of the page exactly, and that the page header agrees
+    /// with the line pointers.
     pub fn check_layout(&self) -> Result<(), Damage> {
-        let (summary, mut spans) = (self.summary(), Vec::new());
-        for slot in self.slots() {
-            spans.extend(self.tuple(slot)?.map(|tuple| (tuple.start, tuple.words)));
+        let (page_header, mut spans) = (self.page_header(), Vec::new());
+        for offset in self.offsets() {
+            spans.extend(self.tuple(offset)?.map(|tuple| (tuple.start, tuple.words)));
         }
         spans.sort_unstable();
-        let (slots, words) = (usize::from(summary.slots), usize::from(summary.tuple_words));
-        if slots > MAX_SLOTS || FIRST_SLOT_WORD + slots.div_ceil(2) + words > PAGE_WORDS {
+        let (pointers, words) =
+            (usize::from(page_header.pointers), usize::from(page_header.tuple_words));
+        if pointers > MAX_LINE_POINTERS
+            || LINE_POINTERS_WORD + pointers.div_ceil(2) + words > PAGE_WORDS
+        {
             return Err(Damage("it claims more than fits"));
         }
         let follow = |end, &(start, words)| (start == end).then_some(start + words);
         if spans.iter().try_fold(PAGE_WORDS - words, follow) != Some(PAGE_WORDS) {
             return Err(Damage("its tuples overlap or leave gaps"));
         }
-        if self.slots().find(|&slot| self.slot(slot) == Slot::Unused).unwrap_or(0)
-            != summary.first_unused
+        if self
+            .offsets()
+            .find(|&offset| self.line_pointer(offset) == LinePointer::Unused)
+            .unwrap_or(0)
+            != page_header.first_unused
         {
             return Err(Damage("it is wrong about its first unused slot"));
         }
         Ok(())
     }
 
-    /// The oldest transaction whose end may have left something to prune.
+    /// Returns the oldest xid whose update or delete may have left a tuple to prune.
     #[inline(always)]
     pub fn prune_xid(&self) -> Option<Xid> {
         Some(Xid(self.0.word(PRUNE_WORD))).filter(|&xid| xid != Xid::NONE)
     }
 
-    /// Whether an update has found no room since it was pruned.
+    /// Whether an update has found no room on the page since the page was last pruned.
     #[inline(always)]
-    pub fn has_overflowed(&self) -> bool {
-        self.summary().overflowed
+    pub fn is_marked_full(&self) -> bool {
+        self.page_header().is_full
     }
 
-    /// The version that [`note_spare`] named, if its slot still has a tuple.
+    /// Returns the tuple that [`note_spare`] named, if its line pointer still has a tuple.
     #[inline]
     pub fn spare(&self) -> Result<Option<Tuple<'a, C>>, Damage> {
-        self.tuple(self.summary().spare)
+        self.tuple(self.page_header().spare)
     }
 
-    /// Starts to load what an update will read to find room.
+    /// Prefetches the spare tuple, which an update will read to find room.
     #[inline(always)]
     pub fn prefetch_spare(&self) {
-        if let Slot::Tuple { start, words } = self.slot(self.summary().spare) {
+        if let LinePointer::Normal { start, words } = self.line_pointer(self.page_header().spare) {
             let start = usize::from(start);
             [0, 8, usize::from(words).wrapping_sub(1)]
                 .into_iter()
@@ -225,11 +258,11 @@ impl<'a, C: Cpu> HeapPage<'a, C> {
         }
     }
 
-    /// The slot that redirects to this one.
-    pub fn redirect_to(&self, slot: u16) -> Option<u16> {
-        let (wanted, count) = (Slot::Redirect(slot).encode() as u32, self.slots().len());
+    /// Finds the line pointer that redirects to `offset`.
+    pub fn redirect_to(&self, offset: u16) -> Option<u16> {
+        let (wanted, count) = (LinePointer::Redirect(offset).encode() as u32, self.offsets().len());
         let root = (0..count.div_ceil(2)).find_map(|pair| {
-            let word = self.0.word(FIRST_SLOT_WORD + pair);
+            let word = self.0.word(LINE_POINTERS_WORD + pair);
             let is_first = word as u32 == wanted;
             (is_first || (word >> 32) as u32 == wanted)
                 .then(|| 2 * pair + 2 - usize::from(is_first))
@@ -237,110 +270,126 @@ impl<'a, C: Cpu> HeapPage<'a, C> {
         root.filter(|&root| root <= count).map(|root| root as u16)
     }
 
-    /// Whether it can have one more slot, given no more room for tuples.
-    pub fn has_room_for_slot(&self) -> bool {
-        let Summary { slots, tuple_words, first_unused, .. } = self.summary();
-        let slots = usize::from(slots) + 1;
+    /// Whether the page can take one more line pointer, if its tuples take no more space.
+    pub fn has_room_for_line_pointer(&self) -> bool {
+        let HeapPageHeader { pointers, tuple_words, first_unused, .. } = self.page_header();
+        let pointers = usize::from(pointers) + 1;
         first_unused != 0
-            || slots <= MAX_SLOTS
-                && FIRST_SLOT_WORD + slots.div_ceil(2) + usize::from(tuple_words) <= PAGE_WORDS
+            || pointers <= MAX_LINE_POINTERS
+                && LINE_POINTERS_WORD + pointers.div_ceil(2) + usize::from(tuple_words)
+                    <= PAGE_WORDS
     }
 }
 
-/// How a chain came to a slot. The slot may have been reused since the link was made.
+/// How a walk of a HOT chain reached a line pointer. The walk checks the tuple against this,
+/// because the line pointer may have been reused since the link was made.
 #[derive(Clone, Copy)]
-enum Link {
+enum ChainLink {
     Root,
     Redirect,
     UpdateBy(Xid),
 }
 
-pub struct Chain<'a, C> {
+/// A walk along one HOT chain.
+pub struct HotChain<'a, C> {
     page: HeapPage<'a, C>,
-    /// Zero at the end.
-    slot: u16,
-    link: Link,
+    /// The offset of the next tuple, or zero at the end of the chain.
+    offset: u16,
+    link: ChainLink,
     steps: usize,
 }
 
-impl<'a, C: Cpu> Chain<'a, C> {
-    /// How many it has yielded.
+impl<'a, C: Cpu> HotChain<'a, C> {
+    /// Returns how many tuples the walk has yielded.
     #[inline(always)]
     pub fn versions(&self) -> usize {
         self.steps
     }
 
     #[inline(always)]
-    pub fn advance(&mut self) -> Result<Option<(Tuple<'a, C>, Header)>, Damage> {
-        let Some(tuple) = self.page.tuple(self.slot)? else { return Ok(None) };
+    pub fn advance(&mut self) -> Result<Option<(Tuple<'a, C>, TupleHeader)>, Damage> {
+        let Some(tuple) = self.page.tuple(self.offset)? else { return Ok(None) };
         let header = tuple.header();
         match self.link {
-            Link::Root if header.has(HEAP_ONLY) => return Ok(None),
-            Link::UpdateBy(xid) if xid != header.xmin => return Ok(None),
-            _ if self.steps == MAX_SLOTS => return Err(Damage("a chain of versions has no end")),
+            ChainLink::Root if header.has(HEAP_ONLY) => return Ok(None),
+            ChainLink::UpdateBy(xid) if xid != header.xmin => return Ok(None),
+            _ if self.steps == MAX_LINE_POINTERS => {
+                return Err(Damage("a chain of versions has no end"));
+            }
             _ => self.steps += 1,
         }
-        let next = header.next().filter(|_| header.has(HOT_UPDATED) && header.ender().is_some());
-        (self.slot, self.link) = (next.map_or(0, |id| id.slot()), Link::UpdateBy(header.xmax));
+        let next =
+            header.next().filter(|_| header.has(HOT_UPDATED) && header.update_xid().is_some());
+        (self.offset, self.link) =
+            (next.map_or(0, |id| id.slot()), ChainLink::UpdateBy(header.xmax));
         Ok(Some((tuple, header)))
     }
 }
 
-/// Adds a tuple if it fits, and returns its slot.
+/// Adds a tuple if it fits, and returns its offset.
 #[inline]
-pub fn add_tuple<C: Cpu>(edit: &mut PageEdit<'_, C>, header: Header, row: &[u64]) -> Option<u16> {
+pub fn add_tuple<C: Cpu>(
+    edit: &mut PageEdit<'_, C>,
+    header: TupleHeader,
+    row: &[u64],
+) -> Option<u16> {
     let mut added = None;
-    add_tuples(edit, header, std::iter::once(row), |slot| added = Some(slot));
+    add_tuples(edit, header, std::iter::once(row), |offset| added = Some(offset));
     added
 }
 
-/// Adds tuples until one does not fit, and tells `added` their slots.
+/// Adds tuples until one does not fit, and calls `added` with the offset of each.
+///
+/// Follows `RelationPutHeapTuple` in `access/heap/hio.c`.
+#[doc(alias = "RelationPutHeapTuple")]
 #[inline(always)]
 pub fn add_tuples<'r, C: Cpu>(
     edit: &mut PageEdit<'_, C>,
-    header: Header,
+    header: TupleHeader,
     rows: impl Iterator<Item = &'r [u64]>,
     mut added: impl FnMut(u16),
 ) {
     let page = HeapPage(edit.page());
-    let mut summary = page.summary();
+    let mut page_header = page.page_header();
     for row in rows {
-        if summary.free_bytes() < tuple_bytes(row.len()) {
+        if page_header.free_bytes() < tuple_bytes(row.len()) {
             break;
         }
-        let number = take_slot(&page, &mut summary);
+        let number = take_line_pointer(&page, &mut page_header);
         let words = (HEADER_WORDS + row.len()) as u16;
-        summary.tuple_words += words;
-        let start = PAGE_WORDS as u16 - summary.tuple_words;
+        page_header.tuple_words += words;
+        let start = PAGE_WORDS as u16 - page_header.tuple_words;
         write_tuple(edit, number, start, header, row);
         added(number);
     }
-    edit.set(SUMMARY_WORD, summary.encode());
+    edit.set(PAGE_HEADER_WORD, page_header.encode());
 }
 
-/// The first unused slot, or else a new one.
+/// Takes the first unused line pointer, or else adds one, and returns its offset.
 #[inline(always)]
-fn take_slot<C: Cpu>(page: &HeapPage<'_, C>, summary: &mut Summary) -> u16 {
-    match summary.first_unused {
+fn take_line_pointer<C: Cpu>(page: &HeapPage<'_, C>, page_header: &mut HeapPageHeader) -> u16 {
+    match page_header.first_unused {
         0 => {
-            summary.slots += 1;
-            summary.slots
+            page_header.pointers += 1;
+            page_header.pointers
         }
         unused => {
-            let mut later = unused + 1..page.slots().end;
-            summary.first_unused = later.find(|&slot| page.slot(slot) == Slot::Unused).unwrap_or(0);
+            let mut later = unused + 1..page.offsets().end;
+            page_header.first_unused =
+                later.find(|&offset| page.line_pointer(offset) == LinePointer::Unused).unwrap_or(0);
             unused
         }
     }
 }
 
 #[inline(always)]
-fn set_slot<C: Cpu>(edit: &mut PageEdit<'_, C>, number: u16, slot: Slot) {
-    let (word, shift) = slot_position(number);
-    change(edit, word, |pair| pair & !(0xFFFF_FFFF << shift) | slot.encode() << shift);
+fn set_line_pointer<C: Cpu>(edit: &mut PageEdit<'_, C>, number: u16, pointer: LinePointer) {
+    let (word, shift) = line_pointer_position(number);
+    change(edit, word, |pair| pair & !(0xFFFF_FFFF << shift) | pointer.encode() << shift);
 }
 
-/// Logs nothing if the word stays as it is. It must be one that holds no hints, as those are not logged.
+/// Sets a word of the page, and writes no WAL if its value stays the same. The word must hold no
+/// hint bits: those are not in the WAL, so redo might find another value there.
 #[inline(always)]
 fn change<C: Cpu>(edit: &mut PageEdit<'_, C>, word: usize, to: impl FnOnce(u64) -> u64) {
     let old = edit.page().word(word);
@@ -355,112 +404,140 @@ fn write_tuple<C: Cpu>(
     edit: &mut PageEdit<'_, C>,
     number: u16,
     start: u16,
-    header: Header,
+    header: TupleHeader,
     row: &[u64],
 ) {
     edit.copy_in(start.into(), &header.encode());
     edit.copy_in(usize::from(start) + HEADER_WORDS, row);
-    set_slot(edit, number, Slot::Tuple { start, words: (HEADER_WORDS + row.len()) as u16 });
+    set_line_pointer(
+        edit,
+        number,
+        LinePointer::Normal { start, words: (HEADER_WORDS + row.len()) as u16 },
+    );
 }
 
-/// A version that nobody can see, and that is the first of its chain.
+/// A dead tuple whose space an update can reuse. It is the oldest tuple of its HOT chain.
 #[derive(Clone, Copy)]
 pub struct Spare {
-    pub slot: u16,
+    pub offset: u16,
     pub start: u16,
-    /// The chain's first slot, and what that becomes without it.
-    pub root: (u16, Slot),
+    /// The offset of the chain's root, and what the root line pointer becomes once this tuple is
+    /// gone.
+    pub root: (u16, LinePointer),
 }
 
-/// Writes a tuple over a spare one of the same length, names the next, and returns its slot. If the
-/// spare one is in its chain's first slot, the page must [have room](HeapPage::has_room_for_slot)
-/// for another.
+/// Writes a tuple over a spare tuple of the same length, names `next_spare` as the page's spare
+/// tuple, and returns the new tuple's offset. If the spare tuple is the root of its chain, the page
+/// must [have room](HeapPage::has_room_for_line_pointer) for another line pointer.
 pub fn replace_tuple<C: Cpu>(
     edit: &mut PageEdit<'_, C>,
     (spare, next_spare): (Spare, u16),
-    header: Header,
+    header: TupleHeader,
     row: &[u64],
 ) -> u16 {
     let (page, (root, without)) = (HeapPage(edit.page()), spare.root);
-    let mut summary = page.summary();
-    let number = if root == spare.slot { take_slot(&page, &mut summary) } else { spare.slot };
-    set_slot(edit, root, without);
+    let mut page_header = page.page_header();
+    let number = if root == spare.offset {
+        take_line_pointer(&page, &mut page_header)
+    } else {
+        spare.offset
+    };
+    set_line_pointer(edit, root, without);
     let start = usize::from(spare.start);
     edit.copy_in(start, &header.encode());
-    // A like row's words often match to the end, and need no logging.
+    // Rows of one table often end in the same words. Those are not copied, so they need no WAL.
     let kept = |index: &usize| page.0.word(start + HEADER_WORDS + index) == row[*index];
     let changed = row.len() - (0..row.len()).rev().take_while(kept).count();
     edit.copy_in(start + HEADER_WORDS, &row[..changed]);
     let words = (HEADER_WORDS + row.len()) as u16;
-    set_slot(edit, number, Slot::Tuple { start: spare.start, words });
-    edit.set(SUMMARY_WORD, Summary { spare: next_spare, ..summary }.encode());
+    set_line_pointer(edit, number, LinePointer::Normal { start: spare.start, words });
+    edit.set(PAGE_HEADER_WORD, HeapPageHeader { spare: next_spare, ..page_header }.encode());
     number
 }
 
-/// Names an ended version, whose room a later update may take.
+/// Names an updated tuple as the page's spare tuple, whose space a later update may reuse.
 pub fn note_spare<C: Cpu>(edit: &mut PageEdit<'_, C>, spare: u16) {
-    edit.set(SUMMARY_WORD, Summary { spare, ..HeapPage(edit.page()).summary() }.encode());
+    edit.set(
+        PAGE_HEADER_WORD,
+        HeapPageHeader { spare, ..HeapPage(edit.page()).page_header() }.encode(),
+    );
 }
 
-/// Notes that `xid` has ended a version, and whether the next one found no room here.
+/// Notes that `xid` has updated or deleted a tuple. `is_full` says that the new version found no
+/// room on this page.
+///
+/// Follows `PageSetPrunable` in `../include/storage/bufpage.h`.
+#[doc(alias = "PageSetPrunable")]
 #[inline]
-pub fn note_ended<C: Cpu>(edit: &mut PageEdit<'_, C>, xid: Xid, overflowed: bool) {
+pub fn set_prunable<C: Cpu>(edit: &mut PageEdit<'_, C>, xid: Xid, is_full: bool) {
     let page = HeapPage(edit.page());
-    if overflowed {
-        edit.set(SUMMARY_WORD, Summary { overflowed, ..page.summary() }.encode());
+    if is_full {
+        edit.set(PAGE_HEADER_WORD, HeapPageHeader { is_full, ..page.page_header() }.encode());
     }
     if page.prune_xid().is_none_or(|oldest| xid < oldest) {
         edit.set(PRUNE_WORD, xid.0);
     }
 }
 
-/// A private copy of a page's slots, to change and then [`store`](Self::store).
-pub struct Slots {
-    slots: [Slot; MAX_SLOTS + 1],
+/// A private copy of a page's line pointers, to change and then [`store`](Self::store).
+pub struct LinePointers {
+    pointers: [LinePointer; MAX_LINE_POINTERS + 1],
     count: usize,
 }
 
-impl Slots {
+impl LinePointers {
     pub fn of<C: Cpu>(page: &HeapPage<'_, C>) -> Result<Self, Damage> {
-        let (mut slots, mut words) = ([Slot::Unused; _], page.slots().len().div_ceil(2));
-        for number in page.slots() {
+        let (mut pointers, mut words) =
+            ([LinePointer::Unused; _], page.offsets().len().div_ceil(2));
+        for number in page.offsets() {
             words += page.tuple(number)?.map_or(0, |tuple| tuple.words);
-            slots[usize::from(number) - 1] = page.slot(number);
+            pointers[usize::from(number) - 1] = page.line_pointer(number);
         }
-        if words > PAGE_WORDS - FIRST_SLOT_WORD {
+        if words > PAGE_WORDS - LINE_POINTERS_WORD {
             return Err(Damage("its tuples overlap"));
         }
-        Ok(Self { slots, count: page.slots().len() })
+        Ok(Self { pointers, count: page.offsets().len() })
     }
 
-    pub fn set(&mut self, number: u16, slot: Slot) {
-        self.slots[usize::from(number) - 1] = slot;
+    pub fn set(&mut self, number: u16, pointer: LinePointer) {
+        self.pointers[usize::from(number) - 1] = pointer;
     }
 
-    /// Replaces the page's slots, and closes the gaps that tuples without one leave.
+    /// Replaces the page's line pointers, and closes the gaps left by tuples that no longer have
+    /// one.
+    ///
+    /// Follows `PageRepairFragmentation` in `storage/page/bufpage.c`.
+    #[doc(alias = "PageRepairFragmentation")]
     pub fn store<C: Cpu>(mut self, edit: &mut PageEdit<'_, C>, prune_xid: Option<Xid>) {
         let tuple_words = self.pack(edit);
-        let count = self.slots[..self.count]
+        let count = self.pointers[..self.count]
             .iter()
-            .rposition(|&slot| slot != Slot::Unused)
+            .rposition(|&pointer| pointer != LinePointer::Unused)
             .map_or(0, |last| last + 1);
-        let unused = self.slots[..count].iter().position(|&slot| slot == Slot::Unused);
+        let unused =
+            self.pointers[..count].iter().position(|&pointer| pointer == LinePointer::Unused);
         let first_unused = unused.map_or(0, |index| index as u16 + 1);
-        let summary =
-            Summary { slots: count as u16, tuple_words, first_unused, overflowed: false, spare: 0 };
-        edit.copy_in(SUMMARY_WORD, &[summary.encode(), prune_xid.unwrap_or(Xid::NONE).0]);
+        let page_header = HeapPageHeader {
+            pointers: count as u16,
+            tuple_words,
+            first_unused,
+            is_full: false,
+            spare: 0,
+        };
+        edit.copy_in(PAGE_HEADER_WORD, &[page_header.encode(), prune_xid.unwrap_or(Xid::NONE).0]);
         for (word, pair) in
-            (FIRST_SLOT_WORD..).zip(self.slots[..count.next_multiple_of(2)].chunks(2))
+            (LINE_POINTERS_WORD..).zip(self.pointers[..count.next_multiple_of(2)].chunks(2))
         {
             change(edit, word, |_| pair[1].encode() << 32 | pair[0].encode());
         }
     }
 
-    /// Moves the tuples to the end of the page, neighbours together, and returns their words.
+    /// Moves the tuples to the end of the page, each run of neighbours in one move. Returns the
+    /// words that the tuples take.
     fn pack<C: Cpu>(&mut self, edit: &mut PageEdit<'_, C>) -> u16 {
-        let (mut tuples, mut count) = ([(0, 0, 0); MAX_SLOTS], 0);
-        for (index, slot) in self.slots[..self.count].iter().enumerate() {
-            if let Slot::Tuple { start, words } = *slot {
+        let (mut tuples, mut count) = ([(0, 0, 0); MAX_LINE_POINTERS], 0);
+        for (index, pointer) in self.pointers[..self.count].iter().enumerate() {
+            if let LinePointer::Normal { start, words } = *pointer {
                 tuples[count] = (start, words, index as u16);
                 count += 1;
             }
@@ -471,7 +548,7 @@ impl Slots {
             let end = top;
             for &(_, words, index) in run {
                 top -= words;
-                self.slots[usize::from(index)] = Slot::Tuple { start: top, words };
+                self.pointers[usize::from(index)] = LinePointer::Normal { start: top, words };
             }
             let from = run[run.len() - 1].0;
             if from != top {

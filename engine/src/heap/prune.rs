@@ -1,37 +1,45 @@
-//! Pruning: taking out of one page the versions that no snapshot can see.
+//! Pruning: removing from one page the tuples that no snapshot can see.
 //!
-//! Indexes are not consulted, so the first slot of a chain stays, as a redirect or as dead.
+//! Pruning does not touch indexes, so the root line pointer of a HOT chain stays, as a redirect or
+//! as dead.
 
 use latchlab_cpu::Cpu;
 
 use super::Heap;
-use super::page::{HeapPage, MAX_SLOTS, Slot, Slots};
+use super::page::{HeapPage, LinePointer, LinePointers, MAX_LINE_POINTERS};
 use super::tuple::{HEAP_ONLY, Tuple, XMIN_ABORTED};
-use super::visibility::Party;
+use super::visibility::TupleXid;
 use crate::buffer::{Exclusive, Hints, Stop};
 use crate::error::Result;
 use crate::storage::{Block, Page, Xid};
 use crate::txn::Snapshot;
 
+/// What pruning may do with a tuple, after PostgreSQL's `HTSV_Result`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Keep,
-    /// Keep until the horizon passes this id.
-    Pending(Xid),
-    /// Updated or deleted for everybody.
-    Ended,
-    /// Its writer aborted.
-    Stillborn,
+enum HtsvResult {
+    Live,
+    /// This xid has updated or deleted the tuple, and may still be running. The tuple stays until
+    /// the xmin horizon passes the xid.
+    RecentlyDead(Xid),
+    /// The tuple was updated or deleted, and no snapshot can see it.
+    Dead,
+    /// The transaction that inserted the tuple aborted.
+    Aborted,
 }
 
-impl Fate {
+impl HtsvResult {
     fn is_dead(self) -> bool {
-        matches!(self, Self::Ended | Self::Stillborn)
+        matches!(self, Self::Dead | Self::Aborted)
     }
 }
 
 impl<C: Cpu> Heap<'_, C> {
-    /// Prunes a page that a reader found to want it, unless that would gain nothing or mean a wait.
+    /// Prunes a page that a reader found in need of pruning. Does nothing if the xmin horizon has
+    /// not passed the page's prune xid, or if the client might have to wait for the content lock or
+    /// for WAL space.
+    ///
+    /// Follows `heap_page_prune_opt` in `access/heap/pruneheap.c`.
+    #[doc(alias = "heap_page_prune_opt")]
     #[inline(never)]
     pub(super) fn prune_in_passing(
         &self,
@@ -42,101 +50,125 @@ impl<C: Cpu> Heap<'_, C> {
         let buffers = &self.backend.buffers;
         if let Some(horizon) = self.horizon_above(oldest, snapshot)
             && !buffers.wal.log.is_crowded(&self.backend.cx().cpu)
-            && let Ok(latch) = buffers.pin(self.page_id(block))?.try_exclusive()
+            && let Ok(locked) = buffers.pin(self.page_id(block))?.try_exclusive()
             && self
-                .wants_pruning(latch.page(), versions)
+                .wants_pruning(locked.page(), versions)
                 .is_some_and(|(oldest, _)| oldest < horizon)
         {
-            self.prune(&latch, horizon)?;
+            self.prune(&locked, horizon)?;
         }
         Ok(())
     }
 
-    /// What to give [`prune_in_passing`](Self::prune_in_passing), if a reader that has passed so many
-    /// versions of one row should call it.
+    /// Decides whether a reader that has walked `versions` tuples of one HOT chain should prune the
+    /// page. If so, returns the argument for [`prune_in_passing`](Self::prune_in_passing).
     #[inline(always)]
     pub(super) fn wants_pruning(&self, page: Page<'_, C>, versions: usize) -> Option<(Xid, usize)> {
         let (page, when) = (HeapPage(page), &self.backend.prunes);
         let wants = || {
-            when.overflowed && page.has_overflowed()
+            when.overflowed && page.is_marked_full()
                 || versions > when.versions_above
                 || page.free_bytes() < when.free_bytes_below
         };
         page.prune_xid().filter(|_| wants()).map(|oldest| (oldest, versions))
     }
 
+    /// Returns an xmin horizon above `xid`, if there is one. Old snapshots are ignored if that is
+    /// the only way and `old_snapshot_threshold` allows it.
     pub(super) fn horizon_above(&self, xid: Xid, snapshot: &Snapshot) -> Option<Xid> {
         let early = || self.early_horizon().filter(|&horizon| xid < horizon);
         self.backend.txn.horizon_above(self.backend.cx(), snapshot, xid).or_else(early)
     }
 
-    pub(super) fn prune(&self, latch: &Exclusive<'_, C>, horizon: Xid) -> Result<()> {
+    /// Removes the page's tuples that are dead below `horizon`, and compacts the page.
+    ///
+    /// Follows `heap_page_prune_and_freeze` in `access/heap/pruneheap.c`.
+    #[doc(alias = "heap_page_prune_and_freeze")]
+    pub(super) fn prune(&self, locked: &Exclusive<'_, C>, horizon: Xid) -> Result<()> {
         let buffers = &self.backend.buffers;
         let plan = self
-            .plan(latch, horizon)
-            .map_err(|stop| buffers.explain(self.page_id(latch.block()), stop))?;
-        plan.map_or(Ok(()), |(slots, pending)| {
-            buffers.modify([latch], |[edit]| slots.store(edit, pending))
+            .plan_prune(locked, horizon)
+            .map_err(|stop| buffers.explain(self.page_id(locked.block()), stop))?;
+        plan.map_or(Ok(()), |(pointers, new_prune_xid)| {
+            buffers.modify([locked], |[edit]| pointers.store(edit, new_prune_xid))
         })
     }
 
-    /// The page's new slots and prune id, if either changes.
-    fn plan(
+    /// Works out the page's new line pointers and prune xid. Returns `None` if neither changes.
+    ///
+    /// Follows `heap_prune_chain` in `access/heap/pruneheap.c`.
+    #[doc(alias = "heap_prune_chain")]
+    fn plan_prune(
         &self,
-        latch: &Exclusive<'_, C>,
+        locked: &Exclusive<'_, C>,
         horizon: Xid,
-    ) -> Result<Option<(Slots, Option<Xid>)>, Stop> {
-        let page = HeapPage(latch.page());
-        let (mut slots, mut fates) = (Slots::of(&page)?, [Fate::Keep; MAX_SLOTS + 1]);
-        let (mut pending, mut any_dead) = (None, false);
-        for number in page.slots() {
+    ) -> Result<Option<(LinePointers, Option<Xid>)>, Stop> {
+        let page = HeapPage(locked.page());
+        let (mut pointers, mut statuses) =
+            (LinePointers::of(&page)?, [HtsvResult::Live; MAX_LINE_POINTERS + 1]);
+        let (mut new_prune_xid, mut any_dead) = (None, false);
+        for number in page.offsets() {
             let Some(tuple) = page.tuple(number)? else { continue };
-            let fate = self.fate(&tuple, horizon, latch.hints())?;
-            match fate {
-                Fate::Pending(xid) => {
-                    pending = Some(pending.map_or(xid, |oldest: Xid| oldest.min(xid)))
+            let status = self.satisfies_vacuum(&tuple, horizon, locked.hints())?;
+            match status {
+                HtsvResult::RecentlyDead(xid) => {
+                    new_prune_xid = Some(new_prune_xid.map_or(xid, |oldest: Xid| oldest.min(xid)))
                 }
-                // A live version may still link here, but the link names the writer too.
-                Fate::Stillborn if tuple.header().has(HEAP_ONLY) => slots.set(number, Slot::Unused),
+                // A live tuple may still link to this line pointer. Reusing it is safe, because a
+                // walk of the chain also matches `xmax` with the next `xmin`.
+                HtsvResult::Aborted if tuple.header().has(HEAP_ONLY) => {
+                    pointers.set(number, LinePointer::Unused)
+                }
                 _ => {}
             }
-            fates[usize::from(number)] = fate;
-            any_dead |= fate.is_dead();
+            statuses[usize::from(number)] = status;
+            any_dead |= status.is_dead();
         }
-        for root in page.slots().filter(|_| any_dead) {
+        for root in page.offsets().filter(|_| any_dead) {
             let (mut chain, mut removed) = (page.chain(root), false);
             let survivor = loop {
                 match chain.advance()? {
                     Some((tuple, _))
-                        if fates
-                            .get(usize::from(tuple.slot))
-                            .is_some_and(|fate| fate.is_dead()) =>
+                        if statuses
+                            .get(usize::from(tuple.offset))
+                            .is_some_and(|status| status.is_dead()) =>
                     {
-                        slots.set(tuple.slot, Slot::Unused)
+                        pointers.set(tuple.offset, LinePointer::Unused)
                     }
-                    first_live => break first_live.map(|(tuple, _)| tuple.slot),
+                    first_live => break first_live.map(|(tuple, _)| tuple.offset),
                 }
                 removed = true;
             };
             if removed {
-                slots.set(root, survivor.map_or(Slot::Dead, Slot::Redirect));
+                pointers.set(root, survivor.map_or(LinePointer::Dead, LinePointer::Redirect));
             }
         }
-        Ok((any_dead || pending != page.prune_xid()).then_some((slots, pending)))
+        Ok((any_dead || new_prune_xid != page.prune_xid()).then_some((pointers, new_prune_xid)))
     }
 
-    /// Every transaction below the horizon has ended, so the proc array need not be asked.
-    fn fate(&self, tuple: &Tuple<'_, C>, horizon: Xid, hints: Hints<'_, C>) -> Result<Fate> {
+    /// Decides whether a tuple can be removed. Every xid below `horizon` has ended, so the proc
+    /// array is not consulted.
+    ///
+    /// Follows `HeapTupleSatisfiesVacuum` in `access/heap/heapam_visibility.c`.
+    #[doc(alias = "HeapTupleSatisfiesVacuum")]
+    fn satisfies_vacuum(
+        &self,
+        tuple: &Tuple<'_, C>,
+        horizon: Xid,
+        hints: Hints<'_, C>,
+    ) -> Result<HtsvResult> {
         let header = tuple.header();
         if header.has(XMIN_ABORTED)
-            || header.xmin < horizon && !self.has_committed(tuple, Party::xmin(header), hints)?
+            || header.xmin < horizon && !self.has_committed(tuple, TupleXid::xmin(header), hints)?
         {
-            return Ok(Fate::Stillborn);
+            return Ok(HtsvResult::Aborted);
         }
-        Ok(match header.ender() {
-            Some(xid) if xid >= horizon => Fate::Pending(xid),
-            Some(_) if self.has_committed(tuple, Party::xmax(header), hints)? => Fate::Ended,
-            _ => Fate::Keep,
+        Ok(match header.update_xid() {
+            Some(xid) if xid >= horizon => HtsvResult::RecentlyDead(xid),
+            Some(_) if self.has_committed(tuple, TupleXid::xmax(header), hints)? => {
+                HtsvResult::Dead
+            }
+            _ => HtsvResult::Live,
         })
     }
 }

@@ -15,8 +15,11 @@ use crate::storage::{Block, Damage, RowId};
 use crate::txn::Snapshot;
 
 impl<C: Cpu> Heap<'_, C> {
-    /// Copies out the version that the snapshot sees among those behind an index entry, and returns
-    /// where that lies.
+    /// Walks the HOT chain at `root`, copies the tuple that the snapshot sees into `row`, and
+    /// returns that tuple's row id. Then prunes the page if it needs pruning.
+    ///
+    /// Follows `heap_hot_search_buffer` in `access/heap/heapam.c`.
+    #[doc(alias = "heap_hot_search_buffer")]
     #[inline(always)]
     pub fn fetch(&self, root: RowId, snapshot: &Snapshot, row: &mut Row) -> Result<Option<RowId>> {
         let (found, prunable) = self.backend.buffers.read(
@@ -27,30 +30,38 @@ impl<C: Cpu> Heap<'_, C> {
                 while let Some((tuple, header)) = chain.advance()? {
                     if self.is_visible(&tuple, header, snapshot, hints)? {
                         tuple.copy_to(row);
-                        return Ok((Some(tuple.slot), self.wants_pruning(page, chain.versions())));
+                        return Ok((
+                            Some(tuple.offset),
+                            self.wants_pruning(page, chain.versions()),
+                        ));
                     }
                 }
                 Ok((None, self.wants_pruning(page, chain.versions())))
             },
         )?;
-        self.vouch_for_page(root.block(), snapshot)?;
+        self.test_for_old_snapshot(root.block(), snapshot)?;
         if let Some(want) = prunable {
             self.prune_in_passing(root.block(), want, snapshot)?;
         }
-        Ok(found.map(|slot| RowId::new(root.block(), slot)))
+        Ok(found.map(|offset| RowId::new(root.block(), offset)))
     }
 
-    /// Copies out a version that the snapshot, or the caller's row lock, keeps in place.
+    /// Copies the tuple at `id` into `row`, without testing visibility. The snapshot or the
+    /// caller's row lock must be keeping the tuple from being pruned.
+    ///
+    /// Follows `heap_fetch` in `access/heap/heapam.c`.
+    #[doc(alias = "heap_fetch")]
     #[inline]
     pub fn copy_out(&self, id: RowId, snapshot: &Snapshot, row: &mut Row) -> Result<()> {
         let copied = self.backend.buffers.read(self.page_id(id.block()), |page, _| {
             HeapPage(page).tuple(id.slot())?.ok_or(VANISHED)?.copy_to(row);
             Ok(())
         });
-        self.vouch_for_page(id.block(), snapshot).and(copied)
+        self.test_for_old_snapshot(id.block(), snapshot).and(copied)
     }
 
-    /// Where index entries for a version must point, once those before it have been pruned.
+    /// Returns the root of the tuple's HOT chain, where its index entries must point. The earlier
+    /// tuples of the chain must have been pruned.
     pub fn root_of(&self, id: RowId) -> Result<RowId> {
         self.backend.buffers.read(self.page_id(id.block()), |page, _| {
             let page = HeapPage(page);
@@ -62,7 +73,12 @@ impl<C: Cpu> Heap<'_, C> {
         })
     }
 
-    /// Shows `visit` each row that the snapshot sees. It runs with no latch held.
+    /// Calls `visit` for each row that the snapshot sees. A page's visible rows are copied out
+    /// first, so `visit` runs with no content lock held.
+    ///
+    /// Follows `heapgettup_pagemode` and `heap_prepare_pagescan` in `access/heap/heapam.c`.
+    #[doc(alias = "heapgettup_pagemode")]
+    #[doc(alias = "heap_prepare_pagescan")]
     pub fn scan(
         &self,
         snapshot: &Snapshot,
@@ -75,25 +91,25 @@ impl<C: Cpu> Heap<'_, C> {
                 page.prefetch_all();
                 found.clear();
                 words.clear();
-                for slot in HeapPage(page).slots() {
-                    if let Some(tuple) = HeapPage(page).tuple(slot)?
+                for offset in HeapPage(page).offsets() {
+                    if let Some(tuple) = HeapPage(page).tuple(offset)?
                         && self.is_visible(&tuple, tuple.header(), snapshot, hints)?
                     {
                         let ((start, length), at) = (tuple.row_span(), words.len());
                         words.resize(at + row.wanted(length), 0);
                         page.copy_out(start, &mut words[at..]);
-                        found.push((slot, at..words.len()));
+                        found.push((offset, at..words.len()));
                     }
                 }
                 Ok(self.wants_pruning(page, 0))
             })?;
-            self.vouch_for_page(block, snapshot)?;
+            self.test_for_old_snapshot(block, snapshot)?;
             if let Some(want) = prunable {
                 self.prune_in_passing(block, want, snapshot)?;
             }
-            for (slot, span) in found.drain(..) {
+            for (offset, span) in found.drain(..) {
                 row.make_room(span.len()).copy_from_slice(&words[span]);
-                if visit(RowId::new(block, slot), row)?.is_break() {
+                if visit(RowId::new(block, offset), row)?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }
@@ -101,15 +117,16 @@ impl<C: Cpu> Heap<'_, C> {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Replaces a row's bytes outside any transaction. This is damage, for testing checks.
+    /// Replaces a row's bytes outside any transaction. This damages the heap on purpose, to test
+    /// the data checks.
     pub fn overwrite(&self, id: RowId, row: &[u64]) -> Result<()> {
         let (buffers, page) = (&self.backend.buffers, self.page_id(id.block()));
-        let latch = buffers.pin(page)?.exclusive();
+        let locked = buffers.pin(page)?.exclusive();
         let span =
-            HeapPage(latch.page()).tuple(id.slot()).ok().flatten().map(|tuple| tuple.row_span());
+            HeapPage(locked.page()).tuple(id.slot()).ok().flatten().map(|tuple| tuple.row_span());
         let span = span.filter(|&(_, words)| words == row.len());
         let (start, _) =
             span.ok_or_else(|| buffers.explain(page, Damage("it has no such row of that length")))?;
-        buffers.modify([&latch], |[edit]| edit.copy_in(start, row))
+        buffers.modify([&locked], |[edit]| edit.copy_in(start, row))
     }
 }

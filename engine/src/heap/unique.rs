@@ -1,43 +1,51 @@
-//! What the rows behind an index entry mean to one who wants their key.
+//! The heap's side of a uniqueness check: whether the tuples behind an index entry still use its
+//! key.
 
 use latchlab_cpu::Cpu;
 
 use super::Heap;
 use super::page::HeapPage;
-use super::visibility::{Party, Standing};
+use super::visibility::{TupleXid, TupleXidStatus};
 use crate::buffer::Stop;
 use crate::error::Result;
 use crate::storage::{RowId, Xid};
 use crate::txn::Snapshot;
 
+/// Whether a HOT chain stands in the way of inserting its key again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyUse {
-    /// No snapshot can see any of them.
+    /// No snapshot can see any tuple of the chain.
     Dead,
-    /// They have been deleted, though some snapshot may still see one.
+    /// The chain's last tuple has been deleted, or updated without HOT. Some snapshot may still see
+    /// it.
     Given,
-    /// It depends on how this transaction ends.
+    /// The answer depends on whether this running xid commits.
     Undecided(Xid),
+    /// A live tuple has the key.
     Taken,
 }
 
 impl<C: Cpu> Heap<'_, C> {
+    /// Tells whether the HOT chain at `root` uses its key now, counting uncommitted changes.
+    ///
+    /// Follows `HeapTupleSatisfiesDirty` in `access/heap/heapam_visibility.c`.
+    #[doc(alias = "HeapTupleSatisfiesDirty")]
     pub fn key_use(&self, root: RowId, snapshot: &Snapshot) -> Result<KeyUse> {
         let (buffers, id) = (&self.backend.buffers, self.page_id(root.block()));
         let verdict = buffers.pin(id)?.shared(|page, hints| -> Result<_, Stop> {
             let (mut chain, mut verdict) = (HeapPage(page).chain(root.slot()), KeyUse::Dead);
             while let Some((tuple, header)) = chain.advance()? {
-                match self.standing(&tuple, Party::xmin(header), snapshot, hints)? {
-                    Standing::Aborted => break,
-                    Standing::Running => return Ok(KeyUse::Undecided(header.xmin)),
-                    Standing::Own | Standing::Committed => {}
+                match self.xid_status(&tuple, TupleXid::xmin(header), snapshot, hints)? {
+                    TupleXidStatus::Aborted => break,
+                    TupleXidStatus::InProgress => return Ok(KeyUse::Undecided(header.xmin)),
+                    TupleXidStatus::Current | TupleXidStatus::Committed => {}
                 }
-                let Some(ender) = header.ender() else { return Ok(KeyUse::Taken) };
-                match self.standing(&tuple, Party::xmax(header), snapshot, hints)? {
-                    Standing::Aborted => return Ok(KeyUse::Taken),
-                    Standing::Running => return Ok(KeyUse::Undecided(ender)),
-                    Standing::Committed if ender < self.backend.txn.known_horizon() => {}
-                    Standing::Own | Standing::Committed => verdict = KeyUse::Given,
+                let Some(update_xid) = header.update_xid() else { return Ok(KeyUse::Taken) };
+                match self.xid_status(&tuple, TupleXid::xmax(header), snapshot, hints)? {
+                    TupleXidStatus::Aborted => return Ok(KeyUse::Taken),
+                    TupleXidStatus::InProgress => return Ok(KeyUse::Undecided(update_xid)),
+                    TupleXidStatus::Committed if update_xid < self.backend.txn.known_horizon() => {}
+                    TupleXidStatus::Current | TupleXidStatus::Committed => verdict = KeyUse::Given,
                 }
             }
             Ok(verdict)

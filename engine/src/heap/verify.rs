@@ -1,11 +1,11 @@
-//! Checking a heap's pages, and what an index entry leads to. No writer may be at work.
+//! Checking a heap's pages, and the tuples that an index entry leads to. No writer may be running.
 
 use latchlab_cpu::Cpu;
 
 use super::Heap;
-use super::page::{HeapPage, MAX_SLOTS, Slot};
-use super::tuple::{HEAP_ONLY, HOT_UPDATED, Header, XMIN_COMMITTED};
-use super::visibility::Party;
+use super::page::{HeapPage, LinePointer, MAX_LINE_POINTERS};
+use super::tuple::{HEAP_ONLY, HOT_UPDATED, TupleHeader, XMIN_COMMITTED};
+use super::visibility::TupleXid;
 use crate::buffer::{Ring, Stop};
 use crate::error::Result;
 use crate::row::{Column, Row};
@@ -17,8 +17,9 @@ fn require(holds: bool, otherwise: &'static str) -> Result<(), Damage> {
 }
 
 impl<C: Cpu> Heap<'_, C> {
-    /// Checks a page, and has `check_row` judge each version, which it finds in `row`. That runs under
-    /// the latch. It is told the first slot of the chain, if the snapshot sees the version.
+    /// Checks a page, and calls `check_row` for each tuple, copied into `row`. `check_row` runs
+    /// under the content lock. If the snapshot sees the tuple, `check_row` also gets the root of
+    /// the tuple's HOT chain.
     pub fn verify_page(
         &self,
         block: Block,
@@ -34,13 +35,13 @@ impl<C: Cpu> Heap<'_, C> {
                 page.check_layout()?;
                 let (roots, next_xid) =
                     (roots(&page, block)?, self.backend.txn.next_xid(self.backend.cx()));
-                let mut has_visible = [false; MAX_SLOTS + 1];
-                for slot in page.slots() {
-                    let Some(tuple) = page.tuple(slot)? else { continue };
-                    let (header, root) = (tuple.header(), roots[usize::from(slot)]);
+                let mut has_visible = [false; MAX_LINE_POINTERS + 1];
+                for offset in page.offsets() {
+                    let Some(tuple) = page.tuple(offset)? else { continue };
+                    let (header, root) = (tuple.header(), roots[usize::from(offset)]);
                     self.check_transactions(header, next_xid)?;
                     let is_visible = self.is_visible(&tuple, header, snapshot, Some(hints))?;
-                    // Only what a rollback leaves behind is cut off from its chain.
+                    // Only a tuple whose inserter aborted may be outside every HOT chain.
                     require(
                         root != 0 || !is_visible && !header.has(XMIN_COMMITTED),
                         "no chain leads to a version",
@@ -56,13 +57,13 @@ impl<C: Cpu> Heap<'_, C> {
         checked.map_err(|stop| buffers.explain(id, stop))
     }
 
-    fn check_transactions(&self, header: Header, next_xid: Xid) -> Result<(), Stop> {
+    fn check_transactions(&self, header: TupleHeader, next_xid: Xid) -> Result<(), Stop> {
         let is_possible = header.xmin >= Xid::FROZEN && header.xmin.max(header.xmax) < next_xid;
         require(is_possible, "a version names a transaction that never began")?;
-        for party in [Party::xmin(header), Party::xmax(header)] {
-            if let Some(hint) = party.hint {
-                let committed = match party.xid {
-                    Xid::NONE | Xid::FROZEN => party.xid == Xid::FROZEN,
+        for tuple_xid in [TupleXid::xmin(header), TupleXid::xmax(header)] {
+            if let Some(hint) = tuple_xid.hint {
+                let committed = match tuple_xid.xid {
+                    Xid::NONE | Xid::FROZEN => tuple_xid.xid == Xid::FROZEN,
                     xid => self.backend.txn.commit_of(self.backend.cx(), xid)?.is_some(),
                 };
                 require(hint == committed, "a hint bit disagrees with the commit log")?;
@@ -71,7 +72,8 @@ impl<C: Cpu> Heap<'_, C> {
         Ok(())
     }
 
-    /// Whether an index entry leads to a version that the snapshot sees, or what is wrong with it.
+    /// Returns whether an index entry leads to a tuple that the snapshot sees, or else what is
+    /// wrong with the entry.
     pub fn verify_entry(
         &self,
         root: RowId,
@@ -94,7 +96,7 @@ impl<C: Cpu> Heap<'_, C> {
                 is_visible |= self.is_visible(&tuple, header, snapshot, hints)?;
                 is_empty = false;
             }
-            Ok(if is_empty && page.slot(root.slot()) != Slot::Dead {
+            Ok(if is_empty && page.line_pointer(root.slot()) != LinePointer::Dead {
                 Err(NO_CHAIN)
             } else {
                 Ok(is_visible)
@@ -107,11 +109,17 @@ impl<C: Cpu> Heap<'_, C> {
     }
 }
 
-/// For each slot, the first of its chain, or zero.
-fn roots<C: Cpu>(page: &HeapPage<'_, C>, block: Block) -> Result<[u16; MAX_SLOTS + 1], Damage> {
+/// Returns, for each offset, the root of the HOT chain that its tuple is in, or zero.
+///
+/// Follows `heap_get_root_tuples` in `access/heap/pruneheap.c`.
+#[doc(alias = "heap_get_root_tuples")]
+fn roots<C: Cpu>(
+    page: &HeapPage<'_, C>,
+    block: Block,
+) -> Result<[u16; MAX_LINE_POINTERS + 1], Damage> {
     let mut roots = [0; _];
-    for root in page.slots() {
-        if let Slot::Redirect(target) = page.slot(root) {
+    for root in page.offsets() {
+        if let LinePointer::Redirect(target) = page.line_pointer(root) {
             require(page.tuple(target)?.is_some(), "a redirect leads nowhere")?;
         }
         let mut chain = page.chain(root);
@@ -119,11 +127,11 @@ fn roots<C: Cpu>(page: &HeapPage<'_, C>, block: Block) -> Result<[u16; MAX_SLOTS
             let is_linked = header.next().is_some_and(|next| next.block() == block);
             require(is_linked || !header.has(HOT_UPDATED), "a chain leaves its page")?;
             require(
-                header.has(HEAP_ONLY) || tuple.slot == root,
+                header.has(HEAP_ONLY) || tuple.offset == root,
                 "a chain runs into the start of another",
             )?;
             require(
-                std::mem::replace(&mut roots[usize::from(tuple.slot)], root) == 0,
+                std::mem::replace(&mut roots[usize::from(tuple.offset)], root) == 0,
                 "chains meet",
             )?;
         }

@@ -6,7 +6,7 @@ use super::timing::Timings;
 use super::{Phase, QueryStats, Sample};
 use crate::sync::Context;
 
-/// The usage of an entry from its first call.
+/// The usage that an entry starts from at its first call.
 pub const FIRST_USAGE: f64 = 1.0;
 
 /// The lock of one entry.
@@ -14,23 +14,25 @@ pub trait EntryLock: Default + Sync {
     fn holding<C: Cpu, T>(&self, cx: &Context<'_, C>, run: impl FnOnce() -> T) -> T;
 }
 
-/// With the hash table's 24 bytes before it and a spinlock, it fills seven cache lines.
+/// PostgreSQL's `pgssEntry`. With a spinlock, and the hash table's 24 bytes before it, an entry
+/// fills seven cache lines.
 #[derive(Default)]
 #[repr(C)]
-pub struct Entry<L> {
-    /// PostgreSQL's link, hash and key take 40 bytes.
+pub struct PgssEntry<L> {
+    /// Padding to the 40 bytes that PostgreSQL's link, hash and key take.
     _rest_of_key: [u64; 2],
-    pub counters: Counters,
-    /// Where the query's text is, and when the counters were reset.
+    pub counters: PgssCounters,
+    /// Padding for PostgreSQL's position of the query text and times of the last resets.
     _text_and_resets: [u64; 4],
     pub lock: L,
 }
 
-/// PostgreSQL's 46 counters. An update adds to all but JIT's, even where it adds 0, so it takes
-/// their lines. Those with no name of their own count what latchlab does not have or count.
+/// PostgreSQL's 46 counters. An update adds to all but the JIT counters, even where it adds 0, so
+/// that it writes the same cache lines as PostgreSQL. The counters grouped in arrays are for things
+/// that latchlab does not have or does not count.
 #[derive(Default)]
 #[repr(C)]
-pub struct Counters {
+pub struct PgssCounters {
     timings: Timings,
     rows: Word<u64>,
     hits: Word<u64>,
@@ -47,15 +49,15 @@ pub struct Counters {
 }
 
 #[cfg(not(loom))]
-const _: () = assert!(size_of::<Counters>() == 368);
+const _: () = assert!(size_of::<PgssCounters>() == 368);
 
-impl Counters {
+impl PgssCounters {
     #[inline(always)]
     fn amounts(&self) -> [&Word<u64>; 5] {
         [&self.rows, &self.hits, &self.reads, &self.written, &self.wal_bytes]
     }
 
-    /// Whether it was made after parse analysis, and has had no call since.
+    /// Whether the entry was made after parse analysis and has had no call since.
     #[inline(always)]
     fn is_sticky(&self, cpu: &impl Cpu) -> bool {
         self.timings.calls(cpu, Phase::Planning) + self.executions(cpu) == 0
@@ -96,13 +98,13 @@ impl Counters {
         add_nothing(&self.parallel_workers);
     }
 
-    /// Ages the entry by one eviction, and returns its usage.
+    /// Lowers the entry's usage, as each eviction does, and returns the new usage.
     pub fn decay(&self, cpu: &impl Cpu) -> f64 {
         let factor = if self.is_sticky(cpu) { 0.5 } else { 0.99 };
         self.usage.modify(cpu, |usage| usage * factor)
     }
 
-    /// `None` until its first call.
+    /// Returns the counters, or `None` if the query has had no call yet.
     pub fn read(&self, cpu: &impl Cpu) -> Option<QueryStats> {
         (!self.is_sticky(cpu)).then(|| QueryStats::read(cpu, &self.timings, self.amounts()))
     }

@@ -26,7 +26,7 @@ impl<'db> Hooks<'db> {
         work: Duration,
     ) -> Self {
         if !work.is_zero() {
-            // Calibrates now, and not in the first statement.
+            // Calibrate the work loop now, so that the first statement does not pay for it.
             cpu.work(Duration::ZERO);
         }
         let is_recording = statistics.wants_samples();
@@ -41,13 +41,19 @@ impl<'db> Hooks<'db> {
         }
     }
 
-    /// If not, none of the hooks does anything.
+    /// Whether any hook has something to do. If none has, the caller may skip them all.
     #[inline(always)]
     pub fn is_needed(&self) -> bool {
         self.is_needed
     }
 
-    /// Under the first snapshot: analysis and planning, or the binding of a prepared statement.
+    /// Stands for parse analysis and planning, or for binding a prepared statement. It runs under
+    /// the statement's first snapshot.
+    ///
+    /// Follows `pgss_post_parse_analyze` and `pgss_planner` in
+    /// `contrib/pg_stat_statements/pg_stat_statements.c`.
+    #[doc(alias = "pgss_post_parse_analyze")]
+    #[doc(alias = "pgss_planner")]
     pub fn plan<C: Cpu>(&self, cx: &Context<'_, C>, query: &Query) {
         let is_analysed = self.is_recording && self.protocol == Protocol::Simple;
         if is_analysed && query.has_constants() {
@@ -60,12 +66,20 @@ impl<'db> Hooks<'db> {
         }
     }
 
+    /// Starts to time the statement's execution.
+    ///
+    /// Follows `pgss_ExecutorStart` in `contrib/pg_stat_statements/pg_stat_statements.c`.
+    #[doc(alias = "pgss_ExecutorStart")]
     pub fn start_execution<C: Cpu>(&mut self, cx: &Context<'_, C>) {
         if self.is_recording {
             self.execution = Stopwatch::start(cx);
         }
     }
 
+    /// Records an execution that succeeded, and returned or changed `rows` rows.
+    ///
+    /// Follows `pgss_ExecutorEnd` in `contrib/pg_stat_statements/pg_stat_statements.c`.
+    #[doc(alias = "pgss_ExecutorEnd")]
     pub fn end_execution<C: Cpu>(&self, cx: &Context<'_, C>, query: &Query, rows: u64) {
         if self.is_recording {
             let sample = self.execution.stop(cx, Phase::Execution, rows);

@@ -1,7 +1,7 @@
 //! `statement_stats=lwlock`: the patch of 2020, which was not merged.
 //!
-//! An LWLock, taken exclusively, stands where the entry's spinlock was. Nobody spins behind a
-//! preempted holder, but each collision becomes a sleep and a wake-up.
+//! An LWLock, taken exclusively, replaces the entry's spinlock. No client spins behind a preempted
+//! holder, but each collision becomes a sleep and a wake-up.
 
 use latchlab_cpu::Cpu;
 

@@ -2,13 +2,14 @@
 //!
 //! # Invariants
 //!
-//! - Each execution that succeeds is one call: in its query's entry, or among the evicted calls
-//!   once that entry has gone. One that fails is not recorded.
-//! - Memory is fixed at start. A new query takes the place of little-used ones.
+//! - Each execution that succeeds counts as one call: in its query's entry, or among the evicted
+//!   calls once that entry has been evicted. An execution that fails is not recorded.
+//! - Memory is fixed at start. When it is full, a new query evicts little-used entries.
 //!
 //! # Lock order
 //!
-//! `pg_stat_statements`, then one `StatementEntry`. Both are taken with no other latch held.
+//! `pg_stat_statements`, then one `StatementEntry`. A client takes them with no other LWLock or
+//! content lock held.
 
 mod entry;
 mod hooks;
@@ -36,7 +37,7 @@ pub use timing::Timing;
 
 mechanism! { $
     /// The setting `statement_stats`. The argument is the number of client slots.
-    choice StatsKind, state Statistics(usize), forward with_recorder {
+    choice StatsKind, state Statistics(usize), forward with_variant {
         off::Off,
         spinlock::Spinlock,
         lwlock::Lwlock,
@@ -45,40 +46,42 @@ mechanism! { $
 }
 
 /// One way to keep the statistics.
-trait Recorder {
-    /// Whether statements are worth timing for it.
+trait StatsVariant {
+    /// Whether the variant records anything. If it does not, statements are not timed.
     fn wants_samples(&self) -> bool {
         true
     }
 
-    /// Hears of a query with constants after parse analysis, when PostgreSQL has its normalised text.
+    /// Notes a query with constants after parse analysis, which is when PostgreSQL has its
+    /// normalised text and makes its entry.
     fn announce<C: Cpu>(&self, cx: &Context<'_, C>, id: QueryId);
 
+    /// Adds one planning or execution to the query's statistics.
     fn record<C: Cpu>(&self, cx: &Context<'_, C>, id: QueryId, sample: &Sample);
 
-    /// Adds all that it holds to `stats`.
+    /// Adds everything that the variant has recorded to `stats`.
     fn read<C: Cpu>(&self, cx: &Context<'_, C>, stats: &mut StatementStats);
 }
 
 impl Statistics {
     pub fn wants_samples(&self) -> bool {
-        with_recorder!(self, recorder => recorder.wants_samples())
+        with_variant!(self, variant => variant.wants_samples())
     }
 
     #[inline]
     pub fn announce<C: Cpu>(&self, cx: &Context<'_, C>, id: QueryId) {
-        with_recorder!(self, recorder => recorder.announce(cx, id));
+        with_variant!(self, variant => variant.announce(cx, id));
     }
 
     #[inline]
     pub fn record<C: Cpu>(&self, cx: &Context<'_, C>, id: QueryId, sample: &Sample) {
-        with_recorder!(self, recorder => recorder.record(cx, id, sample));
+        with_variant!(self, variant => variant.record(cx, id, sample));
     }
 
-    /// `None` if nothing is recorded.
+    /// Returns what has been recorded, or `None` if the variant records nothing.
     pub fn read<C: Cpu>(&self, cx: &Context<'_, C>) -> Option<StatementStats> {
         let mut stats = StatementStats::default();
-        with_recorder!(self, recorder => recorder.read(cx, &mut stats));
+        with_variant!(self, variant => variant.read(cx, &mut stats));
         self.wants_samples().then_some(stats)
     }
 }

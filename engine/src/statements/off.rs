@@ -2,7 +2,7 @@
 
 use latchlab_cpu::{Arena, Cpu};
 
-use super::{QueryId, Recorder, Sample, StatementStats};
+use super::{QueryId, Sample, StatementStats, StatsVariant};
 use crate::mechanism::Variant;
 use crate::sync::Context;
 
@@ -19,7 +19,7 @@ impl Off {
     }
 }
 
-impl Recorder for Off {
+impl StatsVariant for Off {
     fn wants_samples(&self) -> bool {
         false
     }

@@ -1,43 +1,45 @@
-//! `statement_stats=per-client`: ours. Each client counts in a table that only it writes.
+//! `statement_stats=per-client`: our own design. Each client counts in a table that only it writes.
 //!
-//! Recording takes no lock and writes no line that another client uses. A reader sums all the
-//! tables, and a version in each slot tells it when to read one again. A table outlives its
-//! connection, and the next client in that slot adds to it.
+//! Recording takes no lock and writes no cache line that another client uses. A reader sums all the
+//! tables, and reads a slot again if the slot's version changed meanwhile. A table outlives its
+//! connection, and the next connection with the same client id adds to it.
 //!
-//! The price is memory for each client, so the tables shrink as clients grow in number. A query
-//! lies within a few slots of its hash, and where those are all taken it replaces the least called.
+//! The price is memory for each client, so the tables are smaller when there are more clients. A
+//! query is stored in a window of slots that its hash chooses. If the window is full, the query
+//! replaces the least called query there.
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 
 use super::timing::Timings;
-use super::{Phase, QueryId, QueryStats, Recorder, Sample, StatementStats};
+use super::{Phase, QueryId, QueryStats, Sample, StatementStats, StatsVariant};
 use crate::mechanism::Variant;
 use crate::sync::{Context, SpinDelay, Version};
 
-/// For all clients' tables together.
+/// The memory for all clients' tables together.
 const BUDGET_BYTES: usize = 64 << 20;
-/// Room for PostgreSQL's 5000 queries, with few collisions.
+/// The size of the largest table, which holds PostgreSQL's 5000 queries with few collisions.
 const MOST_SLOTS: usize = 8192;
-/// How many slots a query may lie in. Tables are multiples of this, so no two share a line.
+/// How many slots a query may be stored in. A table's size is a multiple of this, so no two tables
+/// share a cache line.
 const WINDOW: usize = 16;
 
 pub struct PerClient {
-    slots: SharedSlice<Slot>,
+    slots: SharedSlice<QuerySlot>,
     slots_per_client: usize,
     evicted_calls: SharedSlice<CachePadded<Word<u64>>>,
 }
 
 #[derive(Default)]
 #[repr(C)]
-struct Slot {
+struct QuerySlot {
     version: Version,
     id: Word<QueryId>,
     timings: Timings,
     amounts: [Word<u64>; 5],
 }
 
-const _: () = assert!(cfg!(loom) || (WINDOW * size_of::<Slot>()).is_multiple_of(128));
+const _: () = assert!(cfg!(loom) || (WINDOW * size_of::<QuerySlot>()).is_multiple_of(128));
 
 impl Variant for PerClient {
     const NAME: &'static str = "per-client";
@@ -46,7 +48,7 @@ impl Variant for PerClient {
 
 impl PerClient {
     pub fn new(arena: &mut Arena, clients: usize) -> Self {
-        let affordable = BUDGET_BYTES / size_of::<Slot>() / clients.max(1) / WINDOW * WINDOW;
+        let affordable = BUDGET_BYTES / size_of::<QuerySlot>() / clients.max(1) / WINDOW * WINDOW;
         let slots_per_client = affordable.clamp(WINDOW, MOST_SLOTS);
         Self {
             slots: arena.per_client(
@@ -61,18 +63,23 @@ impl PerClient {
     }
 
     #[inline(always)]
-    fn window(&self, client: usize, id: QueryId) -> &[Slot] {
+    fn window(&self, client: usize, id: QueryId) -> &[QuerySlot] {
         let starts = (self.slots_per_client - WINDOW + 1) as u64;
         let start = ((id.key().hash() as u64 * starts) >> 32) as usize;
         &self.slots[client * self.slots_per_client + start..][..WINDOW]
     }
 
-    /// Gives `id` the first unused slot of its window, or else the least called.
+    /// Gives `id` the first unused slot of its window, or else the slot of the least called query.
     #[cold]
-    fn claim<'a, C: Cpu>(&self, cx: &Context<'_, C>, window: &'a [Slot], id: QueryId) -> &'a Slot {
+    fn assign_slot<'a, C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        window: &'a [QuerySlot],
+        id: QueryId,
+    ) -> &'a QuerySlot {
         let cpu = &cx.cpu;
-        let calls = |slot: &Slot| slot.timings.calls(cpu, Phase::Execution);
-        let worth = |slot: &&Slot| (slot.id.get(cpu) != QueryId::NONE, calls(slot));
+        let calls = |slot: &QuerySlot| slot.timings.calls(cpu, Phase::Execution);
+        let worth = |slot: &&QuerySlot| (slot.id.get(cpu) != QueryId::NONE, calls(slot));
         let slot = window.iter().min_by_key(worth).unwrap_or(&window[0]);
         self.evicted_calls[cx.id.index()].modify(cpu, |evicted| evicted + calls(slot));
         slot.version.begin_change(cpu);
@@ -83,15 +90,15 @@ impl PerClient {
     }
 }
 
-impl Recorder for PerClient {
-    /// With no text to keep, there is nothing to do before the first call.
+impl StatsVariant for PerClient {
+    /// Does nothing: this variant keeps no query text, so it needs no entry before the first call.
     fn announce<C: Cpu>(&self, _: &Context<'_, C>, _: QueryId) {}
 
     #[inline]
     fn record<C: Cpu>(&self, cx: &Context<'_, C>, id: QueryId, sample: &Sample) {
         let (cpu, window) = (&cx.cpu, self.window(cx.id.index(), id));
         let found = window.iter().find(|slot| slot.id.get(cpu) == id);
-        let slot = found.unwrap_or_else(|| self.claim(cx, window, id));
+        let slot = found.unwrap_or_else(|| self.assign_slot(cx, window, id));
         slot.version.begin_change(cpu);
         slot.timings.add(cpu, sample.phase, sample.milliseconds);
         for (sum, amount) in slot.amounts.iter().zip(sample.amounts) {

@@ -8,13 +8,13 @@ use latchlab_cpu::packed_newtype;
 use crate::error::{Error, Result, unknown_name};
 use crate::sync::HashKey;
 
-/// The same for all statements that differ only in their constants.
+/// Identifies a query. Statements that differ only in their constants have the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueryId(pub(super) u64);
 packed_newtype!(QueryId, u64);
 
 impl QueryId {
-    /// No query's id, and the value of a zero word.
+    /// The id that no query has. A zeroed word holds it.
     pub(super) const NONE: Self = Self(0);
 
     #[inline(always)]
@@ -31,7 +31,8 @@ pub struct Query {
 }
 
 impl Query {
-    /// From normalised text, which has `$1`, `$2` and so on for its constants and parameters.
+    /// Makes a query from normalised text, which has `$1`, `$2` and so on for its constants and
+    /// parameters.
     pub fn new(normalised: &str) -> Self {
         let in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '$';
         let has_constants = normalised.match_indices('$').any(|(at, _)| {
@@ -42,12 +43,12 @@ impl Query {
         Self { id: QueryId(hash.max(1)), has_constants }
     }
 
-    /// A hash of the text, which is the same in every process.
+    /// Returns the query's id: a hash of its text, which is the same in every process.
     pub fn id(&self) -> QueryId {
         self.id
     }
 
-    /// Whether its text holds constants when it is sent by [`Protocol::Simple`].
+    /// Whether the query's text holds constants when it is sent by [`Protocol::Simple`].
     pub(crate) fn has_constants(&self) -> bool {
         self.has_constants
     }
@@ -65,7 +66,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Its name in pgbench's `-M`.
+    /// Returns the protocol's name, as pgbench's `-M` spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Simple => "simple",

@@ -16,12 +16,12 @@ use crate::sync::BufferCounters;
 pub struct StatementStats {
     /// The queries that have an entry.
     pub queries: BTreeMap<QueryId, QueryStats>,
-    /// Executions whose entries have made way for others.
+    /// The executions of queries whose entries have been evicted.
     pub evicted_calls: u64,
 }
 
 impl StatementStats {
-    /// Every execution that succeeded, evicted or not.
+    /// Counts every execution that succeeded, whether or not its entry has been evicted.
     pub fn calls(&self) -> u64 {
         self.evicted_calls + self.queries.values().map(|query| query.execution.calls).sum::<u64>()
     }
@@ -42,20 +42,22 @@ impl StatementStats {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct QueryStats {
-    /// Its plannings, under `track_planning` and the simple protocol.
+    /// The times of the query's plannings. Recorded only under `track_planning` and the simple
+    /// protocol.
     pub planning: Timing,
-    /// Its executions.
+    /// The times of the query's executions.
     pub execution: Timing,
-    /// The rows that they returned or changed.
+    /// The rows that the query returned or changed.
     pub rows: u64,
-    /// Their use of the buffer pool.
+    /// The query's use of the buffer pool.
     pub buffers: BufferCounters,
-    /// What they logged, without the commit records.
+    /// The bytes of WAL that the query wrote, without commit records.
     pub wal_bytes: u64,
 }
 
 impl QueryStats {
-    /// `amounts` is in the order of [`Amounts`](super::sample::Amounts).
+    /// Copies a query's counters out of shared memory. `amounts` is in the order of
+    /// [`Amounts`](super::sample::Amounts).
     pub(super) fn read(cpu: &impl Cpu, timings: &Timings, amounts: [&Word<u64>; 5]) -> Self {
         let [rows, hits, misses, writes, wal_bytes] = amounts.map(|word| word.get(cpu));
         Self {

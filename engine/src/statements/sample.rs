@@ -13,7 +13,7 @@ pub enum Phase {
     Execution,
 }
 
-/// Rows, buffer hits, misses and writes, and bytes of log.
+/// What a phase used, in this order: rows, buffer hits, buffer misses, buffer writes, bytes of WAL.
 pub type Amounts = [u64; 5];
 
 #[derive(Clone, Copy, Debug)]

@@ -1,31 +1,33 @@
 //! `pg_stat_statements`' hash table, for any lock on its entries.
 //!
-//! One LWLock covers the whole table. It is held shared across an update, which keeps the entry
-//! alive, and exclusively to add an entry or to evict.
+//! One LWLock protects the whole table. A client holds it in shared mode while it updates an entry,
+//! so that the entry cannot be evicted, and exclusively to add or evict entries.
 //!
-//! Left out: the file of query texts, which a miss appends to; the user, the database and nesting
-//! as parts of the key. Added: a miss takes the spinlock of a free list.
+//! Left out: the file of query texts, which PostgreSQL appends to for a new entry; and the user,
+//! the database and the nesting level as parts of the key. Added: making an entry takes the
+//! spinlock of a free list.
 
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word};
 
-use super::entry::{Counters, Entry, EntryLock, FIRST_USAGE};
-use super::{QueryId, Recorder, Sample, StatementStats};
+use super::entry::{EntryLock, FIRST_USAGE, PgssCounters, PgssEntry};
+use super::{QueryId, Sample, StatementStats, StatsVariant};
 use crate::sync::{Context, EntryId, HashTable, LockName, Mode, Partition, PartitionLocks};
 
 /// The default of `pg_stat_statements.max`.
 pub const MAX_ENTRIES: usize = 5000;
-/// One eviction drops the least used twentieth.
+/// How many entries one eviction removes: the least used twentieth.
 pub const VICTIMS: usize = MAX_ENTRIES / 20;
-/// Stands in for the median usage until an eviction has found it.
+/// The median usage that is assumed until the first eviction computes the real one.
 const ASSUMED_MEDIAN: f64 = 10.0;
 
 pub struct SharedHash<L> {
     lock: PartitionLocks,
-    table: HashTable<Entry<L>>,
+    table: HashTable<PgssEntry<L>>,
     evictions: Shared<Evictions>,
 }
 
-/// What evictions leave behind. The table's lock protects it.
+/// The median usage at the last eviction, and the calls of all evicted entries. The table's lock
+/// protects both.
 struct Evictions {
     median_usage: Word<f64>,
     calls: Word<u64>,
@@ -43,7 +45,10 @@ impl<L: EntryLock> SharedHash<L> {
         }
     }
 
-    /// Finds or makes a query's entry, and updates it with the sample if there is one.
+    /// Finds or makes a query's entry, and adds `sample` to its counters if there is a sample.
+    ///
+    /// Follows `pgss_store` in `contrib/pg_stat_statements/pg_stat_statements.c`.
+    #[doc(alias = "pgss_store")]
     #[inline(always)]
     fn store<C: Cpu>(&self, cx: &Context<'_, C>, id: QueryId, sample: Option<&Sample>) {
         let held = self.lock.lock(cx, 0, Mode::Shared);
@@ -51,7 +56,7 @@ impl<L: EntryLock> SharedHash<L> {
             Some(place) => (held, place),
             None => {
                 drop(held);
-                self.enter(cx, id, sample.is_none())
+                self.alloc_entry(cx, id, sample.is_none())
             }
         };
         if let Some(sample) = sample {
@@ -60,16 +65,21 @@ impl<L: EntryLock> SharedHash<L> {
         }
     }
 
-    /// A sticky entry starts at the median usage, so that it is likely to last until its first call.
+    /// Makes a query's entry under the exclusive lock, and returns with that lock held. A sticky
+    /// entry, made before the query's first call, starts at the median usage so that it is likely
+    /// to last until that call.
+    ///
+    /// Follows `entry_alloc` in `contrib/pg_stat_statements/pg_stat_statements.c`.
+    #[doc(alias = "entry_alloc")]
     #[cold]
-    fn enter<'a, C: Cpu>(
+    fn alloc_entry<'a, C: Cpu>(
         &'a self,
         cx: &'a Context<'a, C>,
         id: QueryId,
         is_sticky: bool,
     ) -> (Partition<'a, C>, EntryId) {
         let (held, cpu) = (self.lock.lock(cx, 0, Mode::Exclusive), &cx.cpu);
-        // Another client may have made it while we held no lock.
+        // Another client may have made the entry while this client held no lock.
         if let Some(place) = self.table.find(&held, id.key()) {
             return (held, place);
         }
@@ -84,9 +94,13 @@ impl<L: EntryLock> SharedHash<L> {
         (held, place)
     }
 
-    /// Sorts the whole table while every other client waits, as PostgreSQL does.
+    /// Decays every entry's usage and removes the least used entries. As in PostgreSQL, the whole
+    /// table is sorted while every other client waits.
+    ///
+    /// Follows `entry_dealloc` in `contrib/pg_stat_statements/pg_stat_statements.c`.
+    #[doc(alias = "entry_dealloc")]
     fn evict<C: Cpu>(&self, cpu: &C, held: &Partition<'_, C>) {
-        let mut entries: Vec<(f64, QueryId, &Counters)> = Vec::with_capacity(MAX_ENTRIES);
+        let mut entries: Vec<(f64, QueryId, &PgssCounters)> = Vec::with_capacity(MAX_ENTRIES);
         self.table.for_each(held, |[id, _], entry| {
             entries.push((entry.counters.decay(cpu), QueryId(id), &entry.counters));
         });
@@ -99,7 +113,7 @@ impl<L: EntryLock> SharedHash<L> {
     }
 }
 
-impl<L: EntryLock> Recorder for SharedHash<L> {
+impl<L: EntryLock> StatsVariant for SharedHash<L> {
     #[inline]
     fn announce<C: Cpu>(&self, cx: &Context<'_, C>, id: QueryId) {
         self.store(cx, id, None);

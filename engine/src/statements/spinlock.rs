@@ -1,18 +1,18 @@
 //! `statement_stats=spinlock`: `pg_stat_statements` as released.
 //!
-//! A spinlock at the far end of each entry guards its counters. Clients that run the same query
-//! spin on it, and sleep for a millisecond or more when its holder is preempted.
+//! A spinlock at the far end of each entry protects the entry's counters. Clients that run the same
+//! query spin on that lock, and sleep for a millisecond or more when its holder is preempted.
 
 use latchlab_cpu::Cpu;
 
-use super::entry::{Entry, EntryLock};
+use super::entry::{EntryLock, PgssEntry};
 use super::shared_hash::SharedHash;
 use crate::mechanism::Variant;
 use crate::sync::{Context, LockName, SpinLock};
 
 pub type Spinlock = SharedHash<SpinLock>;
 
-const _: () = assert!(cfg!(loom) || 24 + size_of::<Entry<SpinLock>>() == 448);
+const _: () = assert!(cfg!(loom) || 24 + size_of::<PgssEntry<SpinLock>>() == 448);
 
 impl Variant for Spinlock {
     const NAME: &'static str = "spinlock";

@@ -1,4 +1,4 @@
-//! Every recorder, under seeded interleavings.
+//! Every variant of `statement_stats`, under seeded interleavings.
 
 use std::cell::Cell;
 

@@ -8,22 +8,22 @@ use super::Phase;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Timing {
-    /// How many there were.
+    /// The number of plannings or executions.
     pub calls: u64,
-    /// Their sum.
+    /// The sum of the times.
     pub total_ms: f64,
-    /// The shortest.
+    /// The shortest time.
     pub min_ms: f64,
-    /// The longest.
+    /// The longest time.
     pub max_ms: f64,
-    /// Their mean.
+    /// The mean time.
     pub mean_ms: f64,
     /// The sum of squared distances from the mean.
     squares: f64,
 }
 
 impl Timing {
-    /// Their standard deviation, as a population.
+    /// Returns the population standard deviation of the times.
     pub fn stddev_ms(&self) -> f64 {
         (self.squares / self.calls.max(1) as f64).sqrt()
     }
@@ -42,7 +42,7 @@ impl Timing {
         }
     }
 
-    /// As if one had seen the calls of both.
+    /// Combines two timings into the timing of all their calls.
     pub(super) fn merged(self, other: Self) -> Self {
         if self.calls == 0 || other.calls == 0 {
             return if self.calls == 0 { other } else { self };

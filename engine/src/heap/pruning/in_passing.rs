@@ -1,8 +1,9 @@
 //! `pruning=in-passing`: PostgreSQL 8.3 and later.
 //!
-//! Whoever reads a page that is nine tenths full prunes all of it. An update prunes nothing itself.
+//! A client that reads a page that is nine tenths full, or on which an update found no room, prunes
+//! the whole page. An update prunes nothing itself.
 
-use super::{Policy, PruneWhen};
+use super::{PruneWhen, PruningVariant};
 use crate::mechanism::Variant;
 use crate::storage::PAGE_BYTES;
 
@@ -14,7 +15,7 @@ impl Variant for InPassing {
     const SUMMARY: &'static str = "a reader prunes a page that is nine tenths full (PostgreSQL)";
 }
 
-impl Policy for InPassing {
+impl PruningVariant for InPassing {
     fn when_reading(self) -> PruneWhen {
         PruneWhen {
             overflowed: true,

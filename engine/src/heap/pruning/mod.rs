@@ -1,4 +1,4 @@
-//! When the room of dead versions is taken back.
+//! The mechanism `pruning`: when the space of dead tuples is reclaimed.
 
 mod in_passing;
 mod recycle;
@@ -15,25 +15,27 @@ use crate::txn::Snapshot;
 
 mechanism! { $
     /// The setting `pruning`.
-    choice PruningKind, forward with_policy {
+    choice PruningKind, forward with_variant {
         in_passing::InPassing,
         recycle::Recycle,
     }
 }
 
-/// What an update is to do on its page, besides adding its version.
+/// Where on its page an update puts the new tuple, and what becomes of the old tuple.
 #[derive(Clone, Copy, Default)]
-pub struct Room {
-    /// Where that version goes, if not in the free space.
+pub struct UpdateRoom {
+    /// The dead tuple to overwrite, or `None` to use the page's free space.
     pub spare: Option<Spare>,
-    /// Whether the version that it ends becomes the page's next spare one.
+    /// Whether the old tuple becomes the page's next spare tuple.
     pub offers_spare: bool,
 }
 
-trait Policy: Copy {
+trait PruningVariant: Copy {
+    /// Returns the conditions under which a reader prunes a page.
     fn when_reading(self) -> PruneWhen;
 
-    /// Finds room for a row of `words` on the latched page of the version that it replaces.
+    /// Finds room for a row of `words` words on the page of the tuple that is being updated. The
+    /// caller holds that page's content lock.
     #[inline(always)]
     fn make_room<C: Cpu>(
         self,
@@ -41,24 +43,24 @@ trait Policy: Copy {
         _: &Exclusive<'_, C>,
         _words: usize,
         _: &Snapshot,
-    ) -> Result<Room> {
-        Ok(Room::default())
+    ) -> Result<UpdateRoom> {
+        Ok(UpdateRoom::default())
     }
 }
 
 impl PruningKind {
     pub(crate) fn when_reading(self) -> PruneWhen {
-        with_policy!(self, policy => policy.when_reading())
+        with_variant!(self, variant => variant.when_reading())
     }
 
     #[inline(always)]
     pub(super) fn make_room<C: Cpu>(
         self,
         heap: &Heap<'_, C>,
-        latch: &Exclusive<'_, C>,
+        locked: &Exclusive<'_, C>,
         words: usize,
         snapshot: &Snapshot,
-    ) -> Result<Room> {
-        with_policy!(self, policy => policy.make_room(heap, latch, words, snapshot))
+    ) -> Result<UpdateRoom> {
+        with_variant!(self, variant => variant.make_room(heap, locked, words, snapshot))
     }
 }
