@@ -49,21 +49,22 @@ fn the_older_presets_differ_from_pg18_as_their_versions_did() {
             "pg9.4",
             "lwlock=guarded buffer_partitions=16 buffer_pin=spinlock buffer_eviction=locked-clock \
              snapshot=pgxact procarray_group_clear=off clog=single-lock clog_buffers=32 \
-             extension_batch=one fastpath_slots=16",
+             extension_batch=one index_extension=under-lock fastpath_slots=16",
         ),
         (
             "pg9.6",
             "lwlock=list-walk snapshot=pgxact clog=single-lock clog_buffers=128 \
-             extension_batch=waiters fastpath_slots=16",
+             extension_batch=waiters index_extension=under-lock fastpath_slots=16",
         ),
         (
             "pg13",
             "lwlock=list-walk snapshot=pgxact clog=group clog_buffers=128 \
-             extension_batch=waiters fastpath_slots=16",
+             extension_batch=waiters index_extension=under-lock fastpath_slots=16",
         ),
         (
             "pg15",
-            "lwlock=list-walk clog=group clog_buffers=128 extension_batch=waiters fastpath_slots=16",
+            "lwlock=list-walk clog=group clog_buffers=128 \
+             extension_batch=waiters index_extension=under-lock fastpath_slots=16",
         ),
     ] {
         let mut expected = presets["pg18"].clone();

@@ -34,6 +34,8 @@ mod txn;
 
 mod statements;
 
+mod btree_page;
+
 mod backend;
 mod row;
 

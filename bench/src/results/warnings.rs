@@ -31,6 +31,7 @@ const MECHANISMS: &[(&str, &[&str])] = &[
     ("old_snapshot_", &["OldSnapshot"]),
     ("clog", &["Xact"]),
     ("extension_", &["Lock:extend"]),
+    ("index_extension", &["Lock:extend"]),
     ("fastpath_slots", &["LockManager"]),
     ("wal_", &["WALInsert"]),
     ("statement_stats", &["StatementEntry", "pg_stat_statements"]),

@@ -4,7 +4,7 @@
 use latchlab_cpu::Cpu;
 
 use super::ROOT;
-use super::node::{Entry, HIGH_WORD, KEYS, SHAPE_WORD, Shape, fill};
+use crate::btree_page::{Entry, HIGH_WORD, KEYS, SHAPE_WORD, Shape, fill};
 use crate::error::Result;
 use crate::storage::{Block, DataFile, PageImage};
 

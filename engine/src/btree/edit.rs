@@ -3,7 +3,7 @@
 
 use latchlab_cpu::Cpu;
 
-use super::node::{HIGH_WORD, Link, SHAPE_WORD, Shape, capacity};
+use crate::btree_page::{HIGH_WORD, Link, SHAPE_WORD, Shape, capacity};
 use crate::buffer::PageEdit;
 
 pub struct NodeEdit<'e, 'p, C> {

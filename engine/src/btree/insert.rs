@@ -3,8 +3,8 @@
 use latchlab_cpu::Cpu;
 
 use super::edit::NodeEdit;
-use super::node::{Entry, Link, capacity, share};
 use super::{BTree, ROOT};
+use crate::btree_page::{Entry, IndexSearchVariant, Link, capacity, share};
 use crate::buffer::Exclusive;
 use crate::error::Result;
 use crate::storage::{Damage, RowId};
@@ -83,14 +83,17 @@ impl<'a, C: Cpu> Writer<'a, C> {
         key: i64,
         judge: &mut impl FnMut(RowId) -> Result<Rival<T>>,
     ) -> Result<Option<T>> {
-        let mut index = self.tree.node(leaf)?.position(Entry::before(key));
+        let mut node = self.tree.node(leaf)?;
+        let mut index = self.tree.search().position(&node, Entry::before(key));
         loop {
-            let node = self.tree.node(leaf)?;
             if index == node.shape.count || node.key(index) != key {
                 return Ok(None);
             }
             match judge(node.row(index))? {
-                Rival::Dead => self.tree.remove(leaf, &[index])?,
+                Rival::Dead => {
+                    self.tree.remove(leaf, &[index])?;
+                    node = self.tree.node(leaf)?;
+                }
                 Rival::Harmless => index += 1,
                 Rival::Conflict(conflict) => return Ok(Some(conflict)),
             }
@@ -116,7 +119,7 @@ impl<'a, C: Cpu> Writer<'a, C> {
     /// of one.
     pub fn add(&self, latch: &Exclusive<'_, C>, item: Link) -> Result<Option<Link>> {
         let node = self.tree.node(latch)?;
-        let (shape, index) = (node.shape, node.position(item.low));
+        let (shape, index) = (node.shape, self.tree.search().position(&node, item.low));
         if node.holds_at(index, item.low) {
             return Err(self.tree.damaged(latch.block(), Damage("it already holds a new entry")));
         }

@@ -20,7 +20,6 @@ mod build;
 mod direct;
 mod edit;
 mod insert;
-mod node;
 mod remove;
 mod scan;
 mod search;
@@ -28,19 +27,17 @@ mod search;
 mod tests;
 mod verify;
 
+pub use crate::btree_page::{Entry, pages_for};
 pub use build::Builder;
 pub use insert::Rival;
-pub use node::{Entry, pages_for};
 
 use latchlab_cpu::Cpu;
 
 use crate::backend::Backend;
+use crate::btree_page::{IndexSearchKind, Node, ROOT};
 use crate::buffer::Exclusive;
 use crate::error::{Error, Result};
 use crate::storage::{Block, Damage, FileId, PageId};
-use node::Node;
-
-const ROOT: Block = Block(0);
 
 /// One client's way to one tree.
 pub struct BTree<'a, C> {
@@ -52,6 +49,11 @@ impl<C: Cpu> BTree<'_, C> {
     #[inline(always)]
     fn page_id(&self, block: Block) -> PageId {
         PageId::new(self.file, block)
+    }
+
+    #[inline(always)]
+    fn search(&self) -> IndexSearchKind {
+        self.backend.index_search
     }
 
     fn damaged(&self, block: Block, damage: Damage) -> Error {

@@ -4,7 +4,7 @@ use latchlab_cpu::Cpu;
 
 use super::BTree;
 use super::edit::NodeEdit;
-use super::node::{Link, Node};
+use crate::btree_page::{Link, Node};
 use crate::buffer::Exclusive;
 use crate::error::Result;
 use crate::storage::RowId;

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use latchlab_cpu::Cpu;
 
-use super::node::{Entry, Link, Node};
 use super::{BTree, ROOT};
+use crate::btree_page::{Entry, IndexSearchVariant, Link, Node};
 use crate::error::Result;
 
 pub type Visit<'v> = dyn FnMut(Entry) -> Result<ControlFlow<()>> + 'v;
@@ -60,7 +60,8 @@ impl<C: Cpu> BTree<'_, C> {
         let (mut next, mut batch) = (Some((ROOT, Entry::before(low))), Batch::EMPTY);
         while let Some((block, from)) = next.filter(|(_, from)| from.key <= high) {
             let (leaf, (left_over, right)) = self.read_leaf(block, from, |node| {
-                let rest = (node.position(from)..node.shape.count).map(|index| node.entry(index));
+                let rest = (self.search().position(node, from)..node.shape.count)
+                    .map(|index| node.entry(index));
                 (batch.refill(rest.take_while(|entry| entry.key <= high)), node.right())
             })?;
             if batch.show(visit)?.is_break() {
@@ -90,10 +91,12 @@ impl<C: Cpu> BTree<'_, C> {
                 Ok(match node.moved_right(from) {
                     Some(right) => ControlFlow::Continue(right),
                     None if node.shape.level > 0 => {
-                        ControlFlow::Continue(node.downlink(node.covering(from)?))
+                        ControlFlow::Continue(node.downlink(self.search().covering(&node, from)?))
                     }
                     None => {
-                        let rest = (0..node.count_up_to(from)).rev().map(|index| node.entry(index));
+                        let rest = (0..self.search().count_up_to(&node, from))
+                            .rev()
+                            .map(|index| node.entry(index));
                         ControlFlow::Break(batch.refill(rest.take_while(|entry| entry.key >= low)))
                     }
                 })

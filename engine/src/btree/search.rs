@@ -4,15 +4,11 @@ use std::ops::ControlFlow;
 
 use latchlab_cpu::Cpu;
 
-use super::node::{Entry, Link, Node};
 use super::{BTree, ROOT};
+use crate::btree_page::{Entry, IndexSearchVariant, Link, Node};
 use crate::buffer::Exclusive;
 use crate::error::Result;
 use crate::storage::{Block, Damage, RowId};
-
-impl Link {
-    pub const ROOT: Self = Self { block: ROOT, low: Entry::LEAST };
-}
 
 /// What the first leaf that may hold a key says of it.
 enum Matches {
@@ -41,9 +37,9 @@ impl<'a, C: Cpu> BTree<'a, C> {
                     let node = Node::open(page)?;
                     Ok(match node.moved_right(target) {
                         Some(right) => ControlFlow::Continue(right.block),
-                        None if node.shape.level > 0 => {
-                            ControlFlow::Continue(node.child(node.covering(target)?))
-                        }
+                        None if node.shape.level > 0 => ControlFlow::Continue(
+                            node.child(self.search().covering(&node, target)?),
+                        ),
                         None => ControlFlow::Break(copy_out(&node)),
                     })
                 },
@@ -66,7 +62,7 @@ impl<'a, C: Cpu> BTree<'a, C> {
                     Ok(match (node.moved_right(target), node.shape.level) {
                         (Some(right), here) => (right, here),
                         (None, here) if here > level => {
-                            (node.downlink(node.covering(target)?), here - 1)
+                            (node.downlink(self.search().covering(&node, target)?), here - 1)
                         }
                         (None, here) => (link, here),
                     })
@@ -112,7 +108,7 @@ impl<'a, C: Cpu> BTree<'a, C> {
             first,
             #[inline(always)]
             |node| {
-                let (index, count) = (node.position(first), node.shape.count);
+                let (index, count) = (self.search().position(node, first), node.shape.count);
                 let found = index < count && node.key(index) == key;
                 let next = index + usize::from(found);
                 let next_key = if next < count {
@@ -121,7 +117,7 @@ impl<'a, C: Cpu> BTree<'a, C> {
                     node.right().map(|right| right.low.key)
                 };
                 match (found, next_key == Some(key)) {
-                    (_, true) => duplicates(node, key),
+                    (_, true) => duplicates(self.search(), node, key),
                     (true, false) => Matches::One(node.row(index)),
                     (false, false) => Matches::None,
                 }
@@ -144,9 +140,9 @@ impl<'a, C: Cpu> BTree<'a, C> {
 }
 
 #[inline(never)]
-fn duplicates<C: Cpu>(node: &Node<'_, C>, key: i64) -> Matches {
+fn duplicates<C: Cpu>(search: impl IndexSearchVariant, node: &Node<'_, C>, key: i64) -> Matches {
     let last = Entry::after(key);
-    match (node.moved_right(last), node.position(last).checked_sub(1)) {
+    match (node.moved_right(last), search.position(node, last).checked_sub(1)) {
         (None, Some(highest)) => Matches::Several(node.row(highest)),
         _ => Matches::Spread,
     }

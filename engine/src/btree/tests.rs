@@ -9,8 +9,10 @@ use latchlab_numa::seeded::{Seeded, Simulation, seeds};
 use proptest::prelude::*;
 
 use super::insert::{Writer, leaf_item};
-use super::node::{HIGH_WORD, KEYS, SHAPE_WORD, capacity};
 use super::*;
+use crate::btree_page::{HIGH_WORD, IndexSearchVariant, KEYS, SHAPE_WORD, capacity};
+use crate::buffer::Direct;
+use crate::mechanism::Choice;
 use crate::storage::RowId;
 use crate::{Capacity, ColumnType, Database, ErrorKind, Settings, TableSpec};
 
@@ -348,8 +350,10 @@ fn verify_names_the_damaged_block() {
 fn a_direct_search_finds_the_keys_with_one_entry_however_they_are_spaced() {
     let spacings: [fn(i64) -> i64; 3] = [|n| n, |n| n * n * n, |n| i64::MIN + (n << 52)];
     for spaced in spacings {
-        Fixture::new("tuned").on(Native, 100, |writer| {
-            let (tree, direct) = (writer.tree, writer.tree.backend.buffers.direct.unwrap());
+        let fixture = Fixture::new("tuned");
+        fixture.on(Native, 100, |writer| {
+            let (tree, direct) =
+                (writer.tree, Direct::new(&fixture.db.instance.shared.pool).unwrap());
             let copies = |n: i64| [0, 1, 1, 1, 2][n as usize % 5];
             for n in 0..2000 {
                 (0..copies(n))
@@ -357,7 +361,13 @@ fn a_direct_search_finds_the_keys_with_one_entry_however_they_are_spaced() {
             }
             for n in 0..2000 {
                 let only = (copies(n) == 1).then(|| entry(0, 2 * n as u32).row);
-                assert_eq!(tree.find_directly(&direct, spaced(n)), only, "entry {n}");
+                for &search in IndexSearchKind::ALL {
+                    assert_eq!(
+                        tree.find_directly(&direct, search, spaced(n)),
+                        only,
+                        "entry {n}, {search:?}"
+                    );
+                }
             }
         });
     }
@@ -378,7 +388,10 @@ fn a_built_tree_has_each_entry_where_prefetching_expects_it() {
         let mut links = 0;
         for place in (0..ENTRIES).step_by(229) {
             let target = Entry::before(place.into());
-            let found = writer.tree.read_leaf(ROOT, target, |node| node.position(target)).unwrap();
+            let found = writer
+                .tree
+                .read_leaf(ROOT, target, |node| writer.tree.search().position(node, target))
+                .unwrap();
             assert_eq!(found, build::place_of_entry(place), "entry {place}");
             if let Some((parent, index)) = build::place_of_link(place) {
                 let link =

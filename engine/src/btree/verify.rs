@@ -2,8 +2,8 @@
 
 use latchlab_cpu::Cpu;
 
-use super::node::{Entry, Link, Node, SHAPE_WORD};
 use super::{BTree, ROOT};
+use crate::btree_page::{Entry, Link, Node, SHAPE_WORD};
 use crate::error::Result;
 use crate::storage::{Block, Damage, RowId};
 

@@ -6,7 +6,6 @@ use latchlab_cpu::Cpu;
 
 use super::BufferPool;
 use super::descriptor::{BufferId, State, Usage};
-use super::direct::Direct;
 use super::guards::{Hints, Pin};
 use super::pin::PinKind;
 use super::ring::Ring;
@@ -39,7 +38,6 @@ pub struct BufferClient<'db, C> {
     pub cx: Context<'db, C>,
     pub files: &'db FileSet,
     pub wal: WalClient<'db>,
-    pub direct: Option<Direct<'db>>,
     pub(super) pool: &'db BufferPool,
     pub(super) pin_kind: PinKind,
     /// Where the clock's hand was at the last [`clean_ahead`](Self::clean_ahead).
@@ -59,17 +57,7 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
     ) -> Self {
         let wal = WalClient::new(log, cx.id);
         let (last_hand, own_hand, outgoing) = Default::default();
-        Self {
-            cx,
-            files,
-            wal,
-            direct: Direct::new(pool),
-            pool,
-            pin_kind: pool.config.pin,
-            last_hand,
-            own_hand,
-            outgoing,
-        }
+        Self { cx, files, wal, pool, pin_kind: pool.config.pin, last_hand, own_hand, outgoing }
     }
 
     /// Reads a page with a closure that copies out, and that may be run more than once.

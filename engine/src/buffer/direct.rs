@@ -10,8 +10,8 @@ use super::descriptor::{BufferId, Descriptor};
 use super::mapping::position;
 use crate::storage::{Frame, Page, PageId, prefetch};
 
-/// The arrays that such a read goes through.
-#[derive(Clone, Copy)]
+/// The pool's arrays, as a direct read goes through them. The default is an empty pool.
+#[derive(Clone, Copy, Default)]
 pub struct Direct<'db> {
     /// A power of two of them.
     buckets: &'db [Word<BufferId>],
@@ -20,7 +20,8 @@ pub struct Direct<'db> {
 }
 
 impl<'db> Direct<'db> {
-    pub(super) fn new(pool: &'db BufferPool) -> Option<Self> {
+    /// Returns `None` unless the pool's mapping needs no lock and its readers need no pin.
+    pub fn new(pool: &'db BufferPool) -> Option<Self> {
         let buckets = pool.mapping.buckets().filter(|_| pool.config.pin.reads_unpinned())?;
         Some(Self { buckets, descriptors: &pool.descriptors, frames: &pool.frames })
     }

@@ -2,6 +2,7 @@
 
 use latchlab_cpu::{Cpu, Native};
 
+use super::direct::DirectPath;
 use super::statement::Statement;
 use super::writer::Writer;
 use crate::backend::Backend;
@@ -35,6 +36,7 @@ pub struct Connection<'db, C: Cpu = Native> {
     keeps_snapshot: bool,
     takes_two_snapshots: bool,
     has_savepoints: bool,
+    pub(super) direct: DirectPath<'db>,
     writer: Writer,
     hooks: Hooks<'db>,
 }
@@ -56,6 +58,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
             keeps_snapshot: false,
             takes_two_snapshots: statement_snapshots.0 == 2,
             has_savepoints: false,
+            direct: DirectPath::new(instance),
             writer: Writer::new(instance),
         }
     }
@@ -233,6 +236,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
             backend: &self.backend,
             snapshot: &mut self.snapshot,
             isolation: self.isolation.unwrap_or_default(),
+            direct: &self.direct,
             writer: &mut self.writer,
             is_overtaken: false,
             failure: None,

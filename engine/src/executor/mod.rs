@@ -17,10 +17,10 @@
 //! when it asks for a relation lock, waits for another transaction or takes `LWLock:Checkpoint`.
 
 mod connection;
+mod direct;
 mod index_build;
 mod insert;
 mod modify;
-mod prefetch;
 mod sleeper;
 mod statement;
 mod truncate;

@@ -90,19 +90,19 @@ impl<C: Cpu> Statement<'_, C> {
         let mode = if action.only_locks() { LockMode::RowShare } else { LockMode::RowExclusive };
         let mut found = std::mem::take(&mut self.writer.found);
         found.clear();
-        self.prefetch_for_update(table, rows, &mut row.locality);
+        self.prefetch_for_update(table, rows);
         let _ = self.each_row(table, rows, mode, row, &mut |position, id, _| {
             found.push((position, id));
             Ok(ControlFlow::Continue(()))
         })?;
-        // PostgreSQL reads a row again to update it, but not to lock or delete it. Where reads take
-        // no locks, there are none of its to match.
-        let is_in_hand = (action != Action::Update || self.backend.buffers.direct.is_some())
+        // A lookup by a unique key leaves its one row in `row`. PostgreSQL fetches that tuple again
+        // to update it, but not to lock or delete it.
+        let has_copy = (action != Action::Update || self.direct.skips_refetch())
             && matches!(rows, Rows::Key(index, _) if index.unique);
         let mut count = 0;
         for &(position, id) in &found {
             self.prefetch_room(table.relation(position), id);
-            if !is_in_hand {
+            if !has_copy {
                 self.heap(table.relation(position)).copy_out(id, self.snapshot, row)?;
             }
             let mut qualifies = |row: &mut Row| Ok(rows.admit(row) && decide(row)?);

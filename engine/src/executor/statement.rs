@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use latchlab_cpu::{Cpu, Native};
 
 use super::connection::Isolation;
-use super::prefetch;
+use super::direct::DirectPath;
 use super::writer::Writer;
 use crate::backend::Backend;
 use crate::btree::{BTree, Entry};
@@ -38,6 +38,7 @@ pub struct Statement<'a, C: Cpu = Native> {
     pub(crate) instance: &'a Instance,
     pub(crate) backend: &'a Backend<'a, C>,
     pub(crate) snapshot: &'a mut Snapshot,
+    pub(super) direct: &'a DirectPath<'a>,
     pub(super) isolation: Isolation,
     pub(super) writer: &'a mut Writer,
     /// Under read committed, a write may have overtaken the snapshot.
@@ -89,7 +90,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
 
     /// Locks a relation and one of its indexes.
     #[inline(always)]
-    fn open_tree(
+    pub(super) fn open_tree(
         &self,
         table: &Table,
         relation: &Relation,
@@ -107,57 +108,16 @@ impl<'a, C: Cpu> Statement<'a, C> {
     #[inline(always)]
     pub fn get(&mut self, table: &Table, index: Index, key: i64, row: &mut Row) -> Result<bool> {
         self.catch_up();
-        Ok(self.locate(table, index, key, LockMode::AccessShare, row)?.is_some())
+        Ok(self.look_up(table, index, key, LockMode::AccessShare, row)?.is_some())
     }
 
-    #[inline(always)]
+    /// Scans an index for `key`, and copies the first tuple that the snapshot sees into `row`, which
+    /// must be one of `table`'s. Returns the position of the tuple's partition, and its TID.
+    ///
+    /// Follows `index_getnext_slot` in `access/index/indexam.c`.
+    #[doc(alias = "index_getnext_slot")]
+    #[inline(never)]
     pub(crate) fn locate(
-        &self,
-        table: &Table,
-        index: Index,
-        key: i64,
-        mode: LockMode,
-        row: &mut Row,
-    ) -> Result<Option<(usize, RowId)>> {
-        table.expect_schema(row.schema())?;
-        if let (Some(direct), Some(relation)) = (&self.backend.buffers.direct, table.stored()) {
-            if row.locality.guessed_key != key {
-                prefetch::start_loads(self.backend, table, index, key, &mut row.locality);
-            }
-            let (heap, tree) = (self.heap(relation), self.open_tree(table, relation, index, mode)?);
-            if let Some(id) = tree.find_directly(direct, key) {
-                let Some(words) = heap.fetch_directly(direct, id, self.snapshot, row) else {
-                    return Ok(self.fetch_only_row(relation, id, row)?.map(|id| (0, id)));
-                };
-                if row.locality.guessed_row != id.0 && self.instance.settings.prefetch {
-                    row.locality.learn(key, id, words);
-                }
-                return Ok(Some((0, id)));
-            }
-        }
-        self.locate_in_full(table, index, key, mode, row)
-    }
-
-    /// For a key that has one entry.
-    #[inline(never)]
-    fn fetch_only_row(
-        &self,
-        relation: &Relation,
-        root: RowId,
-        row: &mut Row,
-    ) -> Result<Option<RowId>> {
-        let heap = self.heap(relation);
-        match heap.fetch(root, self.snapshot, row)? {
-            None => {
-                row.clear();
-                heap.vouch_for_index(self.snapshot).map(|()| None)
-            }
-            found => Ok(found),
-        }
-    }
-
-    #[inline(never)]
-    fn locate_in_full(
         &self,
         table: &Table,
         index: Index,
@@ -223,7 +183,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
         let (index, bounds, descending) = match rows {
             Rows::All => return self.each_in_heap(table, mode, row, visit),
             Rows::Key(index, key) if index.unique => {
-                let found = self.locate(table, index, key, mode, row)?;
+                let found = self.look_up(table, index, key, mode, row)?;
                 return found.map_or(Ok(ControlFlow::Continue(())), |(position, id)| {
                     visit(position, id, row)
                 });

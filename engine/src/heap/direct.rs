@@ -4,31 +4,13 @@
 use latchlab_cpu::Cpu;
 
 use super::Heap;
-use super::page::{HeapPage, likely_for_update, likely_reads, rows_per_page};
+use super::page::{HeapPage, likely_for_update, likely_reads};
 use super::tuple::HEAP_ONLY;
 use crate::buffer::Direct;
-use crate::row::{Locality, Row};
+use crate::row::Row;
 use crate::storage::{Block, RowId};
 use crate::sync::Event;
 use crate::txn::Snapshot;
-
-impl Locality {
-    /// The place of the row with `key` in the heap's order, and its id.
-    #[inline(always)]
-    pub fn guess(&self, key: i64) -> Option<(u32, RowId)> {
-        let place = key.wrapping_sub(self.first_key) as u32;
-        let block = Block(place.checked_div(self.rows_per_page)?);
-        Some((place, RowId::new(block, (place % self.rows_per_page) as u16 + 1)))
-    }
-
-    #[inline(never)]
-    pub fn learn(&mut self, key: i64, id: RowId, words: usize) {
-        (self.rows_per_page, self.words) = (rows_per_page(words) as u32, words as u32);
-        let place =
-            i64::from(id.block().0) * i64::from(self.rows_per_page) + i64::from(id.slot()) - 1;
-        self.first_key = key.wrapping_sub(place);
-    }
-}
 
 impl<C: Cpu> Heap<'_, C> {
     /// Starts to load a row of `words`, from where it would be if all had that length.

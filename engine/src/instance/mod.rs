@@ -89,7 +89,8 @@ impl Instance {
             buffers: BufferClient::new(cx, &shared.pool, &self.files, self.log()),
             txn,
             prunes: self.settings.pruning.when_reading(),
-            victim_search: self.settings.extension_batch.victim_search(),
+            index_search: self.settings.index_search,
+            index_extension: self.settings.index_extension,
         })
     }
 

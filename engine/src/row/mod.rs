@@ -9,5 +9,4 @@ mod value;
 
 pub use batch::RowBatch;
 pub use schema::{Column, ColumnSpec, ColumnType, MAX_ROW_WORDS, Schema};
-pub(crate) use value::Locality;
 pub use value::Row;

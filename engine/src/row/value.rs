@@ -5,26 +5,12 @@ use std::sync::Arc;
 use super::schema::{Column, ColumnType, MAX_ROW_WORDS, Schema, text_end};
 use crate::error::{Error, ErrorKind, Result};
 
-/// Where the last row that was read by its key suggests that others lie. It only guides prefetching.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Locality {
-    /// The key that the heap would begin with, if it were full and in the order of dense keys.
-    pub first_key: i64,
-    /// Zero until a row has been read.
-    pub rows_per_page: u32,
-    pub words: u32,
-    /// The last key that was prefetched, and the id that its row was taken to have.
-    pub guessed_key: i64,
-    pub guessed_row: u64,
-}
-
 /// A row of one table, to read into or write from. Reusing one avoids allocation.
 #[derive(Clone, Debug)]
 pub struct Row {
     words: Vec<u64>,
     /// Reads copy no more than this.
     wanted_words: usize,
-    pub(crate) locality: Locality,
     schema: Arc<Schema>,
 }
 
@@ -48,8 +34,7 @@ impl Row {
     /// A row of NULLs. Reads fill in its texts only if `with_text`.
     pub(crate) fn new(schema: Arc<Schema>, with_text: bool) -> Self {
         let wanted_words = if with_text { MAX_ROW_WORDS } else { schema.row_words(0) };
-        let mut row =
-            Self { words: Vec::new(), wanted_words, locality: Locality::default(), schema };
+        let mut row = Self { words: Vec::new(), wanted_words, schema };
         row.clear();
         row
     }

@@ -10,8 +10,11 @@ use latchlab_cpu::{Affinity, HugePages, MemoryPolicy};
 
 use placement::Override;
 pub use preset::Preset;
+pub use value::ReadPath;
 use value::{Auto, Count, Minutes, PowerOfTwo, ShortTime, Value};
 
+use crate::backend::IndexExtension;
+use crate::btree_page::IndexSearchKind;
 use crate::buffer::{EvictionKind, MappingKind, PinKind};
 use crate::error::{Error, Result, unknown_name};
 use crate::heap::{BatchKind, PruningKind};
@@ -58,7 +61,11 @@ settings! {
     buffer_partitions: PowerOfTwo<1, 65536> = PowerOfTwo(128),
     /// How a reader keeps a page in place
     buffer_pin: PinKind = PinKind::Cas,
-    /// Whether an unpinned, lock-free lookup first loads where its key would be in a fresh table
+    /// How a key is found within an index page
+    index_search: IndexSearchKind = IndexSearchKind::Binary,
+    /// Whether a lookup by key may take the direct path, which pins and locks no page
+    read_path: ReadPath = ReadPath::Auto,
+    /// Whether a lookup on the direct path first loads where its key would be in a fresh table
     prefetch: bool = false,
     /// How a buffer is chosen for reuse
     buffer_eviction: EvictionKind = EvictionKind::AtomicClock,
@@ -84,8 +91,10 @@ settings! {
     extension_lock: ExtensionLockKind = ExtensionLockKind::Heavyweight,
     /// The locks that relations hash onto, under extension_lock=hashed
     extension_lock_slots: Count<1, { 1 << 20 }> = Count(1024),
-    /// How many pages an extension adds
+    /// How many pages an extension adds to a heap
     extension_batch: BatchKind = BatchKind::Bulk,
+    /// When an index finds a buffer for the page that it adds
+    index_extension: IndexExtension = IndexExtension::BeforeLock,
     /// When the room of dead rows is taken back
     pruning: PruningKind = PruningKind::InPassing,
     /// Where weak relation locks are recorded first

@@ -30,6 +30,7 @@ fn pg15() -> Settings {
         clog: ClogKind::Group,
         clog_buffers: Auto(Some(Count(128))),
         extension_batch: BatchKind::Waiters,
+        index_extension: IndexExtension::UnderLock,
         fastpath_slots: PowerOfTwo(16),
         ..Settings::default()
     }
@@ -60,6 +61,7 @@ fn tuned() -> Settings {
     Settings {
         buffer_mapping: MappingKind::LockFree,
         buffer_pin: PinKind::Optimistic,
+        index_search: IndexSearchKind::Interpolation,
         prefetch: true,
         wait_spins: Count(1000),
         yield_every: Count(8),

@@ -33,6 +33,31 @@ impl<T: Choice> Value for T {
     }
 }
 
+/// The setting `read_path`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadPath {
+    Auto,
+    Full,
+}
+
+impl Choice for ReadPath {
+    const ALL: &'static [Self] = &[Self::Auto, Self::Full];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Full => "full",
+        }
+    }
+
+    fn summary(self) -> &'static str {
+        match self {
+            Self::Auto => "direct under buffer_mapping=lock-free with buffer_pin=optimistic",
+            Self::Full => "always the index scan that follows PostgreSQL's",
+        }
+    }
+}
+
 impl Value for bool {
     fn values() -> Vec<(&'static str, &'static str)> {
         vec![("on", ""), ("off", "")]

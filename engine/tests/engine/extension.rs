@@ -122,10 +122,12 @@ fn fill_pages(db: &Database, seed: u64, tables: &[&str], rows: i64) -> Counters 
 #[test]
 fn heaps_and_splitting_indexes_share_one_slot_without_deadlock() {
     const EACH: i64 = 400;
-    for batch in values_of("extension_batch") {
+    let with_each_index = |batch| values_of("index_extension").map(move |index| (batch, index));
+    for (batch, index) in values_of("extension_batch").flat_map(with_each_index) {
         let total = RefCell::new(Counters::default());
         for seed in seeds(4) {
-            let settings = with(hashed("1"), &[("extension_batch", batch)]);
+            let settings =
+                with(hashed("1"), &[("extension_batch", batch), ("index_extension", index)]);
             let mut db = small_database(&settings, CLIENTS);
             let spec = pairs("t").primary_key("key").partition_by("key", Partitioning::Hash(2));
             db.admin().create_table(&spec).unwrap();
@@ -144,7 +146,7 @@ fn heaps_and_splitting_indexes_share_one_slot_without_deadlock() {
             assert!(all_pages - db.pages_of(table) >= 2 * (3 + 3), "each index has split");
         }
         let total = total.into_inner();
-        assert!(extensions(&total).1 > 0 && total.buffers().writes > 0, "{batch}");
+        assert!(extensions(&total).1 > 0 && total.buffers().writes > 0, "{batch}, {index}");
     }
 }
 

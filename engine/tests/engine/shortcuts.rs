@@ -160,3 +160,26 @@ fn a_lookup_that_finds_nothing_leaves_a_row_of_nulls() {
         }
     }
 }
+
+#[test]
+fn the_full_read_path_finds_the_same_rows_and_fetches_a_tuple_again_to_update_it() {
+    let [direct, full] = ["auto", "full"].map(|path| {
+        let folder = tempfile::tempdir().unwrap();
+        let mut db = open(folder.path(), &[("read_path", path)]);
+        db.admin().create_table(&pairs("t").primary_key("key")).unwrap();
+        let (table, mut connection) = (db.table("t").unwrap(), db.connect().unwrap());
+        (0..1000).for_each(|key| insert(&mut connection, table, 2 * key, "old"));
+        connection.take_counters();
+        (0..20).for_each(|turn| update(&mut connection, table, 100 * turn, "new"));
+        let hits = connection.take_counters().buffers().hits;
+        let (index, value) = (table.primary_key().unwrap(), table.column("value").unwrap());
+        for key in -1..2001 {
+            let mut row = table.row();
+            connection.statement(|statement| statement.get(table, index, key, &mut row)).unwrap();
+            let expected = if key % 100 == 0 { "new" } else { "old" };
+            assert_eq!(row.text(value), (key % 2 == 0 && key < 2000).then_some(expected), "{path}");
+        }
+        hits
+    });
+    assert_eq!(full, direct + 20);
+}

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use latchlab_cpu::Cpu;
 
-use super::{Demand, Exclusive, Heap, Policy, Result, VictimSearch};
+use super::{Demand, Exclusive, Heap, Policy, Result};
 use crate::mechanism::Variant;
 
 const MOST_PAGES: u32 = 64;
@@ -25,10 +25,6 @@ impl Variant for Bulk {
 }
 
 impl Policy for Bulk {
-    fn victim_search(self) -> VictimSearch {
-        VictimSearch::BeforeLock
-    }
-
     fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,

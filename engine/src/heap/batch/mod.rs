@@ -10,7 +10,6 @@ use std::ops::Range;
 use latchlab_cpu::Cpu;
 
 use super::{Heap, InsertMethod};
-use crate::backend::VictimSearch;
 use crate::buffer::Exclusive;
 use crate::error::Result;
 use crate::mechanism::mechanism;
@@ -37,9 +36,6 @@ pub struct Demand<'a> {
 }
 
 trait Policy: Copy {
-    /// How an index gets its pages, which is always one at a time.
-    fn victim_search(self) -> VictimSearch;
-
     /// Returns a page that probably has room, and may reserve more for the caller.
     fn extend<'a, C: Cpu>(
         self,
@@ -50,10 +46,6 @@ trait Policy: Copy {
 }
 
 impl BatchKind {
-    pub(crate) fn victim_search(self) -> VictimSearch {
-        with_policy!(self, policy => policy.victim_search())
-    }
-
     pub(super) fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,

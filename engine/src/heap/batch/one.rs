@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use latchlab_cpu::Cpu;
 
-use super::{Demand, Exclusive, Heap, Policy, Result, VictimSearch};
+use super::{Demand, Exclusive, Heap, Policy, Result};
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
@@ -22,10 +22,6 @@ impl Variant for One {
 }
 
 impl Policy for One {
-    fn victim_search(self) -> VictimSearch {
-        VictimSearch::UnderLock
-    }
-
     fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use latchlab_cpu::Cpu;
 
-use super::{Demand, Exclusive, Heap, Policy, Result, VictimSearch};
+use super::{Demand, Exclusive, Heap, Policy, Result};
 use crate::mechanism::Variant;
 
 const MOST_PAGES: u32 = 128;
@@ -25,10 +25,6 @@ impl Variant for Private {
 }
 
 impl Policy for Private {
-    fn victim_search(self) -> VictimSearch {
-        VictimSearch::BeforeLock
-    }
-
     fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,

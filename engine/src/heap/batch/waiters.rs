@@ -13,7 +13,7 @@ use std::ops::Range;
 use latchlab_cpu::Cpu;
 
 use super::one::One;
-use super::{Demand, Exclusive, Heap, Policy, Result, VictimSearch};
+use super::{Demand, Exclusive, Heap, Policy, Result};
 use crate::heap::page::EMPTY_PAGE_SPACE;
 use crate::mechanism::Variant;
 
@@ -30,10 +30,6 @@ impl Variant for Waiters {
 }
 
 impl Policy for Waiters {
-    fn victim_search(self) -> VictimSearch {
-        VictimSearch::UnderLock
-    }
-
     fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,

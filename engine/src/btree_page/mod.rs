@@ -8,9 +8,19 @@
 //!
 //! An inner node's entry is the least that its child may hold.
 
+mod binary;
+mod interpolation;
+mod search;
+#[cfg(all(test, not(loom)))]
+mod tests;
+
 use latchlab_cpu::Cpu;
 
+pub use search::{Descent, IndexSearchKind, IndexSearchVariant};
+
 use crate::storage::{Block, Damage, PAGE_WORDS, Page, RowId};
+
+pub const ROOT: Block = Block(0);
 
 pub const SHAPE_WORD: usize = 2;
 pub const HIGH_WORD: usize = 3;
@@ -71,13 +81,6 @@ pub const fn fill(level: u16) -> usize {
     share(capacity(level), level)
 }
 
-/// How many of `steps` equal steps from `low` to `high` end at or below `key`. Only a guess, so it may wrap.
-#[inline(always)]
-pub fn interpolate(key: i64, (low, high): (i64, i64), steps: usize) -> usize {
-    let (part, whole) = (key.wrapping_sub(low) as u64, high.wrapping_sub(low) as u64);
-    (part.wrapping_mul(steps as u64) / whole.max(1)) as usize
-}
-
 /// The pages of a freshly built tree.
 pub fn pages_for(entries: u64) -> u64 {
     let leaves = entries.div_ceil(fill(0) as u64).max(1);
@@ -124,6 +127,10 @@ impl Shape {
 pub struct Link {
     pub block: Block,
     pub low: Entry,
+}
+
+impl Link {
+    pub const ROOT: Self = Self { block: ROOT, low: Entry::LEAST };
 }
 
 pub struct Node<'a, C> {
@@ -183,85 +190,9 @@ impl<'a, C: Cpu> Node<'a, C> {
         self.right().filter(|right| target >= right.low)
     }
 
-    /// The index of the child that covers `target`.
-    #[inline(always)]
-    pub fn covering(&self, target: Entry) -> Result<usize, Damage> {
-        let index = self.count_up_to(target).checked_sub(1);
-        index.ok_or(Damage("it does not cover a key that leads to it"))
-    }
-
-    /// How many entries are not above `target`.
-    #[inline(always)]
-    pub fn count_up_to(&self, target: Entry) -> usize {
-        let index = self.position(target);
-        index + usize::from(self.holds_at(index, target))
-    }
-
+    /// Whether the entry at `index` exists and equals `entry`.
     #[inline(always)]
     pub fn holds_at(&self, index: usize, entry: Entry) -> bool {
         index < self.shape.count && self.key(index) == entry.key && self.row(index) == entry.row
-    }
-
-    /// The first entry that is not below `target`.
-    #[inline(always)]
-    pub fn position(&self, target: Entry) -> usize {
-        let mut low = self.first_with_key(target.key);
-        if target.row != RowId::NONE && low < self.shape.count && self.key(low) == target.key {
-            let mut high = self.shape.count;
-            while low < high {
-                let middle = low.midpoint(high);
-                if self.entry(middle) < target { low = middle + 1 } else { high = middle }
-            }
-        }
-        low
-    }
-
-    /// Keys are often evenly spaced, and then a guess is right and few of them are read.
-    #[inline(always)]
-    fn first_with_key(&self, key: i64) -> usize {
-        let (count, window) = (self.shape.count, Page::<C>::SEARCH_WINDOW);
-        if count <= window {
-            return self.page.count_below(KEYS, count, key);
-        }
-        let guess = self.guess(key);
-        self.page.prefetch(
-            if self.shape.level == 0 { self.shape.rows() } else { self.shape.children() } + guess,
-        );
-        if self.key(guess - 1) < key && key <= self.key(guess) {
-            return guess;
-        }
-        self.search_around(guess, key)
-    }
-
-    /// From keys on the header's cache line where it can, but not the first, which may be
-    /// [`Entry::LEAST`]. It is above 0 and below the count, which must be over 2.
-    #[inline(always)]
-    fn guess(&self, key: i64) -> usize {
-        let last = self.shape.count - 1;
-        let (high, steps) = match self.right() {
-            Some(right) => (right.low.key, last),
-            None => (self.key(last), last - 1),
-        };
-        interpolate(key.wrapping_sub(1), (self.key(1), high), steps).min(last - 2) + 2
-    }
-
-    /// Compares a window of keys at once, and bisects if the place is outside it.
-    #[inline(never)]
-    fn search_around(&self, guess: usize, key: i64) -> usize {
-        let (count, window) = (self.shape.count, Page::<C>::SEARCH_WINDOW);
-        let start = guess.saturating_sub(window / 2).min(count - window);
-        match self.page.count_below(KEYS + start, window, key) {
-            0 if start > 0 => self.bisect(0, start, key),
-            below if below == window => self.bisect(start + window, count, key),
-            below => start + below,
-        }
-    }
-
-    fn bisect(&self, mut low: usize, mut high: usize, key: i64) -> usize {
-        while high - low > Page::<C>::SEARCH_WINDOW {
-            let middle = low.midpoint(high);
-            if self.key(middle) < key { low = middle + 1 } else { high = middle }
-        }
-        low + self.page.count_below(KEYS + low, high - low, key)
     }
 }

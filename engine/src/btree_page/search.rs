@@ -1,0 +1,89 @@
+//! The mechanism `index_search`: finding an entry's place within one B-tree page.
+
+use latchlab_cpu::Cpu;
+
+use super::{Entry, Node, binary, interpolation};
+use crate::mechanism::mechanism;
+use crate::storage::{Block, Damage, Page, RowId};
+
+mechanism! { $
+    /// The setting `index_search`.
+    choice IndexSearchKind, forward with_search {
+        binary::Binary,
+        interpolation::Interpolation,
+    }
+}
+
+/// One way to search a node. Every variant gives the same answers on a sound node.
+///
+/// An optimistic reader may pass a node that is being changed. The answer is then discarded, but
+/// the search must still end, and must return no index above the node's count.
+pub trait IndexSearchVariant: Copy {
+    /// The index of the first entry that is not below `target`.
+    fn position<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize;
+
+    /// The number of entries that are not above `target`.
+    #[inline(always)]
+    fn count_up_to<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize {
+        let index = self.position(node, target);
+        index + usize::from(node.holds_at(index, target))
+    }
+
+    /// The index of the downlink whose child covers `target`, in an internal node.
+    #[inline(always)]
+    fn covering<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> Result<usize, Damage> {
+        let index = self.count_up_to(node, target).checked_sub(1);
+        index.ok_or(Damage("it does not cover a key that leads to it"))
+    }
+
+    /// For the direct read path: the child that covers `key`, and the level of `page` itself.
+    /// Returns `None` if `page` is a leaf, or if a split has moved `key` to the right.
+    #[inline(never)]
+    fn step_down<C: Cpu>(self, page: Page<'_, C>, key: i64) -> Option<(Block, u16)> {
+        let (node, target) = (Node::open(page).ok()?, Entry::before(key));
+        if node.shape.level == 0 || node.moved_right(target).is_some() {
+            return None;
+        }
+        Some((node.child(self.covering(&node, target).ok()?), node.shape.level))
+    }
+
+    /// For the direct read path: the heap TID of the one entry with `key`. Returns `None` unless
+    /// `page` is a leaf that holds one such entry and its right sibling can hold no other.
+    #[inline(never)]
+    fn only_row<C: Cpu>(self, page: Page<'_, C>, key: i64) -> Option<RowId> {
+        let node = Node::open(page).ok()?;
+        if node.shape.level != 0 || node.moved_right(Entry::after(key)).is_some() {
+            return None;
+        }
+        let has_key = |index| index < node.shape.count && node.key(index) == key;
+        let index = self.position(&node, Entry::before(key));
+        (has_key(index) && !has_key(index + 1)).then(|| node.row(index))
+    }
+}
+
+impl IndexSearchVariant for IndexSearchKind {
+    #[inline(always)]
+    fn position<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize {
+        with_search!(self, search => search.position(node, target))
+    }
+
+    #[inline(always)]
+    fn count_up_to<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize {
+        with_search!(self, search => search.count_up_to(node, target))
+    }
+}
+
+/// A search of several nodes that is compiled once for each variant.
+pub trait Descent {
+    type Found;
+
+    fn run(self, search: impl IndexSearchVariant) -> Self::Found;
+}
+
+impl IndexSearchKind {
+    /// Runs `descent` with the chosen variant, so that the choice is made once and not at each node.
+    #[inline(always)]
+    pub fn descend<D: Descent>(self, descent: D) -> D::Found {
+        with_search!(self, search => descent.run(search))
+    }
+}
