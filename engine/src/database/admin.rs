@@ -1,4 +1,4 @@
-//! Changing the catalog, and readying data for a run.
+//! Creating, loading and dropping tables, and prewarming the buffer pool before a run.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -16,7 +16,7 @@ use crate::storage::{Block, FileId, PageId};
 /// Rows are loaded in batches of about this size.
 const LOAD_BATCH_BYTES: usize = 1 << 20;
 
-/// Exclusive use of a [`Database`], for what no client may overlap.
+/// Exclusive use of a [`Database`], for operations that must not run while a client is connected.
 pub struct Admin<'db, C = Native> {
     pub(super) db: &'db mut Database,
     pub(super) cpu: C,
@@ -28,11 +28,14 @@ impl<C: Cpu> Admin<'_, C> {
         self.load_table(spec, |_| Ok(false))
     }
 
-    /// Creates a table, fills it and builds its indexes; or, on an error, does none of that.
-    /// A crash, too, leaves either the whole table or none of it.
+    /// Creates a table, fills it and builds its indexes. After an error or a crash, either the
+    /// whole table exists or none of it does.
     ///
-    /// `next_row` sets up each row and returns true, and then returns false. The row keeps its values
-    /// between calls.
+    /// `next_row` fills in the next row and returns true, or returns false when there are no more
+    /// rows. The row keeps its values between calls.
+    ///
+    /// Follows `DefineRelation` in `commands/tablecmds.c`.
+    #[doc(alias = "DefineRelation")]
     pub fn load_table(
         &mut self,
         spec: &TableSpec,
@@ -50,7 +53,10 @@ impl<C: Cpu> Admin<'_, C> {
         self.keep_catalog()
     }
 
-    /// Removes a table with its partitions, or one partition, and their files.
+    /// Drops a table with its partitions, or one partition, and deletes the files.
+    ///
+    /// Follows `RemoveRelations` in `commands/tablecmds.c`.
+    #[doc(alias = "RemoveRelations")]
     pub fn drop_table(&mut self, name: &str) -> Result<()> {
         self.db.instance.log().check(&self.cpu)?;
         self.db.table(name)?;
@@ -59,10 +65,11 @@ impl<C: Cpu> Admin<'_, C> {
         self.keep_removal()
     }
 
-    /// Follows the removal of something from the catalog.
+    /// Finishes a drop: discards the dropped files' buffers, saves the catalog, and deletes the
+    /// files.
     pub(super) fn keep_removal(&mut self) -> Result<()> {
         self.discard_unused_pages()?;
-        // This also moves the redo point past every record of its files.
+        // The checkpoint also moves the redo pointer past every WAL record for the dropped files.
         self.keep_catalog()?;
         self.remove_unused_files()
     }
@@ -74,7 +81,8 @@ impl<C: Cpu> Admin<'_, C> {
         self.keep_catalog()
     }
 
-    /// The catalog is not logged, and nor is a load. A checkpoint makes both durable in one step.
+    /// Makes the catalog and any loaded rows durable in one step, by a checkpoint. Neither is
+    /// WAL-logged.
     pub(super) fn keep_catalog(&self) -> Result<()> {
         if self.db.instance.kept.is_none() {
             return Ok(());
@@ -82,7 +90,7 @@ impl<C: Cpu> Admin<'_, C> {
         self.db.instance.checkpoint(&self.db.connect_on(self.cpu.clone())?.backend, State::Open)
     }
 
-    /// Tables, partitions and indexes share one set of names.
+    /// Fails if any of `names` is in use. Tables, partitions and indexes share one namespace.
     pub(super) fn refuse_taken_names<'n>(
         &self,
         names: impl IntoIterator<Item = &'n str>,
@@ -122,22 +130,25 @@ impl<C: Cpu> Admin<'_, C> {
         })
     }
 
-    /// Returns the files that are in use.
+    /// Discards the buffers of every file that the catalog does not name. Returns the files that
+    /// the catalog does name.
     fn discard_unused_pages(&self) -> Result<BTreeSet<FileId>> {
         let used: BTreeSet<_> = self.db.instance.tables.iter().flat_map(Table::files).collect();
         self.db.connect_on(self.cpu.clone())?.backend.buffers.discard(|file| !used.contains(&file));
         Ok(used)
     }
 
-    /// The control file must name no table that the catalog lacks. That is in doubt only after a
-    /// failed checkpoint, which is why each change starts by checking the log.
+    /// Deletes every file that the catalog in memory does not name.
+    ///
+    /// The control file must not name those files either. It could do so only after a failed
+    /// checkpoint, which poisons the WAL, so each catalog change starts by checking the WAL.
     pub(super) fn remove_unused_files(&mut self) -> Result<()> {
         let used = self.discard_unused_pages()?;
         self.db.instance.files.retain(&self.cpu, |file| used.contains(&file))
     }
 
-    /// Brings as much as fits into the pool, indexes first, with its hint bits set, and leaves no
-    /// page dirty.
+    /// Reads as many pages as fit into the buffer pool, indexes first. Sets their hint bits, and
+    /// leaves no page dirty.
     pub fn prewarm(&mut self) -> Result<()> {
         let db = &*self.db;
         db.connect_on(self.cpu.clone())?.statement(|statement| {

@@ -1,4 +1,4 @@
-//! Changing tables that exist.
+//! Adding indexes and partitions to existing tables, and dropping indexes.
 
 use std::ops::ControlFlow;
 
@@ -12,12 +12,13 @@ use crate::executor::Origin;
 use crate::instance::Instance;
 
 impl Database {
-    /// Whether some table has an index of this name. A primary key's is `TABLE_pkey`.
+    /// Whether some table has an index of this name. A primary key's index is named `TABLE_pkey`.
     pub fn has_index(&self, name: &str) -> bool {
         self.find_index(name).is_some()
     }
 
-    /// The position of its table, and its number there.
+    /// Returns the position of the index's table in the catalog, and the index's number in that
+    /// table.
     fn find_index(&self, name: &str) -> Option<(usize, usize)> {
         let mut tables = self.instance.tables.iter().enumerate();
         tables.find_map(|(position, table)| {
@@ -27,7 +28,8 @@ impl Database {
 }
 
 impl<C: Cpu> Admin<'_, C> {
-    /// The position of a table that is to get something named `name`.
+    /// Returns the position of `table` in the catalog, after checking that the table can be given
+    /// an index or partition called `name`.
     fn owner(&self, table: &str, name: &str) -> Result<usize> {
         self.db.instance.log().check(&self.cpu)?;
         self.refuse_taken_names([name])?;
@@ -39,7 +41,8 @@ impl<C: Cpu> Admin<'_, C> {
         })
     }
 
-    /// Keeps what has been added to the table at `position`, or else removes its files.
+    /// Finishes adding to the table at `position`. If `added` succeeded, saves the catalog;
+    /// otherwise deletes the new files.
     fn keep_addition(&mut self, position: usize, added: Result<()>) -> Result<()> {
         added.or_else(|error| self.remove_unused_files().and(Err(error)))?;
         let Instance { tables, files, .. } = &mut self.db.instance;
@@ -61,7 +64,8 @@ impl<C: Cpu> Admin<'_, C> {
         Ok(())
     }
 
-    /// Chooses whether the partitions that a table is to get are unlogged, as any that it has must be.
+    /// Sets whether the future partitions of `parent` are unlogged. The choice must match any
+    /// existing partitions.
     #[doc(hidden)]
     pub fn set_partitions_unlogged(&mut self, parent: &str, unlogged: bool) -> Result<()> {
         let table = self.db.instance.tables.iter_mut().find(|table| table.name() == parent);
@@ -86,6 +90,9 @@ impl<C: Cpu> Admin<'_, C> {
     }
 
     /// Builds an index on an integer column of a table, and of each of its partitions.
+    ///
+    /// Follows `DefineIndex` in `commands/indexcmds.c`.
+    #[doc(alias = "DefineIndex")]
     pub fn create_index(
         &mut self,
         name: &str,
@@ -94,7 +101,8 @@ impl<C: Cpu> Admin<'_, C> {
         unique: bool,
     ) -> Result<()> {
         let position = self.owner(table, name)?;
-        // Old versions in a chain may differ in the new key, so only the newest may be left.
+        // Vacuum first, to leave only the newest tuple of each HOT chain. Older tuples of a chain
+        // may have other values in the newly indexed column.
         self.db.connect_on(self.cpu.clone())?.vacuum(&self.db.instance.tables[position])?;
         let added = self.db.instance.tables[position].add_index(
             &self.cpu,
@@ -130,7 +138,8 @@ impl<C: Cpu> Admin<'_, C> {
         self.keep_removal()
     }
 
-    /// Serials are not logged, so after a crash each goes on from the highest value in its column.
+    /// Advances each serial's counter to the highest value in its column. This is needed after a
+    /// crash, because the counters are not WAL-logged.
     pub(super) fn catch_up_serials(&self) -> Result<()> {
         let mut connection = self.db.connect_on(self.cpu.clone())?;
         for table in &self.db.instance.tables {

@@ -9,13 +9,13 @@ use latchlab_cpu::Native;
 use super::Database;
 use crate::catalog::CatalogRecord;
 use crate::error::{Error, Result};
-use crate::instance::{Capacity, Config, Control, State};
+use crate::instance::{Capacity, Config, ControlFile, State};
 use crate::settings::Settings;
 use crate::storage::{DataFile, Directory, FileSet, Xid};
 
-/// Tables in nameless files that no database changes.
+/// A read-only copy of a database's tables, held in nameless files.
 pub struct Image {
-    control: Control,
+    control: ControlFile,
     files: FileSet,
     commit_log: File,
 }
@@ -25,7 +25,7 @@ fn cannot_copy(cause: io::Error) -> Error {
 }
 
 impl Database {
-    /// Sets the data of a database that was made by [`temporary`](Self::temporary) aside.
+    /// Turns a database that was made by [`temporary`](Self::temporary) into an [`Image`].
     pub fn into_image(self) -> Result<Image> {
         if self.instance.kept.is_some() || self.instance.files.iter().any(DataFile::is_restored) {
             return Err(Error::invalid("only a new, temporary database can become an image"));
@@ -37,12 +37,12 @@ impl Database {
         let commit_log = self.instance.txn_files.commit_log().try_clone().map_err(cannot_copy)?;
         let has_commits = commit_log.metadata().map_err(cannot_copy)?.len() > 0;
         let first_xid = Xid(self.instance.settings.first_xid.0).or_next_valid();
-        let control = Control {
+        let control = ControlFile {
             redo: self.instance.log().inserted(cx),
             next_xid: if has_commits { txn.checkpoint(cx, false)? } else { first_xid },
             properties: self.instance.properties.clone(),
             catalog: CatalogRecord::new(&Native, &self.instance.tables, &self.instance.files)?,
-            ..Control::new(first_xid, self.instance.ring_bytes)
+            ..ControlFile::new(first_xid, self.instance.ring_bytes)
         };
         drop(connection);
         Ok(Image { control, files: self.instance.files, commit_log })
@@ -50,8 +50,8 @@ impl Database {
 }
 
 impl Image {
-    /// A temporary database with this data, under any settings but `first_xid`. It copies no page
-    /// until it writes one, so restoring takes no time.
+    /// Creates a temporary database that starts with the image's data. Any settings but `first_xid`
+    /// may differ. A page is copied only when it is first written, so restoring is immediate.
     pub fn restore(
         &mut self,
         directory: &Path,

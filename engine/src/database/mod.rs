@@ -4,8 +4,8 @@
 //!
 //! - The catalog and the set of files change only through an [`Admin`], which borrows the database
 //!   exclusively. No client is connected then.
-//! - The catalog is not logged. Each change to it ends in a checkpoint, so every record that recovery
-//!   replays is about a file of the control file's catalog.
+//! - The catalog is not WAL-logged. Each catalog change ends in a checkpoint, so every record that
+//!   recovery replays refers to a file in the control file's catalog.
 //!
 //! # Lock order
 //!
@@ -48,7 +48,7 @@ pub struct Database {
 }
 
 impl Database {
-    /// The most disk that a database's log would take.
+    /// The most disk space that a database's WAL would take.
     pub fn log_size(settings: &Settings, capacity: &Capacity) -> Result<ByteSize> {
         Config::new(settings, capacity).map(|config| ByteSize(config.wal.ring_bytes))
     }
@@ -75,7 +75,7 @@ impl Database {
         ByteSize(self.pages_in(table.files()) * PAGE_BYTES as u64)
     }
 
-    /// The pages that hold a table's rows, with those of its partitions.
+    /// The number of heap pages in a table and its partitions.
     pub fn pages_of(&self, table: &Table) -> u64 {
         self.pages_in(table.relations().map(|relation| relation.heap.rows))
     }
@@ -100,7 +100,7 @@ impl Database {
         self.instance.properties.get(name).map(String::as_str)
     }
 
-    /// Creates and loads tables.
+    /// Takes exclusive use of the database, to create, load and drop tables.
     pub fn admin(&mut self) -> Admin<'_> {
         self.admin_on(Native)
     }
@@ -121,8 +121,9 @@ impl Database {
         Ok(Connection::new(&self.instance, self.instance.attach(cpu)?))
     }
 
-    /// As [`connect`](Self::connect), with a slot on the node that the thread is running on. That
-    /// matters only under `memory=partitioned`, and only for a thread that stays there.
+    /// As [`connect`](Self::connect), but prefers a client slot on the NUMA node where the thread
+    /// is running. The choice matters only under `memory=partitioned`, and only if the thread stays
+    /// on that node.
     pub fn connect_here(&self) -> Result<Connection<'_>> {
         Ok(Connection::new(
             &self.instance,
@@ -140,7 +141,8 @@ impl Database {
         self.instance.shared.clients.set_interrupted(cpu, true);
     }
 
-    /// Lets clients wait again, and workers serve.
+    /// Undoes [`interrupt`](Self::interrupt) and [`stop_workers`](Self::stop_workers), so that
+    /// clients can wait for locks and workers can run again.
     pub fn resume(&self) {
         self.instance.shared.clients.set_interrupted(&Native, false);
         self.rearm_workers();

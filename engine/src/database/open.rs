@@ -10,7 +10,7 @@ use super::regions::{cannot_map, refuse_missing_nodes};
 use crate::catalog::Table;
 use crate::error::Result;
 use crate::instance::{
-    COMMIT_LOG, Capacity, Config, Control, Instance, Kept, LOG, SharedState, State,
+    COMMIT_LOG, Capacity, Config, ControlFile, Instance, Kept, LOG, SharedState, State,
 };
 use crate::settings::Settings;
 use crate::storage::{Directory, FileSet};
@@ -18,10 +18,11 @@ use crate::txn::TxnFiles;
 use crate::wal::LogFile;
 
 impl Database {
-    /// An empty database in nameless files under `directory`, which are gone however the process ends.
+    /// Creates an empty database in nameless files under `directory`. The files disappear however
+    /// the process ends.
     pub fn temporary(directory: &Path, settings: &Settings, capacity: &Capacity) -> Result<Self> {
         let config = Config::new(settings, capacity)?;
-        let control = Control::new(config.txn.next_xid, config.wal.ring_bytes);
+        let control = ControlFile::new(config.txn.next_xid, config.wal.ring_bytes);
         let db = Self::assemble(
             &Native,
             Directory::temporary(directory),
@@ -34,11 +35,11 @@ impl Database {
         Ok(db)
     }
 
-    /// Opens the database in `directory`, and recovers it if it was not closed. If the folder is
-    /// missing or empty, it creates one.
+    /// Opens the database in `directory`, and recovers it if it was not closed. Creates a new
+    /// database if the folder is missing or empty.
     ///
-    /// A folder that [`inspect`](Self::inspect) refuses is left as it is. A missing or shortened file
-    /// is [`Corrupt`](crate::ErrorKind::Corrupt).
+    /// A folder that [`inspect`](Self::inspect) refuses is left as it is. A missing or shortened
+    /// file is [`Corrupt`](crate::ErrorKind::Corrupt).
     pub fn open(directory: &Path, settings: &Settings, capacity: &Capacity) -> Result<Self> {
         Self::open_on(Native, directory, settings, capacity)
     }
@@ -53,11 +54,12 @@ impl Database {
         let config = Config::new(settings, capacity)?;
         Directory::make(&cpu, directory, settings.fsync)?;
         let directory = Directory::lock(directory)?;
-        let control = match Control::read(&directory)? {
+        let control = match ControlFile::read(&directory)? {
             Some(control) => control,
             None => {
-                // Written first, so that whatever a crash leaves is known to be ours.
-                let control = Control::new(config.txn.next_xid, config.wal.ring_bytes);
+                // Write the control file first, so that the next opening recognises whatever a
+                // crash during creation leaves.
+                let control = ControlFile::new(config.txn.next_xid, config.wal.ring_bytes);
                 control.write(&cpu, &directory, settings.fsync)?;
                 control
             }
@@ -72,12 +74,12 @@ impl Database {
         Ok(db)
     }
 
-    /// Opens the files that `control` describes, and maps shared memory. The log is not started.
-    /// With `originals`, the tables' files are laid over those.
+    /// Opens the files that `control` describes, and maps shared memory. Does not start the WAL.
+    /// With `originals`, each table file is restored from the file of the same id in that set.
     pub(super) fn assemble(
         cpu: &impl Cpu,
         directory: Directory,
-        control: &Control,
+        control: &ControlFile,
         originals: Option<&FileSet>,
         settings: &Settings,
         mut config: Config,
@@ -91,7 +93,8 @@ impl Database {
         };
         let (log, log_label) = open(LOG, "the log")?;
         let mut log_file = LogFile::new(log_label, log);
-        // A sync takes write access away again, so each commit would pay for a fault.
+        // Map the WAL only without `fsync`. A sync write-protects the mapped pages again, so each
+        // commit would pay for a page fault.
         if settings.wal_mapped && !settings.fsync {
             log_file.map(config.wal.ring_bytes);
         }
@@ -123,8 +126,11 @@ impl Database {
         Ok(Self { instance, regions })
     }
 
-    /// Writes everything out, so that the next opening needs no recovery and finds unlogged tables
-    /// as they are now. Dropping a database without this is, to its files, a crash.
+    /// Runs a shutdown checkpoint, so that the next opening needs no recovery and keeps the rows of
+    /// unlogged tables. Dropping a database without closing it leaves its files as a crash would.
+    ///
+    /// Follows `ShutdownXLOG` in `access/transam/xlog.c`.
+    #[doc(alias = "ShutdownXLOG")]
     pub fn close(self) -> Result<()> {
         self.close_on(Native)
     }

@@ -1,7 +1,7 @@
-//! From the files as a crash left them, to a database that can run.
+//! Crash recovery: checking the files, and replaying the WAL from the last redo pointer.
 //!
-//! Until the new control file is in place, recovery writes only what replaying the same log would
-//! write again. So it can itself be cut short, any number of times.
+//! Until the new control file is in place, recovery writes only what replaying the same WAL would
+//! write again. Recovery can therefore be interrupted by any number of further crashes.
 
 use std::collections::BTreeSet;
 
@@ -11,12 +11,21 @@ use crate::backend::Backend;
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, Result};
 use crate::executor::truncate_relations;
-use crate::instance::{COMMIT_LOG, Control, Instance, State};
+use crate::instance::{COMMIT_LOG, ControlFile, Instance, State};
 use crate::storage::{Block, Damage, FileId, Lsn};
 use crate::wal::{LogReader, Record};
 
 impl Instance {
-    pub(super) fn recover<C: Cpu>(&self, backend: &Backend<'_, C>, last: &Control) -> Result<()> {
+    /// Brings the files up to date from `last`, the control file that was found, and then starts
+    /// the WAL. Replays the WAL only if the database was not closed.
+    ///
+    /// Follows `StartupXLOG` in `access/transam/xlog.c`.
+    #[doc(alias = "StartupXLOG")]
+    pub(super) fn recover<C: Cpu>(
+        &self,
+        backend: &Backend<'_, C>,
+        last: &ControlFile,
+    ) -> Result<()> {
         let Some(kept) = &self.kept else { return Ok(()) };
         let (cpu, directory) = (&backend.cx().cpu, self.files.directory());
         let (found, expected) = (kept.commit_log_bytes(directory)?, last.commit_log_bytes);
@@ -30,7 +39,8 @@ impl Instance {
 
         let mut end = last.redo;
         if self.settings.fsync {
-            // A process that was killed left writes that we can read and a power cut could still undo.
+            // A killed process may have left unsynced writes. Recovery can read them, but a power
+            // cut could still undo them, so sync them before relying on them.
             directory.sync(cpu)?;
             self.log_file.sync(cpu)?;
         }
@@ -43,7 +53,7 @@ impl Instance {
         self.start_log(backend, end, kept.epoch)
     }
 
-    fn reader(&self, last: &Control) -> LogReader<'_> {
+    fn reader(&self, last: &ControlFile) -> LogReader<'_> {
         LogReader::new(&self.log_file, last.ring_bytes, last.redo, last.epoch)
     }
 
@@ -54,9 +64,9 @@ impl Instance {
         relations.filter(move |relation| heaps.contains(&relation.heap.rows))
     }
 
-    /// A file may be shorter than at the last checkpoint only if recovery will empty it anyway. This
-    /// comes before replay, which would grow the file over the loss.
-    fn refuse_short_files(&self, cpu: &impl Cpu, last: &Control) -> Result<()> {
+    /// Fails if a file is shorter than at the last checkpoint, unless recovery will empty that file
+    /// anyway. The check must come before replay, which would extend the file and hide the loss.
+    fn refuse_short_files(&self, cpu: &impl Cpu, last: &ControlFile) -> Result<()> {
         let mut short = BTreeSet::new();
         for expected in last.catalog.files() {
             let file = self.files.get(expected.id)?;
@@ -80,7 +90,11 @@ impl Instance {
         Err(file.damaged(Block(file.blocks(cpu)), Damage("the file ends before it")))
     }
 
-    /// Whatever the log does not protect may be torn.
+    /// Empties unlogged tables and free space maps, whose pages may be torn because the WAL does
+    /// not protect them. Also removes any partial block from the end of each file.
+    ///
+    /// Follows `ResetUnloggedRelations` in `storage/file/reinit.c`.
+    #[doc(alias = "ResetUnloggedRelations")]
     fn reset_unlogged_files<C: Cpu>(&self, backend: &Backend<'_, C>) -> Result<()> {
         let cpu = &backend.cx().cpu;
         let unlogged = self.tables.iter().filter(|table| table.is_unlogged());
@@ -91,8 +105,12 @@ impl Instance {
         self.files.iter().try_for_each(|file| file.trim(cpu))
     }
 
-    /// Returns the end of the last whole record.
-    fn replay<C: Cpu>(&self, backend: &Backend<'_, C>, last: &Control) -> Result<Lsn> {
+    /// Replays the WAL from the redo pointer, and returns the end of the last complete record.
+    ///
+    /// Follows `PerformWalRecovery` and `ApplyWalRecord` in `access/transam/xlogrecovery.c`.
+    #[doc(alias = "PerformWalRecovery")]
+    #[doc(alias = "ApplyWalRecord")]
+    fn replay<C: Cpu>(&self, backend: &Backend<'_, C>, last: &ControlFile) -> Result<Lsn> {
         let (cx, mut reader, mut end) = (backend.cx(), self.reader(last), last.redo);
         while let Some((record_end, record)) = reader.next(&cx.cpu)? {
             end = record_end;

@@ -18,9 +18,9 @@ use crate::units::ByteSize;
 pub struct RegionPlan {
     /// What it holds.
     pub name: &'static str,
-    /// Its size.
+    /// The region's size.
     pub bytes: u64,
-    /// Where it would live.
+    /// The NUMA policy that the region would get.
     pub policy: MemoryPolicy,
 }
 
@@ -30,15 +30,16 @@ pub struct RegionPlan {
 pub struct RegionInfo {
     /// What it holds.
     pub name: &'static str,
-    /// Where it lies in the process.
+    /// The region's addresses in this process.
     pub addresses: Range<usize>,
-    /// Where it was asked to live.
+    /// The NUMA policy that was requested.
     pub policy: MemoryPolicy,
-    /// Why the kernel refused that, if it did.
+    /// Why the kernel refused the policy, if it did.
     pub denied: Option<String>,
 }
 
-/// Where the kernel names no nodes it will refuse to bind too, and the regions then say so.
+/// Fails if a policy binds a region to a node that cannot be used. If the kernel lists no nodes at
+/// all, the check passes: binding then fails, and [`RegionInfo::denied`] reports that.
 pub(super) fn refuse_missing_nodes(Placement { nodes, policies, .. }: &Placement) -> Result<()> {
     let is_missing = |policy: &&MemoryPolicy| matches!(policy, MemoryPolicy::Bind(node) if !nodes.is_empty() && !nodes.contains(node));
     policies.iter().find(is_missing).map_or(Ok(()), |policy| Err(Error::invalid(format_args!(
@@ -55,7 +56,10 @@ pub(super) fn cannot_map(placement: &Placement, cause: io::Error) -> Error {
 }
 
 impl Database {
-    /// The regions that a database would map. Refuses settings that do not go together.
+    /// Computes the regions that a database would map. Fails if the settings are incompatible.
+    ///
+    /// Follows `CalculateShmemSize` in `storage/ipc/ipci.c`.
+    #[doc(alias = "CalculateShmemSize")]
     pub fn regions_needed(settings: &Settings, capacity: &Capacity) -> Result<Vec<RegionPlan>> {
         let config = Config::new(settings, capacity)?;
         let sizes = Arena::measure(&config.placement, |arena| SharedState::new(arena, &config));
@@ -74,7 +78,7 @@ impl Database {
         ))
     }
 
-    /// What ascending addresses of one cache line hold.
+    /// Names the structures and fields at `addresses`, which must ascend within one cache line.
     #[doc(hidden)]
     pub fn name_line(&self, addresses: &[usize]) -> Option<LineName> {
         let Some(mut line) = self.instance.shared.atlas.name(addresses) else {
@@ -90,7 +94,8 @@ impl Database {
         Some(line)
     }
 
-    /// Names a word of a table or of its files. Those lie outside the regions.
+    /// Names a shared word that belongs to a table or to one of its files. Such words lie outside
+    /// the regions.
     fn name_word(&self, table: &Table, address: usize) -> Option<LineName> {
         let name = |structure: &str, field: &str, owner: &str| LineName {
             name: format!("{structure}: {field} ({owner})"),
@@ -117,7 +122,7 @@ impl Database {
         })
     }
 
-    /// Its regions of shared memory.
+    /// The database's regions of shared memory.
     pub fn regions(&self) -> Vec<RegionInfo> {
         self.regions
             .iter()

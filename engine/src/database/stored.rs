@@ -1,26 +1,26 @@
-//! A look at kept data that changes nothing.
+//! Inspecting a data directory without changing it.
 
 use std::path::Path;
 
 use super::Database;
 use crate::error::Result;
-use crate::instance::{Control, State};
+use crate::instance::{ControlFile, State};
 use crate::storage::{Directory, PAGE_BYTES};
 use crate::units::ByteSize;
 
 /// What a data directory held at its last checkpoint.
-pub struct Stored(Control);
+pub struct Stored(ControlFile);
 
 impl Database {
-    /// Describes the data in `directory`, or returns `None` if that is missing or empty.
+    /// Describes the data in `directory`, or returns `None` if the folder is missing or empty.
     ///
-    /// A folder that is not ours, is of a newer format or stays in use for two seconds is
-    /// [`Invalid`](crate::ErrorKind::Invalid).
+    /// A folder that is not a latchlab data directory, has a newer format or stays in use for two
+    /// seconds is [`Invalid`](crate::ErrorKind::Invalid).
     pub fn inspect(directory: &Path) -> Result<Option<Stored>> {
         if matches!(directory.try_exists(), Ok(false)) {
             return Ok(None);
         }
-        Ok(Control::read(&Directory::lock(directory)?)?.map(Stored))
+        Ok(ControlFile::read(&Directory::lock(directory)?)?.map(Stored))
     }
 }
 
@@ -30,18 +30,19 @@ impl Stored {
         self.0.properties.get(name).map(String::as_str)
     }
 
-    /// The size of its tables and indexes.
+    /// The total size of the stored tables and indexes.
     pub fn size(&self) -> ByteSize {
         let blocks: u64 = self.0.catalog.files().map(|file| u64::from(file.blocks)).sum();
         ByteSize(blocks.saturating_mul(PAGE_BYTES as u64))
     }
 
-    /// How many files its tables and indexes keep open.
+    /// How many files the tables and indexes keep open while the database runs.
     pub fn files(&self) -> usize {
         self.0.catalog.files().count()
     }
 
-    /// Whether it was not closed, so that opening it replays the log and empties unlogged tables.
+    /// Whether the database was not closed, so that opening it will replay the WAL and empty
+    /// unlogged tables.
     pub fn needs_recovery(&self) -> bool {
         self.0.state != State::Closed
     }

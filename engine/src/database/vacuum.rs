@@ -1,4 +1,5 @@
-//! Vacuum: prune every page, take the dead slots out of the indexes, and then free them.
+//! Vacuum: prunes every heap page, removes the index entries of dead line pointers, and then frees
+//! those line pointers.
 //!
 //! There is no visibility map, so each pass reads the whole heap. Files never shrink.
 
@@ -14,24 +15,31 @@ use crate::heap::{Heap, rows_per_page};
 use crate::lock::{LockMode, LockTag};
 use crate::storage::{Block, RowId};
 
-/// The most dead slots held at once: 16 MB of them.
-const MOST_DEAD: usize = 2 << 20;
-/// As in PostgreSQL, a table is due with this many dead versions and one for each five rows.
-const LEAST_GARBAGE: u64 = 50;
-const ROWS_PER_GARBAGE: u64 = 5;
+/// The most dead line pointers that vacuum collects before it cleans the indexes: 16 MB of them.
+const MAX_DEAD_ITEMS: usize = 2 << 20;
+/// A table is due for vacuum when its dead tuples exceed this threshold plus one for each
+/// `ROWS_PER_DEAD_TUPLE` rows. Both values are PostgreSQL's defaults.
+const VACUUM_THRESHOLD: u64 = 50;
+const ROWS_PER_DEAD_TUPLE: u64 = 5;
 
 impl<C: Cpu> Connection<'_, C> {
-    /// Makes the space of a table's dead rows and index entries reusable, while others use it.
+    /// Makes the space of a table's dead tuples and index entries reusable. Other clients can use
+    /// the table meanwhile.
     pub fn vacuum(&mut self, table: &Table) -> Result<()> {
         table.relations().try_for_each(|relation| self.vacuum_relation(relation, &|| true))
     }
 
-    /// One round of the vacuum worker, which ends early once `go_on` says no.
+    /// Vacuums each relation that has enough dead tuples. Stops early once `go_on` returns false.
+    ///
+    /// Follows `do_autovacuum` and `relation_needs_vacanalyze` in `postmaster/autovacuum.c`.
+    #[doc(alias = "do_autovacuum")]
+    #[doc(alias = "relation_needs_vacanalyze")]
     pub(super) fn vacuum_due_tables(&mut self, go_on: &dyn Fn() -> bool) -> Result<()> {
         for relation in self.instance.tables.iter().flat_map(Table::relations) {
-            let garbage = relation.garbage.get(self.cpu());
-            if garbage > LEAST_GARBAGE
-                && garbage > LEAST_GARBAGE + self.estimate_rows(relation)? / ROWS_PER_GARBAGE
+            let dead_tuples = relation.garbage.get(self.cpu());
+            if dead_tuples > VACUUM_THRESHOLD
+                && dead_tuples
+                    > VACUUM_THRESHOLD + self.estimate_rows(relation)? / ROWS_PER_DEAD_TUPLE
             {
                 match self.vacuum_relation(relation, go_on) {
                     Err(error)
@@ -46,7 +54,8 @@ impl<C: Cpu> Connection<'_, C> {
         Ok(())
     }
 
-    /// From the last vacuum's count, or else from the heap's size.
+    /// Estimates a relation's rows from the last vacuum's count, or from the heap's size if no
+    /// vacuum has run.
     fn estimate_rows(&self, relation: &Relation) -> Result<u64> {
         const TYPICAL_ROW_WORDS: usize = 13;
         Ok(match relation.rows_at_vacuum.get(self.cpu()) {
@@ -58,16 +67,27 @@ impl<C: Cpu> Connection<'_, C> {
         })
     }
 
+    /// Vacuums one table or partition in a transaction of its own.
+    ///
+    /// Follows `vacuum_rel` in `commands/vacuum.c`.
+    #[doc(alias = "vacuum_rel")]
     fn vacuum_relation(&mut self, relation: &Relation, go_on: &dyn Fn() -> bool) -> Result<()> {
         if self.in_transaction() {
             return Err(Error::invalid("a table cannot be vacuumed inside a transaction"));
         }
-        // A transaction for its locks, but no snapshot, which would hold the horizon back.
+        // Vacuum needs a transaction to hold its locks. It takes no snapshot, which would hold back
+        // the xmin horizon.
         self.begin(Default::default())?;
         let vacuumed = self.vacuum_locked(relation, go_on);
         self.rollback().and(vacuumed)
     }
 
+    /// Locks the relation and scans its heap, cleaning the indexes and freeing line pointers after
+    /// each batch of dead items.
+    ///
+    /// Follows `heap_vacuum_rel` and `lazy_scan_heap` in `access/heap/vacuumlazy.c`.
+    #[doc(alias = "heap_vacuum_rel")]
+    #[doc(alias = "lazy_scan_heap")]
     fn vacuum_locked(&self, relation: &Relation, go_on: &dyn Fn() -> bool) -> Result<()> {
         let (backend, cx) = (&self.backend, self.backend.cx());
         let (heap, locks) = (Heap { backend, files: relation.heap }, &backend.txn.locks);
@@ -88,7 +108,7 @@ impl<C: Cpu> Connection<'_, C> {
         for block in 0..blocks {
             pace()?;
             tuples += heap.collect_dead(Block(block), horizon, &ring, &mut dead)? as u64;
-            if dead.len() >= MOST_DEAD || block + 1 == blocks && !dead.is_empty() {
+            if dead.len() >= MAX_DEAD_ITEMS || block + 1 == blocks && !dead.is_empty() {
                 let is_dead = |id: RowId| dead.binary_search(&id).is_ok();
                 for &file in &relation.trees {
                     BTree { backend, file }.remove_where(&is_dead, &mut pace)?;
@@ -99,7 +119,8 @@ impl<C: Cpu> Connection<'_, C> {
                 freed += dead.drain(..).len() as u64;
             }
         }
-        // What an old snapshot still protects is half forgotten, so that it is tried again, but not for ever.
+        // Subtract at least half of the reported dead tuples, even if an old snapshot kept vacuum
+        // from removing them. Vacuum then retries such a table, but not for ever.
         relation.garbage.fetch_sub(&cx.cpu, freed.clamp(reported / 2, reported), Relaxed);
         relation.rows_at_vacuum.set(&cx.cpu, tuples.max(1));
         heap.publish_free_space(blocks)

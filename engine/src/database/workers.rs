@@ -1,6 +1,6 @@
 //! The background workers. Each is a loop that the embedder runs on a connection of its own.
 //!
-//! A worker with nothing to do only reads a few words between naps, and takes no lock.
+//! An idle worker only reads a few words between sleeps, and takes no lock.
 
 use std::thread;
 use std::time::Duration;
@@ -18,11 +18,11 @@ use crate::wal::Warming;
 /// The longest that a logged change waits for a checkpoint to start.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
 
-/// Upkeep that runs beside the clients. A database is correct without any of it.
+/// A background worker that runs beside the clients. A database is correct without any worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Worker {
-    /// Flushes the commits that did not wait for the disk.
+    /// Flushes the WAL of asynchronous commits.
     LogWriter,
     /// Writes dirty pages before clients need their buffers.
     BackgroundWriter,
@@ -33,7 +33,7 @@ pub enum Worker {
 }
 
 impl Worker {
-    /// Its name, short enough for a thread's.
+    /// The worker's name, which is short enough for a thread name.
     pub fn name(self) -> &'static str {
         match self {
             Self::LogWriter => "walwriter",
@@ -52,7 +52,8 @@ impl Worker {
 }
 
 impl Database {
-    /// The workers that its settings call for. Each needs a [`Connection::serve`].
+    /// The workers that the database's settings call for. Each needs its own call of
+    /// [`Connection::serve`].
     pub fn workers(&self) -> Vec<Worker> {
         let always = [Worker::LogWriter, Worker::BackgroundWriter, Worker::Checkpointer];
         always
@@ -76,9 +77,9 @@ impl Database {
         self.instance.shared.stopping.store(&Native, 0, Release);
     }
 
-    /// Runs `work` with each worker on a thread beside it. Fails if any of them did.
+    /// Runs `work` while each worker runs on a thread of its own. Fails if any worker failed.
     pub fn with_workers<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
-        /// Even on a panic, or the scope would wait for ever.
+        /// Stops the workers even if `work` panics. Otherwise the thread scope would wait for ever.
         struct StopOnDrop<'a>(&'a Database);
         impl Drop for StopOnDrop<'_> {
             fn drop(&mut self) {
@@ -113,7 +114,13 @@ fn is_stopping(instance: &Instance, cpu: &impl Cpu) -> bool {
 }
 
 impl<C: Cpu> Connection<'_, C> {
-    /// Does a worker's job until [`Database::stop_workers`], or an error.
+    /// Runs a worker's main loop until [`Database::stop_workers`] is called or an error occurs.
+    ///
+    /// Follows `WalWriterMain` in `postmaster/walwriter.c`, and `BackgroundWriterMain` in
+    /// `postmaster/bgwriter.c`, and `CheckpointerMain` in `postmaster/checkpointer.c`.
+    #[doc(alias = "WalWriterMain")]
+    #[doc(alias = "BackgroundWriterMain")]
+    #[doc(alias = "CheckpointerMain")]
     pub fn serve(&mut self, worker: Worker) -> Result<()> {
         if self.in_transaction() {
             return Err(Error::invalid("a worker cannot run inside a transaction"));
@@ -137,9 +144,11 @@ impl<C: Cpu> Connection<'_, C> {
         }
     }
 
+    /// Runs a checkpoint if enough WAL or enough time has passed since the last one.
     fn checkpoint_if_due(&self, timer: &mut CheckpointTimer) -> Result<()> {
         let (instance, cpu) = (self.instance, self.cpu());
-        // A stale value can only put a checkpoint off by one nap, or cause a needless one.
+        // Read the redo pointer without its lock. A stale value can only delay a checkpoint by one
+        // sleep, or cause an unnecessary checkpoint.
         let redo = instance.shared.checkpoint.unlocked().get(cpu);
         if timer.redo != redo || instance.log().flushed(cpu) <= redo {
             *timer = CheckpointTimer { redo, since: None };
@@ -152,7 +161,7 @@ impl<C: Cpu> Connection<'_, C> {
     }
 }
 
-/// Since when the log has been seen to go beyond the last redo point.
+/// Records when the checkpointer first saw flushed WAL beyond the last redo pointer.
 #[derive(Default)]
 struct CheckpointTimer {
     redo: Lsn,

@@ -11,8 +11,11 @@ use crate::error::{Error, Result};
 use crate::lock::LockMode;
 
 impl<C: Cpu> Connection<'_, C> {
-    /// Empties a table once nobody is using it. This cannot be rolled back, so it is refused inside
-    /// a transaction.
+    /// Empties a table, after waiting for an `AccessExclusive` lock on it. Truncation cannot be
+    /// rolled back, so it is refused inside a transaction.
+    ///
+    /// Follows `ExecuteTruncate` in `commands/tablecmds.c`.
+    #[doc(alias = "ExecuteTruncate")]
     pub fn truncate(&mut self, table: &Table) -> Result<()> {
         if self.in_transaction() {
             return Err(Error::invalid("a table cannot be truncated inside a transaction"));
@@ -25,7 +28,8 @@ impl<C: Cpu> Connection<'_, C> {
 
             let (backend, cx) = (statement.backend, statement.backend.cx());
             instance.make_log_room(backend)?;
-            // So a control file has either the new sizes, or a redo point before the record.
+            // Block checkpoints, so that a control file records either the truncated sizes or a
+            // redo pointer before the truncation record.
             let _no_checkpoint = instance.checkpoint_turn(backend);
             log.check(&cx.cpu)?;
             if !table.is_unlogged() {

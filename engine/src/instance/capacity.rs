@@ -20,17 +20,18 @@ impl Capacity {
         Self { active: active_clients, idle: 0, per_node: None, locks_per_client: 64, nodes: None }
     }
 
-    /// Room for more connections, which need no buffers or locks.
+    /// Adds room for `idle` more connections, which need no buffers or locks.
     pub fn idle_clients(self, idle: usize) -> Self {
         Self { idle, ..self }
     }
 
-    /// The most active clients that run on any one node. By default, an even share.
+    /// Sets the most active clients that run on any one NUMA node. The default is an even share.
     pub fn clients_per_node(self, most: usize) -> Self {
         Self { per_node: Some(most), ..self }
     }
 
-    /// For clients on a modelled machine with this many nodes. No region may be placed.
+    /// Sizes shared memory for a modelled machine with this many nodes. No region may then have a
+    /// memory policy.
     #[doc(hidden)]
     pub fn modelled_nodes(self, nodes: u32) -> Self {
         Self { nodes: Some(nodes), ..self }

@@ -1,31 +1,32 @@
-//! Checkpoints: bringing the files up to a point in the log, so that the log before it can be reused.
+//! Checkpoints. A checkpoint makes every change before its redo pointer durable in the data files,
+//! so that the WAL before the redo pointer can be reused.
 
 use std::fs::File;
 
 use latchlab_cpu::{Cpu, Word};
 
 use super::Instance;
-use super::control::{COMMIT_LOG, Control, State};
+use super::control::{COMMIT_LOG, ControlFile, State};
 use crate::backend::Backend;
 use crate::catalog::CatalogRecord;
 use crate::error::Result;
 use crate::storage::{Directory, Lsn, Xid};
 use crate::sync::{LwGuard, Mode};
 
-/// `LWLock:Checkpoint`, and the redo point of the last checkpoint.
-pub type Turn<'a, C> = LwGuard<'a, C, Word<Lsn>>;
+/// A hold on `LWLock:Checkpoint`, which guards the redo pointer of the last checkpoint.
+pub type CheckpointGuard<'a, C> = LwGuard<'a, C, Word<Lsn>>;
 
-/// What only a database with a control file needs.
+/// What a checkpoint needs in order to write the control file. A temporary database has none.
 pub struct Kept {
-    /// That of this opening.
+    /// The epoch of this opening of the database.
     pub epoch: u32,
     first_xid: Xid,
-    /// A second handle, to measure it by.
+    /// A second handle on the clog's file, used to sync the file and read its length.
     commit_log: File,
 }
 
 impl Kept {
-    pub fn new(directory: &Directory, last: &Control, clog: &File) -> Result<Self> {
+    pub fn new(directory: &Directory, last: &ControlFile, clog: &File) -> Result<Self> {
         let commit_log =
             clog.try_clone().map_err(|why| directory.failed("open", COMMIT_LOG, why))?;
         Ok(Self { epoch: last.epoch + 1, first_xid: last.first_xid, commit_log })
@@ -38,8 +39,12 @@ impl Kept {
 }
 
 impl Instance {
-    /// Waits until no checkpoint is running, and keeps others from starting.
-    pub fn checkpoint_turn<'a, C: Cpu>(&'a self, backend: &'a Backend<'_, C>) -> Turn<'a, C> {
+    /// Takes `LWLock:Checkpoint`: waits for any running checkpoint, and keeps a new one from
+    /// starting.
+    pub fn checkpoint_turn<'a, C: Cpu>(
+        &'a self,
+        backend: &'a Backend<'_, C>,
+    ) -> CheckpointGuard<'a, C> {
         self.shared.checkpoint.acquire(backend.cx(), Mode::Exclusive)
     }
 
@@ -47,15 +52,19 @@ impl Instance {
         self.checkpoint_if(backend, state, || true)
     }
 
-    /// Keeps the log from filling, by running a checkpoint or waiting for one. The caller holds no
-    /// latch.
+    /// If the WAL ring is nearly full, runs a checkpoint or waits for the running one. The caller
+    /// must hold no content lock.
     #[inline(always)]
     pub fn make_log_room<C: Cpu>(&self, backend: &Backend<'_, C>) -> Result<()> {
         let is_crowded = || self.log().is_crowded(&backend.cx().cpu);
         if is_crowded() { self.checkpoint_if(backend, State::Open, is_crowded) } else { Ok(()) }
     }
 
-    /// `is_needed` is asked once any checkpoint that is running has ended.
+    /// Runs a checkpoint if `is_needed` returns true. `is_needed` is called only after any running
+    /// checkpoint has ended, since that checkpoint may have removed the need.
+    ///
+    /// Follows `CreateCheckPoint` in `access/transam/xlog.c`.
+    #[doc(alias = "CreateCheckPoint")]
     #[cold]
     pub fn checkpoint_if<C: Cpu>(
         &self,
@@ -63,26 +72,33 @@ impl Instance {
         state: State,
         is_needed: impl Fn() -> bool,
     ) -> Result<()> {
-        let (log, cx, turn) = (self.log(), backend.cx(), self.checkpoint_turn(backend));
+        let (log, cx, guard) = (self.log(), backend.cx(), self.checkpoint_turn(backend));
         log.check(&cx.cpu)?;
         if is_needed() {
             let redo = log.begin_checkpoint(cx);
-            // After a failed sync the kernel may have dropped the pages, so a retry would prove nothing.
+            // A failure poisons the WAL. After a failed sync the kernel may have dropped the dirty
+            // pages, so a successful retry would prove nothing.
             log.flush(cx, redo)
                 .and_then(|()| self.save(backend, redo, state))
                 .inspect_err(|error| log.poison(&cx.cpu, error))?;
             log.recycle(cx, redo);
-            turn.set(&cx.cpu, redo);
+            guard.set(&cx.cpu, redo);
         }
         Ok(())
     }
 
-    /// Makes every change before `redo` durable in the files, and then says so in the control file.
+    /// Makes every change before `redo` durable in the data files, and then records `redo` in the
+    /// control file.
+    ///
+    /// Follows `CheckPointGuts` in `access/transam/xlog.c`, and `ProcessSyncRequests` in
+    /// `storage/sync/sync.c`.
+    #[doc(alias = "CheckPointGuts")]
+    #[doc(alias = "ProcessSyncRequests")]
     pub fn save<C: Cpu>(&self, backend: &Backend<'_, C>, redo: Lsn, state: State) -> Result<()> {
         let (cx, cpu, fsync) = (backend.cx(), &backend.cx().cpu, self.settings.fsync);
         let next_xid = backend.txn.checkpoint(cx, fsync)?;
         backend.buffers.write_all()?;
-        // Sizes are read before the syncs that make them true.
+        // Read the files' sizes before syncing, so that every recorded size is durable.
         let catalog = CatalogRecord::new(cpu, &self.tables, &self.files)?;
         for file in self.files.iter().filter(|_| fsync) {
             if file.is_logged() || state == State::Closed {
@@ -96,7 +112,7 @@ impl Instance {
             cpu.sync(&kept.commit_log).map_err(|why| directory.failed("sync", COMMIT_LOG, why))?;
         }
         self.log().check(cpu)?;
-        let control = Control {
+        let control = ControlFile {
             state,
             redo,
             epoch: kept.epoch,
@@ -110,7 +126,7 @@ impl Instance {
         control.write(cpu, directory, fsync)
     }
 
-    /// Lets the log take records, from `end` on.
+    /// Opens the WAL for insertion at `end`, which also becomes the redo pointer.
     pub fn start_log<C: Cpu>(&self, backend: &Backend<'_, C>, end: Lsn, epoch: u32) -> Result<()> {
         self.checkpoint_turn(backend).set(&backend.cx().cpu, end);
         self.log().start_at(backend.cx(), end, epoch)

@@ -1,7 +1,7 @@
 //! The control file: what the last checkpoint made durable, as JSON.
 //!
-//! `format` is read first, and keeps its place in every version. `checksum` is the CRC-32C of the
-//! text of `contents`, which is a [`Control`].
+//! The field `format` is read first, and keeps its place in every version. `checksum` is the
+//! CRC-32C of the text of `contents`, which is a [`ControlFile`].
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -19,32 +19,33 @@ use crate::storage::{Directory, Lsn, Xid};
 const FORMAT: u64 = 1;
 
 const CONTROL: &str = "latchlab.control";
-/// The next control file, until it is whole.
+/// The name of the next control file while it is being written.
 const DRAFT: &str = "latchlab.control.new";
 pub const LOG: &str = "latchlab.wal";
 pub const COMMIT_LOG: &str = "latchlab.clog";
 
-/// Above any real position or id, and far from overflow.
+/// An upper bound for a stored LSN or xid: above any real value, and far from overflow.
 const COUNTER_LIMIT: u64 = 1 << 62;
 
 /// How the process that wrote the control file left the data.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// The folder is ours, but the other files may not exist yet.
+    /// The folder is a latchlab data directory, but the other files may not exist yet.
     Creating,
     /// In use, or crashed.
     Open,
-    /// Every file is on disk, logged or not.
+    /// Shut down cleanly: every file is durable, even those that are not WAL-logged.
     Closed,
 }
 
+/// The contents of the control file, like PostgreSQL's `ControlFileData`, with the catalog added.
 #[derive(Serialize, Deserialize)]
-pub struct Control {
+pub struct ControlFile {
     pub state: State,
-    /// Where replay starts.
+    /// The redo pointer, where replay starts.
     pub redo: Lsn,
-    /// Counts openings. The log's records of earlier ones are void.
+    /// How many times the database has been opened. Replay ignores WAL records of earlier epochs.
     pub epoch: u32,
     pub ring_bytes: u64,
     pub first_xid: Xid,
@@ -71,8 +72,8 @@ fn checksum(contents: &RawValue) -> u32 {
     crc_fast::crc32_iscsi(contents.get().as_bytes())
 }
 
-impl Control {
-    /// That of a database with nothing in it.
+impl ControlFile {
+    /// The control file of a new, empty database.
     pub fn new(first_xid: Xid, ring_bytes: u64) -> Self {
         Self {
             state: State::Creating,
@@ -87,7 +88,11 @@ impl Control {
         }
     }
 
-    /// Reads and checks a folder's control file. `None` means that the folder may be treated as empty.
+    /// Reads and checks a folder's control file. Returns `None` if the folder may be treated as
+    /// empty.
+    ///
+    /// Follows `ReadControlFile` in `access/transam/xlog.c`.
+    #[doc(alias = "ReadControlFile")]
     pub fn read(directory: &Directory) -> Result<Option<Self>> {
         let names = directory.names()?;
         if !names.iter().any(|name| [CONTROL, LOG, COMMIT_LOG].contains(&&**name)) {
@@ -148,7 +153,10 @@ impl Control {
         serde_json::to_string_pretty(&envelope).map(|text| text + "\n")
     }
 
-    /// Replaces the control file in one step.
+    /// Replaces the control file atomically, by writing a new file and renaming it.
+    ///
+    /// Follows `UpdateControlFile` in `access/transam/xlog.c`.
+    #[doc(alias = "UpdateControlFile")]
     pub fn write(&self, cpu: &impl Cpu, directory: &Directory, fsync: bool) -> Result<()> {
         let failed = |action, cause| directory.failed(action, DRAFT, cause);
         let text = self.encode().map_err(|cause| failed("write", cause.into()))?;
@@ -156,7 +164,8 @@ impl Control {
         cpu.write_at(&draft, text.as_bytes(), 0).map_err(|cause| failed("write", cause))?;
         if fsync {
             cpu.sync(&draft).map_err(|cause| failed("sync", cause))?;
-            // It must not outlast a file that it names.
+            // Sync the folder before the rename, so that a crash cannot keep the new control file
+            // and lose a data file that it names.
             directory.sync(cpu)?;
         }
         directory.rename(cpu, DRAFT, CONTROL)?;

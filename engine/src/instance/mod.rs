@@ -26,7 +26,7 @@ use latchlab_cpu::{Cpu, Placement, Word};
 
 pub use capacity::{Capacity, MAX_CLIENTS};
 pub use checkpoint::Kept;
-pub use control::{COMMIT_LOG, Control, LOG, State};
+pub use control::{COMMIT_LOG, ControlFile, LOG, State};
 pub use state::{Config, SharedState};
 
 use crate::backend::Backend;
@@ -65,7 +65,11 @@ impl Instance {
         self.attach_on(cpu, self.placement.nodes.len())
     }
 
-    /// Prefers a slot of the node at `position`. Those past the last node belong to none.
+    /// Claims a client slot and joins the proc array. Prefers a slot of the NUMA node at
+    /// `position`. A position past the last node prefers the slots that belong to no node.
+    ///
+    /// Follows `InitProcess` in `storage/lmgr/proc.c`.
+    #[doc(alias = "InitProcess")]
     pub fn attach_on<C: Cpu>(&self, cpu: C, position: usize) -> Result<Backend<'_, C>> {
         let (shared, first) = (&self.shared, position * self.placement.slots_per_node);
         let claim = |slot: &Word<bool>| !slot.get(&cpu) && !slot.swap(&cpu, true, Acquire);
@@ -94,7 +98,10 @@ impl Instance {
         })
     }
 
-    /// The client must have no transaction open.
+    /// Leaves the proc array and frees the client's slot. The client must have no transaction open.
+    ///
+    /// Follows `ProcKill` in `storage/lmgr/proc.c`.
+    #[doc(alias = "ProcKill")]
     pub fn detach<C: Cpu>(&self, backend: &Backend<'_, C>) {
         let cx = backend.cx();
         backend.txn.leave(cx);

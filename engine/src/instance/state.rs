@@ -1,4 +1,4 @@
-//! From settings to shared memory.
+//! Checking the settings, and sizing and creating shared memory from them.
 
 use std::ops::RangeInclusive;
 
@@ -18,23 +18,25 @@ use crate::txn::{AgeLimit, Transactions, TxnConfig};
 use crate::units::ByteSize;
 use crate::wal::{Wal, WalConfig};
 
-/// Connections beyond the capacity, for loading, checking and upkeep.
+/// Connections beyond the capacity, for loading, checking and the background workers.
 const SPARE_CLIENTS: usize = 8;
 const DEFAULT_BUFFERS: usize = (128 << 20) / PAGE_BYTES;
 const MAX_BUFFERS: usize = 1 << 30;
 const MAX_LOCKS: usize = 1 << 30;
-/// The sizes that the log's ring may have, in multiples of the least.
+/// The allowed sizes of the WAL ring. A size must be a multiple of the smallest.
 pub const RING_SIZES: RangeInclusive<u64> = 1 << 20..=1 << 44;
 const DEFAULT_RING_BYTES: u64 = 1 << 30;
-/// Writers stop when a quarter of the ring is left, and each may then still log a quarter of this.
+/// The least WAL ring for each active client. Writers wait for a checkpoint when a quarter of the
+/// ring is left, so each write that is under way may still log a quarter of this amount.
 const RING_BYTES_PER_CLIENT: u64 = 1 << 20;
 
-/// This many of the smallest slot, 128 bytes, fill a page.
+/// How many of the smallest per-client slots, of 128 bytes, fill a 4 kB page of memory.
 const SLOTS_PER_PAGE: usize = 32;
-/// A client's number has 16 bits, and idle clients need some.
+/// The most client slots that may be assigned to nodes. A client's number has 16 bits, and some
+/// numbers must be left for idle clients.
 const MOST_PLACED_SLOTS: usize = 48_000;
 
-/// Each layer's sizes and variants, known to go together.
+/// Each layer's sizes and variants, checked to be compatible.
 pub struct Config {
     pub placement: Placement,
     lwlock: LwLockKind,
@@ -159,7 +161,7 @@ fn buffers(settings: &Settings, active_clients: usize) -> Result<usize> {
 }
 
 fn ring_bytes(settings: &Settings, active_clients: usize) -> Result<u64> {
-    // Vacuum writes too, beside even a single client.
+    // Count at least two writers, because vacuum writes WAL beside even a single client.
     let least = active_clients.max(2) as u64 * RING_BYTES_PER_CLIENT;
     match settings.max_wal_size.0 {
         None => Ok(least.max(DEFAULT_RING_BYTES)),
@@ -186,14 +188,18 @@ pub struct SharedState {
     pub pool: BufferPool,
     pub transactions: Transactions,
     pub statements: Statistics,
-    /// Held through a checkpoint. Guards the redo point of the last.
+    /// Held throughout a checkpoint. Guards the redo pointer of the last checkpoint.
     pub checkpoint: Shared<LwLock<Word<Lsn>>>,
-    /// The futex on which workers nap: 1 once they are to stop.
+    /// The futex on which the workers sleep. Set to 1 to stop them.
     pub stopping: Shared<Word<u32>>,
     pub atlas: Atlas,
 }
 
 impl SharedState {
+    /// Lays out and initialises every shared structure in `arena`.
+    ///
+    /// Follows `CreateSharedMemoryAndSemaphores` in `storage/ipc/ipci.c`.
+    #[doc(alias = "CreateSharedMemoryAndSemaphores")]
     pub fn new(arena: &mut Arena, config: &Config) -> Self {
         Self {
             clients: Clients::new(arena, config.txn.clients, config.lwlock)

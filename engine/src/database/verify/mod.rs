@@ -1,7 +1,7 @@
 //! Checking a table against itself and its indexes, in one pass over each and in little memory.
 //!
-//! Distinct entries lead to distinct chains, and a chain has at most one visible version. So an
-//! index reaches every visible row if it reaches as many as the heap holds.
+//! Distinct index entries lead to distinct HOT chains, and a chain has at most one visible tuple.
+//! So if an index reaches as many visible tuples as the heap holds, it reaches all of them.
 
 #[cfg(all(test, not(loom)))]
 mod tests;
@@ -21,8 +21,9 @@ impl<C: Cpu> Connection<'_, C> {
     /// Checks every page of a table and its indexes, and returns the number of rows. Damage is an
     /// error of kind [`Corrupt`](crate::ErrorKind::Corrupt) that names the file and the block.
     ///
-    /// It waits for the writers of each partition, and keeps them out while it reads that one.
-    /// Checksums are tested as pages enter the pool, so only a newly opened database tests them all.
+    /// The check waits for each partition's writers, and blocks new writers while it reads that
+    /// partition. Checksums are verified as pages enter the buffer pool, so only a check of a newly
+    /// opened database verifies them all.
     pub fn verify(&mut self, table: &Table) -> Result<u64> {
         if self.in_transaction() {
             return Err(Error::invalid("a table cannot be verified inside a transaction"));
@@ -32,7 +33,8 @@ impl<C: Cpu> Connection<'_, C> {
         stored
             .map(|(table, relation)| {
                 self.begin(Default::default())?;
-                // The snapshot comes after the wait, so that it counts what was waited for.
+                // Lock in one statement and check in the next, so that the check's snapshot sees
+                // the writers that the lock waited for.
                 self.statement(|statement| statement.lock(relation.heap.rows, LockMode::Share))?;
                 let rows =
                     self.statement(|statement| Verifier { statement, table, relation }.run())?;
@@ -44,14 +46,15 @@ impl<C: Cpu> Connection<'_, C> {
 
 struct Verifier<'v, 'a, C: Cpu> {
     statement: &'v Statement<'a, C>,
-    /// A partition, or a table that has none.
+    /// A partition, or a table that is not partitioned.
     table: &'v Table,
     relation: &'v Relation,
 }
 
 impl<C: Cpu> Verifier<'_, '_, C> {
     fn run(&self) -> Result<u64> {
-        // The commit log itself is under test.
+        // Raise the abort watermark so that every xid is looked up, because the clog is being
+        // checked too.
         let (txn, cx) = (&self.statement.backend.txn, self.statement.backend.cx());
         txn.doubt_below(&cx.cpu, txn.next_xid(cx));
         let mut keyed = vec![0; self.table.indexes.len()];
@@ -62,7 +65,8 @@ impl<C: Cpu> Verifier<'_, '_, C> {
         self.statement.heap(self.relation).verify_free_space()?;
         let reached = self.table.indexes.iter().map(|&index| self.count_reached(index));
         if reached.collect::<Result<Vec<_>>>()? != keyed {
-            // Only now is each row looked up, to name the block of one that is lost.
+            // The counts differ. Look each row up in the indexes, to name the block of a missing
+            // row.
             self.check_heap(&mut |index, Entry { key, row }| {
                 let damage = Damage("a row is missing from an index");
                 match self.tree(index).find(key, |found| Ok(found == row))? {
@@ -82,8 +86,8 @@ impl<C: Cpu> Verifier<'_, '_, C> {
         self.statement.backend.buffers.explain(PageId::new(file, block), damage)
     }
 
-    /// Checks each page and counts the visible rows. `expect` hears of the entries that they need,
-    /// with no latch held.
+    /// Checks each heap page and counts the visible rows. Calls `expect`, with no content lock
+    /// held, for each index entry that those rows must have.
     fn check_heap(&self, expect: &mut dyn FnMut(Index, Entry) -> Result<()>) -> Result<u64> {
         let Self { statement, table, relation } = *self;
         let (heap, ring) =
@@ -105,7 +109,7 @@ impl<C: Cpu> Verifier<'_, '_, C> {
         Ok(rows)
     }
 
-    /// Checks a tree and each of its entries, and counts those that lead to a visible row.
+    /// Checks a B-tree and each of its entries, and counts the entries that lead to a visible row.
     fn count_reached(&self, index: Index) -> Result<u64> {
         let Self { statement, table, relation } = *self;
         let (heap, mut row) = (statement.heap(relation), table.projection(&[index.column]));

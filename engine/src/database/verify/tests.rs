@@ -14,8 +14,8 @@ const HEAP: &str = "of table t_1";
 const INDEX: &str = "index of t_1";
 const MAP: &str = "free space map of t_1";
 
-/// A partition whose one page has the keys 1 to 3 in those slots, and in slot 4 a heap-only version
-/// of the third. Each tuple is a header, the key, and a word with a text.
+/// A partition with one page. Line pointers 1 to 3 hold the keys 1 to 3, and line pointer 4 holds a
+/// heap-only version of the third row. Each tuple is a header, the key, and a word with a text.
 struct Subject<'a> {
     backend: &'a Backend<'a, Native>,
     relation: &'a Relation,
