@@ -1,36 +1,44 @@
-//! A snapshot's reuse against a commit and the horizon that follows it.
+//! A snapshot's reuse against a commit and the xmin horizon that follows it, and the abort watermark
+//! against a reader that learns of the abort.
 
 use std::rc::Rc;
 
 use latchlab_cpu::Arena;
-use latchlab_cpu::Ordering::{Release, SeqCst};
+use latchlab_cpu::Ordering::{Acquire, Release, SeqCst};
 
+use super::clog::loom_tests::{one_word_clog, track_first_word};
 use super::procarray::ProcArray;
 use super::*;
+use crate::lock::{ExtensionLockKind, LockClient, LockConfig, LockManager, WeakLockKind};
 use crate::mechanism::Choice;
+use crate::storage::Lsn;
 use crate::sync::model::{Model, Weaken, check};
 use crate::sync::{ClientId, Clients, Context, LwLockKind};
+use crate::wal::model::{PageModel, SMALL_WAL, check_pages, empty_wal_file};
+use crate::wal::{Log, LogFile, Wal, WalClient};
 
 const READER: usize = 0;
 const WRITER: usize = 1;
+
+const CONFIG: TxnConfig = TxnConfig {
+    clients: 2,
+    next_xid: Xid::FIRST,
+    snapshot: SnapshotKind::UnlockedReuse,
+    group_clear: false,
+    clog: ClogKind::Granular,
+    clog_buffers: 2,
+    abort_watermark: true,
+    age_limit: None,
+    synchronous_commit: true,
+    yield_every: 0,
+};
 
 fn take(array: &ProcArray, cx: &Context<'_, Model>, snapshot: &mut Snapshot) {
     array.snapshots.take(array, cx, array.snapshots.xmin(cx.id, array.proc(cx.id)), snapshot);
 }
 
 fn reuse_against_commit(snapshot: SnapshotKind, weaken: Weaken) {
-    let config = TxnConfig {
-        clients: 2,
-        next_xid: Xid::FIRST,
-        snapshot,
-        group_clear: false,
-        clog: ClogKind::ALL[0],
-        clog_buffers: 4,
-        abort_watermark: false,
-        age_limit: None,
-        synchronous_commit: true,
-        yield_every: 0,
-    };
+    let config = TxnConfig { snapshot, ..CONFIG };
     check(weaken, 2, move |cpu| {
         let construct = |arena: &mut Arena| {
             (Clients::new(arena, 2, LwLockKind::Atomic), ProcArray::new(arena, config))
@@ -65,4 +73,109 @@ fn the_horizon_never_passes_a_reused_snapshot() {
 #[should_panic(expected = "the horizon passed a live snapshot")]
 fn unlocked_reuse_without_its_fences_fails() {
     reuse_against_commit(SnapshotKind::UnlockedReuse, Weaken::Fences(SeqCst));
+}
+
+/// All that a [`TxnClient`] needs.
+struct TxnFixture {
+    clients: Clients,
+    locks: LockManager,
+    shared: Transactions,
+    files: TxnFiles,
+    wal: Wal,
+    wal_file: LogFile,
+}
+
+impl TxnFixture {
+    fn new(arena: &mut Arena) -> Self {
+        let lock_config = LockConfig {
+            clients: CONFIG.clients,
+            locks: 2,
+            fast_path_slots: 16,
+            weak: WeakLockKind::FastPathOnly,
+            extension: ExtensionLockKind::Heavyweight,
+            extension_slots: 1,
+        };
+        let file = || Ok(tempfile::tempfile().unwrap());
+        Self {
+            clients: Clients::new(arena, CONFIG.clients, LwLockKind::Atomic),
+            locks: LockManager::new(arena, lock_config),
+            shared: Transactions {
+                procs: ProcArray::new(arena, CONFIG),
+                clog: one_word_clog(arena, CONFIG.clog),
+                parents: subtrans::cache(arena, CONFIG),
+                watermark: watermark::Watermark::new(arena, CONFIG),
+                ages: None,
+                synchronous_commit: CONFIG.synchronous_commit,
+                yield_every: CONFIG.yield_every,
+            },
+            files: TxnFiles::new(file().unwrap(), "the clog".into(), file, Xid::FIRST).unwrap(),
+            wal: Wal::new(arena, SMALL_WAL),
+            wal_file: empty_wal_file(),
+        }
+    }
+
+    fn connect(&self, id: usize, cpu: PageModel) -> (Context<'_, PageModel>, TxnClient<'_>) {
+        let cx = Context::new(&self.clients, ClientId::new(id), cpu);
+        let (locks, log) =
+            (LockClient::new(&self.locks, cx.id), Log { wal: &self.wal, file: &self.wal_file });
+        let client = TxnClient::join(&cx, &self.shared, &self.files, locks, log);
+        (cx, client)
+    }
+}
+
+/// One way for a reader to learn that an xid has ended.
+type HasEnded = fn(&TxnClient<'_>, &Context<'_, PageModel>, Xid) -> bool;
+
+fn ended_in_snapshot(client: &TxnClient<'_>, cx: &Context<'_, PageModel>, xid: Xid) -> bool {
+    let mut snapshot = Snapshot::default();
+    client.take_snapshot(cx, &mut snapshot);
+    snapshot.lists(xid) == Listing::Ended
+}
+
+/// This is how `is_running` learns of the abort of a subtransaction that overflowed its `PGPROC`.
+fn aborted_in_clog(client: &TxnClient<'_>, cx: &Context<'_, PageModel>, xid: Xid) -> bool {
+    client.clog(cx).status(xid).unwrap().0 == Status::Aborted && !cx.cpu.read_stale()
+}
+
+fn abort_against_reader(has_ended: HasEnded, weaken: Weaken) {
+    check_pages(weaken, 2, move |cpu| {
+        let fixture = Rc::new(Arena::build(TxnFixture::new).unwrap().0);
+        let (cx, writer) = fixture.connect(WRITER, cpu);
+        writer.log.start_at(&cx, Lsn(0), 1).unwrap();
+        let wal = WalClient::new(writer.log, cx.id);
+        writer.begin(&cx);
+        let xid = writer.writer_xid(&cx, &wal).unwrap();
+        track_first_word(writer.clog(&cx));
+
+        let reader = cx.cpu.spawn(&fixture, move |cpu, fixture| {
+            let (cx, reader) = fixture.connect(READER, cpu);
+            has_ended(&reader, &cx, xid) && reader.surely_committed(&cx.cpu, xid)
+        });
+        writer.end(&cx, &wal, Status::Aborted).unwrap();
+        assert!(!reader.join().unwrap(), "an abort was taken for a commit");
+    });
+}
+
+#[test]
+fn whoever_learns_of_an_abort_sees_the_watermark_above_it() {
+    abort_against_reader(ended_in_snapshot, Weaken::Nothing);
+    abort_against_reader(aborted_in_clog, Weaken::Nothing);
+}
+
+#[test]
+#[should_panic(expected = "an abort was taken for a commit")]
+fn the_watermark_without_the_aborters_fence_fails() {
+    abort_against_reader(aborted_in_clog, Weaken::Fences(Release));
+}
+
+#[test]
+#[should_panic(expected = "an abort was taken for a commit")]
+fn the_watermark_without_the_readers_fence_fails() {
+    abort_against_reader(aborted_in_clog, Weaken::Fences(Acquire));
+}
+
+#[test]
+#[should_panic(expected = "an abort was taken for a commit")]
+fn the_watermark_without_a_snapshots_acquires_fails() {
+    abort_against_reader(ended_in_snapshot, Weaken::Acquires);
 }

@@ -43,6 +43,10 @@ mod failure;
 mod file;
 mod flush;
 mod insert;
+#[cfg(all(test, loom))]
+mod loom_tests;
+#[cfg(all(test, loom))]
+pub mod model;
 mod pages;
 mod reader;
 mod record;

@@ -10,6 +10,8 @@ mod banked;
 mod granular;
 mod group;
 mod group_update;
+#[cfg(all(test, loom))]
+pub(super) mod loom_tests;
 mod single_lock;
 #[cfg(all(test, not(loom)))]
 mod tests;

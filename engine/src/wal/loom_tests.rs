@@ -1,0 +1,61 @@
+//! An inserter's copy into the WAL buffer, against a flusher that waits for insertions.
+
+use std::rc::Rc;
+
+use super::model::{PageModel, SMALL_WAL, check_pages, empty_wal_file};
+use super::*;
+use crate::mechanism::Choice;
+use crate::storage::Xid;
+use crate::sync::model::Weaken;
+use crate::sync::{ClientId, Clients, LwLockKind};
+
+const XID: Xid = Xid(42);
+/// A commit record of one xid: its header and its body.
+const RECORD_WORDS: usize = 2;
+const EPOCH: u32 = 1;
+
+/// One client inserts a commit record. Another flushes all the WAL that it finds reserved, which
+/// may include that record before it has been copied.
+fn insert_against_flush(reserve: ReserveKind, weaken: Weaken) {
+    check_pages(weaken, 3, move |cpu| {
+        let config = WalConfig { reserve, ..SMALL_WAL };
+        let construct = |arena: &mut Arena| {
+            (Clients::new(arena, 2, LwLockKind::Atomic), Wal::new(arena, config), empty_wal_file())
+        };
+        let shared = Rc::new(Arena::build(construct).unwrap().0);
+        let (clients, wal, file) = &*shared;
+        let (cx, log) = (Context::new(clients, ClientId::new(0), cpu), Log { wal, file });
+        log.start_at(&cx, Lsn(0), EPOCH).unwrap();
+        cx.cpu.track(Page::new(&wal.buffer[0], &cx.cpu), 0..RECORD_WORDS);
+
+        let flusher = cx.cpu.spawn(&shared, |cpu: PageModel, (clients, wal, file)| {
+            let (cx, log) = (Context::new(clients, ClientId::new(1), cpu), Log { wal, file });
+            log.flush(&cx, log.inserted(&cx)).map(|()| cx.cpu.read_stale())
+        });
+        let end = WalClient::new(log, cx.id).log_commit(&cx, &[XID]);
+        let (read_stale, end) = (flusher.join().unwrap().unwrap(), end.unwrap());
+
+        if log.flushed(&cx.cpu) > Lsn(0) {
+            let mut reader = LogReader::new(file, config.ring_bytes, Lsn(0), EPOCH);
+            let is_whole = reader.next(&cx.cpu).unwrap() == Some((end, Record::Commit(&[XID])));
+            assert!(is_whole && !read_stale, "an unfinished copy was flushed");
+        }
+    });
+}
+
+#[test]
+fn a_flush_writes_only_finished_copies() {
+    ReserveKind::ALL.iter().for_each(|&kind| insert_against_flush(kind, Weaken::Nothing));
+}
+
+#[test]
+#[should_panic(expected = "an unfinished copy was flushed")]
+fn an_insertion_without_its_releases_fails() {
+    insert_against_flush(ReserveKind::Atomic, Weaken::Releases);
+}
+
+#[test]
+#[should_panic(expected = "an unfinished copy was flushed")]
+fn a_flush_without_its_acquires_fails() {
+    insert_against_flush(ReserveKind::Atomic, Weaken::Acquires);
+}
