@@ -1,4 +1,4 @@
-//! One client's transactions: their ids, snapshots and ends.
+//! One client's transactions: assigning their xids, taking their snapshots, and ending them.
 
 use std::cell::{Cell, RefCell};
 
@@ -6,12 +6,12 @@ use latchlab_cpu::Ordering::Release;
 use latchlab_cpu::{Cpu, Word};
 
 use super::clog::{self, ClogClient, Outcome, Status};
-use super::savepoint::Nest;
+use super::savepoint::TransactionStack;
 use super::slru::SlruClient;
-use super::snapshot::{Logs, Snapshot};
-use super::status::Memory;
-use super::subtrans::Parents;
-use super::too_old::Ages;
+use super::snapshot::{Snapshot, SnapshotSlrus};
+use super::status::StatusCache;
+use super::subtrans::SubtransClient;
+use super::too_old::OldSnapshots;
 use super::{Transactions, TxnFiles};
 use crate::error::Result;
 use crate::lock::{LockClient, LockMode, LockTag};
@@ -26,17 +26,17 @@ pub struct TxnClient<'db> {
     pub(super) log: Log<'db>,
     own_xmin: &'db Word<u32>,
     pub(super) watermark: Option<&'db Word<u64>>,
-    pub(super) ages: Option<&'db Ages>,
-    /// The transaction's own id, once it has written.
+    pub(super) old_snapshots: Option<&'db OldSnapshots>,
+    /// The top-level xid, or `Xid::NONE` until the transaction writes.
     pub(super) xid: Cell<Xid>,
-    pub(super) nest: RefCell<Nest>,
-    pub(super) memory: Memory,
-    /// Zero is never.
+    pub(super) stack: RefCell<TransactionStack>,
+    pub(super) status_cache: StatusCache,
+    /// How many more writing transactions end before the client yields its CPU. Zero means never.
     commits_to_yield: Cell<u32>,
 }
 
 impl<'db> TxnClient<'db> {
-    /// Enters the proc array. [`leave`](Self::leave) must follow.
+    /// Adds the client to the proc array. The caller must later call [`leave`](Self::leave).
     pub fn join<C: Cpu>(
         cx: &Context<'_, C>,
         shared: &'db Transactions,
@@ -52,10 +52,10 @@ impl<'db> TxnClient<'db> {
             log,
             own_xmin: shared.procs.snapshots.xmin(cx.id, shared.procs.proc(cx.id)),
             watermark: shared.watermark.word(),
-            ages: shared.ages.as_ref(),
+            old_snapshots: shared.old_snapshots.as_ref(),
             xid: Cell::new(Xid::NONE),
-            nest: RefCell::default(),
-            memory: Memory::default(),
+            stack: RefCell::default(),
+            status_cache: StatusCache::default(),
             commits_to_yield: Cell::new(shared.yield_every),
         }
     }
@@ -72,80 +72,113 @@ impl<'db> TxnClient<'db> {
         }
     }
 
-    pub(super) fn parents<'a, C>(&'a self, cx: &'a Context<'a, C>) -> Parents<'a, C> {
-        Parents(SlruClient {
-            slru: &self.shared.parents,
-            file: &self.files.parents,
+    pub(super) fn subtrans<'a, C>(&'a self, cx: &'a Context<'a, C>) -> SubtransClient<'a, C> {
+        SubtransClient(SlruClient {
+            slru: &self.shared.subtrans,
+            file: &self.files.subtrans,
             log: self.log,
             cx,
         })
     }
 
-    pub(super) fn logs<'a, C>(&'a self, cx: &'a Context<'a, C>) -> Logs<'a, C> {
-        Logs { parents: self.parents(cx), sequence: &self.files.sequence }
+    pub(super) fn slrus<'a, C>(&'a self, cx: &'a Context<'a, C>) -> SnapshotSlrus<'a, C> {
+        SnapshotSlrus { subtrans: self.subtrans(cx), sequence: &self.files.sequence }
     }
 
+    /// Starts a transaction, which has no xid yet.
+    ///
+    /// Follows `StartTransaction` in `access/transam/xact.c`.
+    #[doc(alias = "StartTransaction")]
     #[inline(always)]
     pub fn begin<C: Cpu>(&self, cx: &Context<'_, C>) {
         self.locks.begin_transaction(cx);
     }
 
-    /// Takes a snapshot, which protects what it sees until [`release_snapshot`](Self::release_snapshot).
+    /// Takes a snapshot. The tuples that it sees are safe from pruning until
+    /// [`release_snapshot`](Self::release_snapshot).
+    ///
+    /// Follows `GetSnapshotData` in `storage/ipc/procarray.c`.
+    #[doc(alias = "GetSnapshotData")]
     #[inline(always)]
     pub fn take_snapshot<C: Cpu>(&self, cx: &Context<'_, C>, snapshot: &mut Snapshot) {
         let procs = &self.shared.procs;
         procs.snapshots.take(procs, cx, self.own_xmin, snapshot);
-        if let Some(ages) = self.ages {
-            self.note_age(cx, ages, snapshot);
+        if let Some(old_snapshots) = self.old_snapshots {
+            self.register_snapshot_age(cx, old_snapshots, snapshot);
         }
     }
 
+    /// Registers a new snapshot with `old_snapshot_threshold`, and retakes it if it is too old
+    /// already.
     #[inline(never)]
-    fn note_age<C: Cpu>(&self, cx: &Context<'_, C>, ages: &Ages, snapshot: &mut Snapshot) {
-        // One that was overtaken before it had its log position could not tell which pages to doubt.
-        while !ages.stamp(cx, self.log, snapshot) {
+    fn register_snapshot_age<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        old_snapshots: &OldSnapshots,
+        snapshot: &mut Snapshot,
+    ) {
+        // If early pruning passed the snapshot's `xmin` before the snapshot recorded its LSN, pages
+        // with older LSNs may have lost tuples too, and the LSN test would miss them.
+        while !old_snapshots.stamp(cx, self.log, snapshot) {
             self.release_snapshot(cx);
             self.shared.procs.snapshots.take(&self.shared.procs, cx, self.own_xmin, snapshot);
         }
     }
 
+    /// Clears the client's published `xmin`, so that the xmin horizon can advance.
+    ///
+    /// Follows `SnapshotResetXmin` in `utils/time/snapmgr.c`.
+    #[doc(alias = "SnapshotResetXmin")]
     #[inline(always)]
     pub fn release_snapshot<C: Cpu>(&self, cx: &Context<'_, C>) {
         self.own_xmin.store(&cx.cpu, 0, Release);
     }
 
-    /// Whether the transaction has written, or asked for its id.
+    /// Whether the transaction has an xid, because it has written or asked for one.
     #[inline(always)]
     pub fn has_id(&self) -> bool {
         self.xid.get() != Xid::NONE
     }
 
-    /// Whether `xid` is the current transaction's, or that of a part of it that has not rolled back.
+    /// Whether `xid` is the current transaction, or one of its subtransactions that has not
+    /// aborted.
+    ///
+    /// Follows `TransactionIdIsCurrentTransactionId` in `access/transam/xact.c`.
+    #[doc(alias = "TransactionIdIsCurrentTransactionId")]
     #[inline]
     pub fn is_own(&self, xid: Xid) -> bool {
         let top = self.xid.get();
         top != Xid::NONE
-            && (xid == top || xid > top && self.nest.borrow().xids.binary_search(&xid).is_ok())
+            && (xid == top || xid > top && self.stack.borrow().xids.binary_search(&xid).is_ok())
     }
 
-    /// The transaction's own id, which the first call gives out.
+    /// Returns the top-level xid. The first call assigns it and takes its transaction lock.
+    ///
+    /// Follows `GetTopTransactionId` in `access/transam/xact.c`.
+    #[doc(alias = "GetTopTransactionId")]
     #[inline]
     pub fn top_xid<C: Cpu>(&self, cx: &Context<'_, C>, wal: &WalClient<'_>) -> Result<Xid> {
         if self.xid.get() == Xid::NONE {
             wal.take_logged_pages();
-            self.xid.set(self.assign_xid(cx, wal, &mut self.nest.borrow_mut().xids)?);
+            self.xid.set(self.assign_xid(cx, wal, &mut self.stack.borrow_mut().xids)?);
             self.locks.acquire(cx, LockTag::Transaction(self.xid.get()), LockMode::Exclusive)?;
         }
         Ok(self.xid.get())
     }
 
-    /// The id to write with. The first write gives one to the transaction, and to each open savepoint.
+    /// Returns the xid to put in tuples: that of the innermost open subtransaction. The first write
+    /// assigns xids to the transaction and to each open subtransaction, outermost first.
+    ///
+    /// Follows `AssignTransactionId` and `GetCurrentTransactionId` in `access/transam/xact.c`.
+    #[doc(alias = "AssignTransactionId")]
+    #[doc(alias = "GetCurrentTransactionId")]
     #[inline]
     pub fn writer_xid<C: Cpu>(&self, cx: &Context<'_, C>, wal: &WalClient<'_>) -> Result<Xid> {
-        let (top, nest) = (self.top_xid(cx, wal)?, &mut *self.nest.borrow_mut());
-        if nest.is_flat() { Ok(top) } else { self.innermost_xid(cx, wal, nest) }
+        let (top, stack) = (self.top_xid(cx, wal)?, &mut *self.stack.borrow_mut());
+        if stack.is_flat() { Ok(top) } else { self.innermost_xid(cx, wal, stack) }
     }
 
+    /// Assigns the next xid, extends the SLRUs to cover it, and appends it to `xids`.
     pub(super) fn assign_xid<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
@@ -153,18 +186,22 @@ impl<'db> TxnClient<'db> {
         xids: &mut Vec<Xid>,
     ) -> Result<Xid> {
         let xid = self.shared.procs.assign_xid(cx, |xid| {
-            // Recovery learns from this record which ids may be on disk.
+            // Each new clog page is logged, so that recovery knows which xids may be on disk.
             self.clog(cx)
                 .cache
-                .extend(clog::page_of(xid), || wal.log_new_ids(cx, xid).map(drop))?;
-            self.shared.procs.snapshots.extend(&self.logs(cx), xid)
+                .extend(clog::page_of(xid), || wal.log_new_xids(cx, xid).map(drop))?;
+            self.shared.procs.snapshots.extend(&self.slrus(cx), xid)
         })?;
         xids.push(xid);
         Ok(xid)
     }
 
-    /// Ends the transaction and releases all that it holds. If a commit fails, nobody in this
-    /// process sees it, though recovery may find that it reached the disk.
+    /// Commits or aborts the transaction, and releases its locks. If a commit fails, every client
+    /// of this process treats it as aborted, though recovery may find its commit record on disk.
+    ///
+    /// Follows `CommitTransaction` and `AbortTransaction` in `access/transam/xact.c`.
+    #[doc(alias = "CommitTransaction")]
+    #[doc(alias = "AbortTransaction")]
     #[inline]
     pub fn end<C: Cpu>(
         &self,
@@ -179,8 +216,8 @@ impl<'db> TxnClient<'db> {
         Ok(())
     }
 
-    /// A client that gives up its CPU now and then, when it holds nothing, is seldom robbed of it when
-    /// it holds a row that all the others want.
+    /// Yields the CPU once in every `yield_every` calls. A client that yields while it holds no
+    /// lock is seldom preempted later, while it holds a row that all the others want.
     fn give_way_if_due(&self, cpu: &impl Cpu) {
         match self.commits_to_yield.get() {
             0 => {}
@@ -192,6 +229,8 @@ impl<'db> TxnClient<'db> {
         }
     }
 
+    /// Ends a transaction that has an xid: sets the clog, leaves the proc array, and releases the
+    /// locks.
     #[inline(never)]
     fn end_writer<C: Cpu>(
         &self,
@@ -199,31 +238,37 @@ impl<'db> TxnClient<'db> {
         wal: &WalClient<'_>,
         status: Status,
     ) -> Result<()> {
-        let (xid, nest) = (self.xid.replace(Xid::NONE), &mut *self.nest.borrow_mut());
-        let latest = nest.xids.last().copied().unwrap_or(xid);
+        let (xid, stack) = (self.xid.replace(Xid::NONE), &mut *self.stack.borrow_mut());
+        let latest = stack.xids.last().copied().unwrap_or(xid);
         let doubt = || self.doubt_below(&cx.cpu, latest.next());
         let recorded = if status == Status::Committed {
-            self.commit(cx, wal, &nest.xids).inspect_err(|_| doubt())
+            self.commit(cx, wal, &stack.xids).inspect_err(|_| doubt())
         } else {
             doubt();
-            self.clog(cx).record(Outcome { xids: &nest.xids, status, lsn: Lsn::default() })
+            self.clog(cx).record(Outcome { xids: &stack.xids, status, lsn: Lsn::default() })
         };
-        let announced = self.shared.procs.snapshots.announce_end(&self.logs(cx), &nest.xids);
-        self.shared.procs.complete(cx, latest);
-        self.close_savepoints(cx, nest, 0);
+        let announced = self.shared.procs.snapshots.announce_end(&self.slrus(cx), &stack.xids);
+        self.shared.procs.end_transaction(cx, latest);
+        self.close_savepoints(cx, stack, 0);
         self.locks.release(cx, LockTag::Transaction(xid), LockMode::Exclusive);
-        nest.xids.clear();
+        stack.xids.clear();
         self.locks.end_transaction(cx);
         self.give_way_if_due(&cx.cpu);
         recorded.and(announced)
     }
 
+    /// Inserts the commit record, flushes it if the commit is synchronous, and sets the clog.
+    ///
+    /// Follows `RecordTransactionCommit` in `access/transam/xact.c`.
+    #[doc(alias = "RecordTransactionCommit")]
     fn commit<C: Cpu>(&self, cx: &Context<'_, C>, wal: &WalClient<'_>, xids: &[Xid]) -> Result<()> {
         let (cpu, commits) = (&cx.cpu, &self.shared.procs.proc(cx.id).commits);
-        // The insertion lock carries this to any checkpoint whose redo point is past our record.
+        // An odd count makes checkpoints wait, like PostgreSQL's `DELAY_CHKPT_START`. The WAL
+        // insertion lock makes it visible to any checkpoint whose redo pointer is past our record.
         let begun = commits.modify(cpu, |count| count.wrapping_add(1));
         let committed = wal.log_commit(cx, xids).and_then(|end| {
-            // As in PostgreSQL, a transaction that logged nothing else has nothing to wait for.
+            // As in PostgreSQL, a transaction that logged no change to a page need not wait for a
+            // flush.
             let unflushed = if wal.take_logged_pages() && self.shared.synchronous_commit {
                 self.log.flush(cx, end).map(|()| Lsn::default())
             } else {
@@ -234,7 +279,8 @@ impl<'db> TxnClient<'db> {
                 .and_then(|lsn| {
                     self.clog(cx).record(Outcome { xids, status: Status::Committed, lsn })
                 })
-                // Others will take it as aborted, and the log may say otherwise.
+                // Other clients will treat the transaction as aborted, while the WAL may say that
+                // it committed. So nothing more may be written.
                 .inspect_err(|error| self.log.poison(cpu, error))
         });
         commits.store(cpu, begun.wrapping_add(1), Release);

@@ -56,7 +56,7 @@ fn reuse_against_commit(snapshot: SnapshotKind, weaken: Weaken) {
 
         let pruner = cpu.spawn(&shared, move |cpu, (clients, array)| {
             let writer = Context::new(clients, ClientId::new(WRITER), cpu);
-            array.complete(&writer, xid);
+            array.end_transaction(&writer, xid);
             array.horizon(&writer)
         });
         take(array, &reader, &mut snapshot);
@@ -102,9 +102,9 @@ impl TxnFixture {
             shared: Transactions {
                 procs: ProcArray::new(arena, CONFIG),
                 clog: one_word_clog(arena, CONFIG.clog),
-                parents: subtrans::cache(arena, CONFIG),
-                watermark: watermark::Watermark::new(arena, CONFIG),
-                ages: None,
+                subtrans: subtrans::cache(arena, CONFIG),
+                watermark: watermark::AbortWatermark::new(arena, CONFIG),
+                old_snapshots: None,
                 synchronous_commit: CONFIG.synchronous_commit,
                 yield_every: CONFIG.yield_every,
             },

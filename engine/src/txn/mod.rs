@@ -1,23 +1,27 @@
-//! Transaction ids, snapshots and the commit log.
+//! Xids, snapshots and the clog.
 //!
 //! # Invariants
 //!
-//! 1. An id is given out at a transaction's first write, and is in the proc array before
-//!    `XidGen` is released. So no snapshot's `xmax` passes an id that it does not list.
-//! 2. A commit is logged, sets the commit log, leaves the proc array and releases its locks, in that
-//!    order. So a reader asks its snapshot first and the commit log second; an id that is neither running nor
-//!    committed has aborted.
-//! 3. While a client uses a snapshot, its `xmin` is published, and no horizon passes it. Only
-//!    `old_snapshot_threshold` prunes beyond the horizon, and it tells the snapshot first.
-//! 4. The proc array holds the low halves of ids. All that are in use lie within 2^31 of each other,
-//!    because no id is given out 2^30 beyond the horizon.
-//! 5. A subtransaction's id is above its parent's, so a rollback ends a suffix of the client's ids.
-//! 6. Neither a commit-log page nor a hint bit reaches the disk before the commit that it records.
+//! 1. A transaction is assigned its xid at its first write, and the xid is in the proc array before
+//!    `XidGen` is released. So a snapshot lists every running xid below its `xmax`.
+//! 2. A commit writes its WAL record, sets the clog, leaves the proc array and releases its locks,
+//!    in that order. So a reader asks its snapshot first and the clog second; an xid that is
+//!    neither running nor committed has aborted.
+//! 3. While a client uses a snapshot, the snapshot's `xmin` is published, and the xmin horizon does
+//!    not pass it. Only `old_snapshot_threshold` prunes beyond the horizon, and it first publishes
+//!    how far, so that the snapshot can tell.
+//! 4. The proc array holds the low 32 bits of each xid. All xids in use lie within 2^31 of each
+//!    other, because no xid is assigned 2^30 beyond the xmin horizon.
+//! 5. A subtransaction's xid is above its parent's, so a rollback ends a suffix of the client's
+//!    xids.
+//! 6. Neither a clog page nor a hint bit reaches the disk before the commit record that it
+//!    reflects.
 //!
 //! # Lock order
 //!
-//! `ProcArray`, `XidGen`, a commit-log bank, a commit-log slot's I/O lock, the log. A slot's I/O lock is
-//! waited for only with its bank released. Buffer latches may be held throughout.
+//! `ProcArray`, `XidGen`, an SLRU bank lock, an SLRU slot's I/O lock, the WAL's locks. A client
+//! waits for a slot's I/O lock only after releasing the bank lock. Content locks may be held
+//! throughout.
 
 mod client;
 mod clog;
@@ -54,27 +58,27 @@ use crate::storage::{SectorFile, Xid};
 #[derive(Clone, Copy)]
 pub struct TxnConfig {
     pub clients: usize,
-    /// The first id to give out.
+    /// The first xid to assign.
     pub next_xid: Xid,
     pub snapshot: SnapshotKind,
     pub group_clear: bool,
-    /// `None` lets a snapshot be of any age.
+    /// The settings of `old_snapshot_threshold`. With `None`, a snapshot may be of any age.
     pub age_limit: Option<AgeLimit>,
     pub clog: ClogKind,
     pub clog_buffers: usize,
     pub abort_watermark: bool,
     pub synchronous_commit: bool,
-    /// After how many writing transactions a client offers its CPU to others. Zero is never.
+    /// A client yields its CPU after this many writing transactions. With zero, it never yields.
     pub yield_every: u32,
 }
 
-/// What all clients share at this layer.
+/// The shared memory of transactions: the proc array, the clog and the subtransaction log.
 pub struct Transactions {
     procs: procarray::ProcArray,
     clog: clog::CommitLog,
-    parents: slru::Slru,
-    watermark: watermark::Watermark,
-    ages: Option<too_old::Ages>,
+    subtrans: slru::Slru,
+    watermark: watermark::AbortWatermark,
+    old_snapshots: Option<too_old::OldSnapshots>,
     synchronous_commit: bool,
     yield_every: u32,
 }
@@ -84,9 +88,9 @@ impl Transactions {
         Self {
             procs: procarray::ProcArray::new(arena, config),
             clog: clog::CommitLog::new(arena, config),
-            parents: subtrans::cache(arena, config),
-            watermark: watermark::Watermark::new(arena, config),
-            ages: config.age_limit.map(|limit| too_old::Ages::new(arena, limit)),
+            subtrans: subtrans::cache(arena, config),
+            watermark: watermark::AbortWatermark::new(arena, config),
+            old_snapshots: config.age_limit.map(|limit| too_old::OldSnapshots::new(arena, limit)),
             synchronous_commit: config.synchronous_commit,
             yield_every: config.yield_every,
         }
@@ -96,7 +100,7 @@ impl Transactions {
 /// The files behind [`Transactions`].
 pub struct TxnFiles {
     clog: SectorFile,
-    parents: SectorFile,
+    subtrans: SectorFile,
     sequence: SectorFile,
 }
 
@@ -105,7 +109,8 @@ impl TxnFiles {
         self.clog.file()
     }
 
-    /// `first_xid` is the first that the database ever gave out. `scratch` makes an empty file.
+    /// `first_xid` is the first xid that the database ever assigned. `scratch` makes an empty file,
+    /// for each of the two logs that do not outlive the process.
     pub fn new(
         clog: File,
         clog_label: String,
@@ -116,7 +121,7 @@ impl TxnFiles {
             |label: &str, first_page| Ok(SectorFile::new(label.into(), scratch()?, first_page));
         Ok(Self {
             clog: SectorFile::new(clog_label, clog, clog::page_of(first_xid)),
-            parents: log("the subtransaction log", subtrans::page_of(first_xid))?,
+            subtrans: log("the subtransaction log", subtrans::page_of(first_xid))?,
             sequence: log("the commit sequence log", snapshot::sequence_page_of(first_xid))?,
         })
     }

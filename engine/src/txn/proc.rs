@@ -1,4 +1,4 @@
-//! One client's slot in the proc array.
+//! One client's entry in the proc array: the counterpart of `PGPROC`.
 
 use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Cpu, Word, packed_newtype};
@@ -6,15 +6,15 @@ use latchlab_cpu::{Cpu, Word, packed_newtype};
 use crate::storage::Xid;
 use crate::sync::GroupMember;
 
-/// The subtransactions that a slot lists.
-const CACHED: u8 = 64;
+/// How many subtransaction xids a [`Proc`] can list.
+const MAX_CACHED_SUBXIDS: u8 = 64;
 
-/// How many subtransactions a slot lists, and whether there are more.
+/// How many subtransaction xids a [`Proc`] lists, and whether the transaction has more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Children(u8);
-packed_newtype!(Children, u8);
+pub struct XidCacheStatus(u8);
+packed_newtype!(XidCacheStatus, u8);
 
-impl Children {
+impl XidCacheStatus {
     pub const NONE: Self = Self(0);
     const OVERFLOWED: u8 = 0x80;
 
@@ -23,35 +23,37 @@ impl Children {
         self.0 & !Self::OVERFLOWED
     }
 
-    /// Stores the count after the entries that it covers. As with PostgreSQL's write barrier, the
-    /// store itself is plain, so a model does not stall for it.
+    /// Stores this status in `word`, ordered after the subtransaction xids that it counts. As with
+    /// PostgreSQL's write barrier, the store itself is plain, so a modelled machine does not stall.
     #[inline(always)]
     pub fn publish(self, cpu: &impl Cpu, word: &Word<Self>) {
         cpu.fence(Release);
         word.set(cpu, self);
     }
 
-    /// Stays true until the transaction ends.
+    /// Whether some subtransaction did not fit. The flag stays set until the transaction ends.
     #[inline(always)]
     pub fn overflowed(self) -> bool {
         self.0 & Self::OVERFLOWED != 0
     }
 }
 
-/// Ids are low halves, and zero is none.
+/// A client's `PGPROC`. Each `u32` xid is the low half of a full xid, and zero means none.
 #[repr(C)]
 pub struct Proc {
     pub xid: Word<u32>,
     pub xmin: Word<u32>,
-    /// Its place among the connected. Stable under either `ProcArray` or `XidGen`.
+    /// The client's index among the connected clients, PostgreSQL's `pgxactoff`. It does not change
+    /// while either `ProcArray` or `XidGen` is held.
     pub position: Word<u32>,
-    pub children: Word<Children>,
+    pub subxid_status: Word<XidCacheStatus>,
+    /// The client's link in a group that waits to have its xids cleared.
     pub clearing: GroupMember,
-    /// The id that its group's leader is to count as completed.
+    /// The transaction's latest xid, which the group's leader is to count as completed.
     pub ending: Word<Xid>,
-    /// Odd from before a commit is logged until it is in the commit log.
+    /// A counter that is odd from before a commit record is inserted until the clog is set.
     pub commits: Word<u32>,
-    pub child_xids: [Word<u32>; CACHED as usize],
+    pub subxids: [Word<u32>; MAX_CACHED_SUBXIDS as usize],
 }
 
 impl Default for Proc {
@@ -60,41 +62,48 @@ impl Default for Proc {
             xid: Word::default(),
             xmin: Word::default(),
             position: Word::default(),
-            children: Word::default(),
+            subxid_status: Word::default(),
             clearing: GroupMember::default(),
             ending: Word::default(),
             commits: Word::default(),
-            child_xids: std::array::from_fn(|_| Word::default()),
+            subxids: std::array::from_fn(|_| Word::default()),
         }
     }
 }
 
 impl Proc {
-    /// Lists a new id: the transaction's own, or else a subtransaction's. Scans may be under way.
+    /// Lists a new xid: as the top-level xid if there is none, and otherwise as a subtransaction's.
+    /// Other clients may be scanning the proc array meanwhile.
     pub fn add_xid(&self, cpu: &impl Cpu, xid: Xid) {
         if self.xid.get(cpu) == 0 {
             return self.xid.set(cpu, xid.low());
         }
-        let children = self.children.get(cpu);
-        let children = match self.child_xids.get(usize::from(children.count())) {
+        let subxid_status = self.subxid_status.get(cpu);
+        let subxid_status = match self.subxids.get(usize::from(subxid_status.count())) {
             Some(entry) => {
                 entry.set(cpu, xid.low());
-                children.0 + 1
+                subxid_status.0 + 1
             }
-            None => children.0 | Children::OVERFLOWED,
+            None => subxid_status.0 | XidCacheStatus::OVERFLOWED,
         };
-        Children(children).publish(cpu, &self.children);
+        XidCacheStatus(subxid_status).publish(cpu, &self.subxid_status);
     }
 
-    /// Forgets the subtransactions from `first` on.
-    pub fn drop_children(&self, cpu: &impl Cpu, first: Xid) {
-        let children = self.children.load(cpu, Acquire);
-        let kept = self.listed(cpu, children).take_while(|&low| first.nearest(low) < first).count();
-        self.children.set(cpu, Children(children.0 & Children::OVERFLOWED | kept as u8));
+    /// Removes the subtransaction xids from `first` on.
+    pub fn remove_subxids(&self, cpu: &impl Cpu, first: Xid) {
+        let subxid_status = self.subxid_status.load(cpu, Acquire);
+        let kept =
+            self.listed(cpu, subxid_status).take_while(|&low| first.nearest(low) < first).count();
+        self.subxid_status
+            .set(cpu, XidCacheStatus(subxid_status.0 & XidCacheStatus::OVERFLOWED | kept as u8));
     }
 
-    /// The subtransactions that `children` counts.
-    pub fn listed(&self, cpu: &impl Cpu, children: Children) -> impl Iterator<Item = u32> {
-        self.child_xids[..children.count().into()].iter().map(|xid| xid.get(cpu))
+    /// The subtransaction xids that `subxid_status` counts.
+    pub fn listed(
+        &self,
+        cpu: &impl Cpu,
+        subxid_status: XidCacheStatus,
+    ) -> impl Iterator<Item = u32> {
+        self.subxids[..subxid_status.count().into()].iter().map(|xid| xid.get(cpu))
     }
 }

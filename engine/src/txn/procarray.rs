@@ -1,6 +1,7 @@
-//! The proc array: who is connected, and which transaction each is running.
+//! The proc array: which clients are connected, and which transaction each is running.
 //!
-//! A client's [`Proc`] is the truth. The snapshot variant mirrors it into whatever its scans read.
+//! A client's [`Proc`] is the authoritative copy of its xids. The snapshot variant mirrors them
+//! into the arrays that its scans read.
 
 use std::time::Duration;
 
@@ -9,40 +10,44 @@ use latchlab_cpu::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word, fields};
 
 use super::TxnConfig;
-use super::proc::{Children, Proc};
+use super::proc::{Proc, XidCacheStatus};
 use super::snapshot::Snapshots;
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Xid;
 use crate::sync::{ClientId, Context, Group, LockName, LwGuard, LwLock, Mode};
 
-/// How far beyond the horizon ids may be given out.
+/// How far beyond the xmin horizon xids may be assigned.
 const XID_WINDOW: u64 = 1 << 30;
 
-/// What the proc array, or a snapshot of it, says of an id.
+/// Whether an xid is running, according to the proc array or a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Listing {
     Running,
     Ended,
-    /// It is not listed, but that proves nothing: it may have overflowed its client's slot.
+    /// The xid is not listed, but the list is incomplete: the xid may be a subtransaction that
+    /// overflowed its client's [`Proc`].
     LookUp,
 }
 
-/// PostgreSQL keeps these together too, so giving out an id disturbs those who take snapshots.
+/// The counters of xids. PostgreSQL keeps them together too, so assigning an xid dirties a cache
+/// line that every snapshot reads.
 #[repr(C)]
-pub struct Totals {
-    /// Under `XidGen`.
+pub struct TransamVariables {
+    /// The next xid to assign. Protected by `XidGen`.
     pub next_xid: Word<Xid>,
+    /// Before this xid is assigned, the xmin horizon is checked again.
     xid_limit: Word<Xid>,
-    /// Under `ProcArray`.
+    /// The highest xid that has ended. Protected by `ProcArray`.
     pub latest_completed: Word<Xid>,
-    /// Transactions with an id that have ended, counted from 1. Under `ProcArray`.
+    /// One more than the number of transactions with an xid that have ended, PostgreSQL's
+    /// `xactCompletionCount`. Protected by `ProcArray`.
     pub completions: Word<u64>,
 }
 
 pub struct ProcArray {
     pub lock: Shared<LwLock>,
     xid_gen: Shared<LwLock>,
-    pub totals: Shared<Totals>,
+    pub transam: Shared<TransamVariables>,
     procs: SharedSlice<CachePadded<Proc>>,
     connected: Shared<Word<u32>>,
     /// The connected clients, in order and with no gaps.
@@ -57,22 +62,22 @@ impl ProcArray {
         let lock = |arena: &mut Arena, name: LockName| {
             arena.one(label(name.as_str()), || LwLock::new(name, ()))
         };
-        let totals = label("transaction totals")
-            .unrelated_fields(fields!(Totals { next_xid, latest_completed }));
+        let transam = label("transaction totals")
+            .unrelated_fields(fields!(TransamVariables { next_xid, latest_completed }));
         let procs = label("PGPROC").fields(fields!(Proc {
             xid,
             xmin,
             position,
-            children,
+            subxid_status as "children",
             clearing,
             ending,
             commits,
-            child_xids
+            subxids as "child_xids"
         }));
         Self {
             lock: lock(arena, LockName::ProcArray),
             xid_gen: lock(arena, LockName::XidGen),
-            totals: arena.one(totals, || Totals {
+            transam: arena.one(transam, || TransamVariables {
                 next_xid: Word::new(config.next_xid),
                 xid_limit: Word::new(Xid(config.next_xid.0 + XID_WINDOW)),
                 latest_completed: Word::new(Xid(config.next_xid.0 - 1)),
@@ -93,7 +98,7 @@ impl ProcArray {
         &self.procs[client.index()]
     }
 
-    /// The connected clients by position. Needs `ProcArray` or `XidGen`.
+    /// The connected clients, by position. The caller holds `ProcArray` or `XidGen`.
     #[inline(always)]
     pub fn members(&self, cpu: &impl Cpu) -> &[Word<ClientId>] {
         &self.order[..self.connected.get(cpu) as usize]
@@ -109,6 +114,10 @@ impl ProcArray {
         self.snapshots.mirror(cpu, client, self.proc(client));
     }
 
+    /// Inserts the caller among the connected clients, and moves those after it up.
+    ///
+    /// Follows `ProcArrayAdd` in `storage/ipc/procarray.c`.
+    #[doc(alias = "ProcArrayAdd")]
     pub fn join<C: Cpu>(&self, cx: &Context<'_, C>) {
         let (cpu, _locks) = (&cx.cpu, self.lock_both(cx));
         let members = self.members(cpu);
@@ -120,6 +129,10 @@ impl ProcArray {
         self.connected.modify(cpu, |count| count + 1);
     }
 
+    /// Removes the caller from the connected clients, and closes the gap.
+    ///
+    /// Follows `ProcArrayRemove` in `storage/ipc/procarray.c`.
+    #[doc(alias = "ProcArrayRemove")]
     pub fn leave<C: Cpu>(&self, cx: &Context<'_, C>) {
         let (cpu, _locks) = (&cx.cpu, self.lock_both(cx));
         let position = self.proc(cx.id).position.get(cpu) as usize;
@@ -129,31 +142,37 @@ impl ProcArray {
         self.connected.modify(cpu, |count| count - 1);
     }
 
-    /// Gives the caller the next id, once `make_room` has prepared for it.
+    /// Assigns the next xid to the caller and lists it in the proc array, all under `XidGen`.
+    /// `make_room` first extends the SLRUs to cover the xid.
+    ///
+    /// Follows `GetNewTransactionId` in `access/transam/varsup.c`.
+    #[doc(alias = "GetNewTransactionId")]
     pub fn assign_xid<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
         make_room: impl FnOnce(Xid) -> Result<()>,
     ) -> Result<Xid> {
-        let (cpu, totals) = (&cx.cpu, &*self.totals);
-        if totals.next_xid.get(cpu) >= totals.xid_limit.get(cpu) {
+        let (cpu, transam) = (&cx.cpu, &*self.transam);
+        if transam.next_xid.get(cpu) >= transam.xid_limit.get(cpu) {
             self.raise_xid_limit(cx)?;
         }
         let _xid_gen = self.xid_gen.acquire(cx, Mode::Exclusive);
-        let xid = totals.next_xid.get(cpu);
+        let xid = transam.next_xid.get(cpu);
         make_room(xid)?;
-        totals.next_xid.set(cpu, xid.next());
+        transam.next_xid.set(cpu, xid.next());
         self.proc(cx.id).add_xid(cpu, xid);
         self.snapshots.mirror(cpu, cx.id, self.proc(cx.id));
         Ok(xid)
     }
 
-    /// Races here move the limit by a few ids, against a margin of 2^30.
+    /// Moves `xid_limit` to 2^30 beyond the xmin horizon, and fails if that allows no new xid.
+    /// Clients that race here move the limit by a few xids, which is harmless against a margin of
+    /// 2^30.
     #[cold]
     fn raise_xid_limit<C: Cpu>(&self, cx: &Context<'_, C>) -> Result<()> {
         let limit = Xid(self.horizon(cx).0 + XID_WINDOW);
-        self.totals.xid_limit.set(&cx.cpu, limit);
-        if self.totals.next_xid.get(&cx.cpu) >= limit {
+        self.transam.xid_limit.set(&cx.cpu, limit);
+        if self.transam.next_xid.get(&cx.cpu) >= limit {
             return Err(Error::new(
                 ErrorKind::Resources,
                 "a transaction has been open for 2^30 others; end it to go on",
@@ -162,14 +181,29 @@ impl ProcArray {
         Ok(())
     }
 
-    /// Ends the caller's transaction, whose newest id is `latest`.
-    pub fn complete<C: Cpu>(&self, cx: &Context<'_, C>, latest: Xid) {
+    /// Removes the caller's transaction from the proc array. `latest` is its highest xid.
+    ///
+    /// Follows `ProcArrayEndTransaction` in `storage/ipc/procarray.c`.
+    #[doc(alias = "ProcArrayEndTransaction")]
+    pub fn end_transaction<C: Cpu>(&self, cx: &Context<'_, C>, latest: Xid) {
         let cpu = &cx.cpu;
-        let lock = || self.lock.acquire(cx, Mode::Exclusive);
-        let Some(group) = &self.clearing else { return self.clear(&lock(), cpu, cx.id, latest) };
+        let Some(group) = &self.clearing else {
+            return self.clear(&self.lock.acquire(cx, Mode::Exclusive), cpu, cx.id, latest);
+        };
         if let Some(guard) = self.lock.try_acquire(cx, Mode::Exclusive) {
             return self.clear(&guard, cpu, cx.id, latest);
         }
+        self.clear_in_group(cx, group, latest);
+    }
+
+    /// Has one client take `ProcArray` and clear the xids of all the clients that found it busy.
+    ///
+    /// Follows `ProcArrayGroupClearXid` in `storage/ipc/procarray.c`.
+    #[doc(alias = "ProcArrayGroupClearXid")]
+    #[inline]
+    fn clear_in_group<C: Cpu>(&self, cx: &Context<'_, C>, group: &Group, latest: Xid) {
+        let cpu = &cx.cpu;
+        let lock = || self.lock.acquire(cx, Mode::Exclusive);
         self.proc(cx.id).ending.set(cpu, latest);
         let member = |client| &self.proc(client).clearing;
         group.join(cx, LockName::ProcArrayGroupUpdate, member, lock, |guard, client| {
@@ -178,75 +212,96 @@ impl ProcArray {
         });
     }
 
+    /// Clears a client's xids, and counts its transaction as completed.
+    ///
+    /// Follows `ProcArrayEndTransactionInternal` in `storage/ipc/procarray.c`.
+    #[doc(alias = "ProcArrayEndTransactionInternal")]
     fn clear<C: Cpu>(&self, guard: &LwGuard<'_, C>, cpu: &C, client: ClientId, latest: Xid) {
         let ended = latest.nearest(self.proc(client).xid.get(cpu));
         self.proc(client).xid.set(cpu, 0);
-        self.proc(client).children.set(cpu, Children::NONE);
+        self.proc(client).subxid_status.set(cpu, XidCacheStatus::NONE);
         self.snapshots.mirror(cpu, client, self.proc(client));
         self.count_completion(guard, cpu, latest);
         self.snapshots.after_end(self, cpu, ended);
     }
 
     fn count_completion<C: Cpu>(&self, _: &LwGuard<'_, C>, cpu: &C, latest: Xid) {
-        self.totals.latest_completed.modify(cpu, |completed| completed.max(latest));
-        self.totals.completions.store(cpu, self.totals.completions.get(cpu) + 1, Release);
+        self.transam.latest_completed.modify(cpu, |completed| completed.max(latest));
+        self.transam.completions.store(cpu, self.transam.completions.get(cpu) + 1, Release);
     }
 
-    /// Ends the caller's subtransactions from `first` to `latest`, which have aborted.
-    pub fn abort_children<C: Cpu>(&self, cx: &Context<'_, C>, first: Xid, latest: Xid) {
+    /// Removes the caller's aborted subtransactions, from `first` to `latest`, from the proc array.
+    ///
+    /// Follows `XidCacheRemoveRunningXids` in `storage/ipc/procarray.c`.
+    #[doc(alias = "XidCacheRemoveRunningXids")]
+    pub fn remove_aborted_subxids<C: Cpu>(&self, cx: &Context<'_, C>, first: Xid, latest: Xid) {
         let (cpu, guard) = (&cx.cpu, self.lock.acquire(cx, Mode::Exclusive));
-        self.proc(cx.id).drop_children(cpu, first);
+        self.proc(cx.id).remove_subxids(cpu, first);
         self.snapshots.mirror(cpu, cx.id, self.proc(cx.id));
         self.count_completion(&guard, cpu, latest);
     }
 
-    /// Whether the array lists `xid` now.
+    /// Scans the proc array for `xid`, under the shared lock.
     pub fn lists<C: Cpu>(&self, cx: &Context<'_, C>, xid: Xid) -> Listing {
         let (cpu, _lock) = (&cx.cpu, self.lock.acquire(cx, Mode::Shared));
-        if xid > self.totals.latest_completed.get(cpu) {
+        if xid > self.transam.latest_completed.get(cpu) {
             return Listing::Running;
         }
         let mut listing = Listing::Ended;
-        self.snapshots.each_running(self, cpu, |position, top, children| {
+        self.snapshots.each_running(self, cpu, |position, top, subxid_status| {
             if listing == Listing::Running || xid.nearest(top) > xid {
                 return;
             }
             if top == xid.low()
-                || self.children_at(cpu, position, children).any(|low| low == xid.low())
+                || self.subxids_at(cpu, position, subxid_status).any(|low| low == xid.low())
             {
                 listing = Listing::Running;
-            } else if children.overflowed() {
+            } else if subxid_status.overflowed() {
                 listing = Listing::LookUp;
             }
         });
         listing
     }
 
-    /// The listed subtransactions of the client at `position`.
-    pub fn children_at(
+    /// The subtransaction xids that the client at `position` lists.
+    pub fn subxids_at(
         &self,
         cpu: &impl Cpu,
         position: usize,
-        children: Children,
+        subxid_status: XidCacheStatus,
     ) -> impl Iterator<Item = u32> {
-        let proc = (children != Children::NONE).then(|| self.proc(self.order[position].get(cpu)));
-        proc.into_iter().flat_map(move |proc| proc.listed(cpu, children))
+        let proc = (subxid_status != XidCacheStatus::NONE)
+            .then(|| self.proc(self.order[position].get(cpu)));
+        proc.into_iter().flat_map(move |proc| proc.listed(cpu, subxid_status))
     }
 
+    /// The first xid that has not been assigned.
+    ///
+    /// Follows `ReadNextFullTransactionId` in `access/transam/varsup.c`.
+    #[doc(alias = "ReadNextFullTransactionId")]
     pub fn next_xid<C: Cpu>(&self, cx: &Context<'_, C>) -> Xid {
         let _xid_gen = self.xid_gen.acquire(cx, Mode::Shared);
-        self.totals.next_xid.get(&cx.cpu)
+        self.transam.next_xid.get(&cx.cpu)
     }
 
-    /// Counts all ids below `next` as given out and ended. For recovery, when nothing is running.
-    pub fn skip_to<C: Cpu>(&self, cx: &Context<'_, C>, next: Xid) {
+    /// Counts all xids below `next` as assigned and ended. Only recovery calls this, when no
+    /// transaction is running.
+    ///
+    /// Follows `AdvanceNextFullTransactionIdPastXid` in `access/transam/varsup.c`.
+    #[doc(alias = "AdvanceNextFullTransactionIdPastXid")]
+    pub fn advance_next_xid<C: Cpu>(&self, cx: &Context<'_, C>, next: Xid) {
         let (cpu, [guard, _xid_gen]) = (&cx.cpu, self.lock_both(cx));
-        let next = self.totals.next_xid.modify(cpu, |current| current.max(next));
+        let next = self.transam.next_xid.modify(cpu, |current| current.max(next));
         self.count_completion(&guard, cpu, Xid(next.0 - 1));
         self.snapshots.after_end(self, cpu, Xid::NONE);
     }
 
-    /// Returns once each commit that had been logged is in the commit log too.
+    /// Waits until every transaction that has inserted its commit record has also set the clog.
+    ///
+    /// Follows `GetVirtualXIDsDelayingChkpt` and `HaveVirtualXIDsDelayingChkpt` in
+    /// `storage/ipc/procarray.c`.
+    #[doc(alias = "GetVirtualXIDsDelayingChkpt")]
+    #[doc(alias = "HaveVirtualXIDsDelayingChkpt")]
     pub fn wait_for_commits(&self, cpu: &impl Cpu) {
         for proc in self.procs.iter() {
             let seen = proc.commits.load(cpu, Acquire);
@@ -256,14 +311,18 @@ impl ProcArray {
         }
     }
 
-    /// An id below which every transaction has ended, for every snapshot present or to come. It can
-    /// step backwards.
+    /// Computes the xmin horizon: every xid below it has ended for every snapshot, present or
+    /// future. A later call can return a lower xid.
+    ///
+    /// Follows `ComputeXidHorizons` in `storage/ipc/procarray.c`.
+    #[doc(alias = "ComputeXidHorizons")]
     pub fn horizon<C: Cpu>(&self, cx: &Context<'_, C>) -> Xid {
         let cpu = &cx.cpu;
         let _lock = self.lock.acquire(cx, Mode::Shared);
-        // Pairs with an unlocked reuse: we see its xmin, or it sees the completions that we have.
+        // Pairs with the fence of `snapshot=unlocked-reuse`: either this scan sees that client's
+        // `xmin`, or that client sees every completion that this scan has seen.
         cpu.fence(SeqCst);
-        let bound = self.totals.latest_completed.get(cpu).next();
+        let bound = self.transam.latest_completed.get(cpu).next();
         let in_use = self.members(cpu).iter().flat_map(|member| {
             let (client, proc) = (member.get(cpu), self.proc(member.get(cpu)));
             [proc.xid.load(cpu, Relaxed), self.snapshots.xmin(client, proc).load(cpu, Acquire)]

@@ -1,7 +1,8 @@
-//! This layer's part in checkpoints and recovery.
+//! The part of the clog and the xid counter in checkpoints and recovery.
 //!
-//! A database always reopens at the start of a commit-log page, and a page's first id is logged. So
-//! no id is used twice, although no other record names one until it commits.
+//! A database always reopens with the first xid of a clog page, and the first xid assigned on each
+//! page is logged. So no xid is used twice, although no other WAL record names an xid until it
+//! commits.
 
 use latchlab_cpu::Cpu;
 
@@ -17,7 +18,11 @@ fn page_start_from(xid: Xid) -> Xid {
 }
 
 impl TxnClient<'_> {
-    /// Writes out every commit before the redo point, and returns the id to reopen at.
+    /// Writes out the clog with every commit before the redo pointer, and truncates the
+    /// subtransaction and CSN logs. Returns the xid at which the database would reopen.
+    ///
+    /// Follows `CheckPointCLOG` in `access/transam/clog.c`.
+    #[doc(alias = "CheckPointCLOG")]
     pub fn checkpoint<C: Cpu>(&self, cx: &Context<'_, C>, fsync: bool) -> Result<Xid> {
         let (procs, cache) = (&self.shared.procs, self.clog(cx).cache);
         procs.wait_for_commits(&cx.cpu);
@@ -26,19 +31,27 @@ impl TxnClient<'_> {
         if fsync {
             cache.file.sync(&cx.cpu)?;
         }
-        let (logs, horizon) = (self.logs(cx), self.horizon(cx));
-        logs.parents.discard_before(horizon);
-        logs.sequence.discard_before(&cx.cpu, sequence_page_of(horizon));
+        let (slrus, horizon) = (self.slrus(cx), self.horizon(cx));
+        slrus.subtrans.discard_before(horizon);
+        slrus.sequence.discard_before(&cx.cpu, sequence_page_of(horizon));
         Ok(page_start_from(next))
     }
 
+    /// Replays the start of a clog page: zeroes the page, and counts all its xids as used.
+    ///
+    /// Follows `clog_redo` in `access/transam/clog.c`.
+    #[doc(alias = "clog_redo")]
     pub fn redo_new_ids<C: Cpu>(&self, cx: &Context<'_, C>, first: Xid) -> Result<()> {
         let next = page_start_from(first.next());
         self.doubt_below(&cx.cpu, next);
-        self.shared.procs.skip_to(cx, next);
+        self.shared.procs.advance_next_xid(cx, next);
         self.clog(cx).cache.extend(page_of(first), || Ok(()))
     }
 
+    /// Replays a commit record, by marking its xids committed in the clog.
+    ///
+    /// Follows `xact_redo_commit` in `access/transam/xact.c`.
+    #[doc(alias = "xact_redo_commit")]
     pub fn redo_commit<C: Cpu>(&self, cx: &Context<'_, C>, xids: &[Xid]) -> Result<()> {
         self.clog(cx).record_alone(Outcome { xids, status: Status::Committed, lsn: Lsn::default() })
     }

@@ -1,4 +1,4 @@
-//! Savepoints. Each opens a subtransaction, which gets an id when it first writes.
+//! Savepoints. Each opens a subtransaction, which is assigned an xid when it first writes.
 
 use latchlab_cpu::Cpu;
 
@@ -14,17 +14,18 @@ use crate::wal::WalClient;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Savepoint(u64);
 
-/// The parts of the current transaction.
+/// The current transaction and its subtransactions, like PostgreSQL's stack of `TransactionState`.
 #[derive(Default)]
-pub struct Nest {
-    /// Its id and those of its subtransactions that have not rolled back, ascending.
+pub struct TransactionStack {
+    /// The top-level xid, then the xids of the subtransactions that have not aborted, ascending.
     pub xids: Vec<Xid>,
-    /// The open savepoints, outermost first. Those with an id come before those without.
+    /// The open savepoints, outermost first. Those with an xid come before those without.
     open: Vec<(Savepoint, Xid)>,
+    /// How many savepoints the client has made, which gives each a unique number.
     made: u64,
 }
 
-impl Nest {
+impl TransactionStack {
     #[inline(always)]
     pub fn is_flat(&self) -> bool {
         self.open.is_empty()
@@ -37,66 +38,80 @@ impl Nest {
 }
 
 impl TxnClient<'_> {
+    /// Opens a subtransaction, which has no xid yet.
+    ///
+    /// Follows `DefineSavepoint` in `access/transam/xact.c`.
+    #[doc(alias = "DefineSavepoint")]
     pub fn savepoint(&self) -> Savepoint {
-        let nest = &mut *self.nest.borrow_mut();
-        nest.made += 1;
-        nest.open.push((Savepoint(nest.made), Xid::NONE));
-        Savepoint(nest.made)
+        let stack = &mut *self.stack.borrow_mut();
+        stack.made += 1;
+        stack.open.push((Savepoint(stack.made), Xid::NONE));
+        Savepoint(stack.made)
     }
 
+    /// Assigns an xid to each open subtransaction that lacks one, and returns the innermost xid.
     pub(super) fn innermost_xid<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
         wal: &WalClient<'_>,
-        nest: &mut Nest,
+        stack: &mut TransactionStack,
     ) -> Result<Xid> {
-        let with_id = nest.open.partition_point(|&(_, xid)| xid != Xid::NONE);
-        let mut parent = nest.open[..with_id].last().map_or(self.xid.get(), |&(_, xid)| xid);
-        for (_, xid) in &mut nest.open[with_id..] {
-            *xid = self.assign_xid(cx, wal, &mut nest.xids)?;
-            self.parents(cx).set(*xid, parent)?;
+        let with_xid = stack.open.partition_point(|&(_, xid)| xid != Xid::NONE);
+        let mut parent = stack.open[..with_xid].last().map_or(self.xid.get(), |&(_, xid)| xid);
+        for (_, xid) in &mut stack.open[with_xid..] {
+            *xid = self.assign_xid(cx, wal, &mut stack.xids)?;
+            self.subtrans(cx).set(*xid, parent)?;
             self.locks.acquire(cx, LockTag::Transaction(*xid), LockMode::Exclusive)?;
             parent = *xid;
         }
         Ok(parent)
     }
 
-    /// Closes the savepoints from `depth` inwards. Whoever waited for one goes on to its parent.
+    /// Closes the savepoints from `depth` inwards, and releases their transaction locks. A client
+    /// that was waiting for one of them goes on to wait for the top-level transaction.
     pub(super) fn close_savepoints<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
-        nest: &mut Nest,
+        stack: &mut TransactionStack,
         depth: usize,
     ) {
-        for (_, xid) in nest.open.drain(depth..).rev().filter(|&(_, xid)| xid != Xid::NONE) {
+        for (_, xid) in stack.open.drain(depth..).rev().filter(|&(_, xid)| xid != Xid::NONE) {
             self.locks.release(cx, LockTag::Transaction(xid), LockMode::Exclusive);
         }
     }
 
-    /// Closes what a transaction that wrote nothing has left open.
+    /// Closes the savepoints that a transaction without an xid has left open.
     pub fn forget_savepoints(&self) {
-        self.nest.borrow_mut().open.clear();
+        self.stack.borrow_mut().open.clear();
     }
 
-    /// Makes the work since a savepoint part of what encloses it.
+    /// Closes a savepoint, and makes the work since then part of the enclosing transaction.
+    ///
+    /// Follows `ReleaseSavepoint` in `access/transam/xact.c`.
+    #[doc(alias = "ReleaseSavepoint")]
     pub fn release<C: Cpu>(&self, cx: &Context<'_, C>, savepoint: Savepoint) -> Result<()> {
-        let nest = &mut *self.nest.borrow_mut();
-        nest.depth_of(savepoint).map(|depth| self.close_savepoints(cx, nest, depth))
+        let stack = &mut *self.stack.borrow_mut();
+        stack.depth_of(savepoint).map(|depth| self.close_savepoints(cx, stack, depth))
     }
 
-    /// The first id that a rollback to `savepoint` would end, if anything has been written since.
+    /// The first xid that a rollback to `savepoint` would abort, if anything has been written
+    /// since.
     pub fn first_xid_since(&self, savepoint: Savepoint) -> Result<Option<Xid>> {
-        let nest = self.nest.borrow();
-        Ok(Some(nest.open[nest.depth_of(savepoint)?].1).filter(|&xid| xid != Xid::NONE))
+        let stack = self.stack.borrow();
+        Ok(Some(stack.open[stack.depth_of(savepoint)?].1).filter(|&xid| xid != Xid::NONE))
     }
 
-    /// Aborts the work since a savepoint, which stays open.
+    /// Aborts the subtransactions since a savepoint. The savepoint stays open.
+    ///
+    /// Follows `RollbackToSavepoint` and `AbortSubTransaction` in `access/transam/xact.c`.
+    #[doc(alias = "RollbackToSavepoint")]
+    #[doc(alias = "AbortSubTransaction")]
     pub fn rollback_to<C: Cpu>(&self, cx: &Context<'_, C>, savepoint: Savepoint) -> Result<()> {
         let first = self.first_xid_since(savepoint)?;
-        let nest = &mut *self.nest.borrow_mut();
+        let stack = &mut *self.stack.borrow_mut();
         if let Some(first) = first {
-            let kept = nest.xids.partition_point(|&xid| xid < first);
-            let xids = &nest.xids[kept..];
+            let kept = stack.xids.partition_point(|&xid| xid < first);
+            let xids = &stack.xids[kept..];
             let latest = xids.last().copied().unwrap_or(first);
             self.doubt_below(&cx.cpu, latest.next());
             self.clog(cx).record_alone(Outcome {
@@ -104,13 +119,13 @@ impl TxnClient<'_> {
                 status: Status::Aborted,
                 lsn: Lsn::default(),
             })?;
-            self.shared.procs.snapshots.announce_end(&self.logs(cx), xids)?;
-            self.shared.procs.abort_children(cx, first, latest);
-            nest.xids.truncate(kept);
+            self.shared.procs.snapshots.announce_end(&self.slrus(cx), xids)?;
+            self.shared.procs.remove_aborted_subxids(cx, first, latest);
+            stack.xids.truncate(kept);
         }
-        let depth = nest.depth_of(savepoint)?;
-        self.close_savepoints(cx, nest, depth);
-        nest.open.push((savepoint, Xid::NONE));
+        let depth = stack.depth_of(savepoint)?;
+        self.close_savepoints(cx, stack, depth);
+        stack.open.push((savepoint, Xid::NONE));
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
-//! A small cache of pages that are addressed by number, as PostgreSQL's SLRU.
+//! PostgreSQL's SLRU: a small cache of pages that are addressed by number.
 //!
-//! Slots come in banks. A page may use only its own bank, whose lock covers the slots and their
-//! contents. For I/O a slot is flagged and its own lock taken, and the bank's is dropped, so
-//! everything is looked at again afterwards.
+//! The slots are divided into banks. A page may use only the slots of its own bank, and the bank
+//! lock protects those slots and their contents. For I/O, a client flags the slot, takes the slot's
+//! I/O lock and releases the bank lock. So it must check the bank's state again afterwards.
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word};
@@ -15,18 +15,19 @@ use crate::wal::Log;
 const EMPTY: u8 = 0;
 const READING: u8 = 1;
 const VALID: u8 = 2;
-/// Still readable and writable.
+/// The page is being written out. It can still be read and changed.
 const WRITING: u8 = 3;
 
 #[derive(Clone, Copy)]
 pub struct SlruConfig {
     pub name: &'static str,
     pub slots: usize,
-    /// Divides `slots`, and is at least 2.
+    /// The slots in each bank: a divisor of `slots`, and at least 2.
     pub bank_slots: usize,
     pub bank_lock: LockName,
     pub io_lock: LockName,
-    /// How many log positions each page carries, which the log must reach before it is written.
+    /// How many group LSNs each page has. The WAL is flushed to the highest before the page is
+    /// written.
     pub lsns_per_page: usize,
 }
 
@@ -34,7 +35,8 @@ pub struct SlruConfig {
 pub struct Slru {
     bank_slots: usize,
     banks: SharedSlice<CachePadded<LwLock>>,
-    /// Each bank's count of uses. Readers race on it, which can only misjudge a victim.
+    /// Each bank's LRU counter. Readers race on it, which at worst leads to a poor choice of
+    /// victim.
     clocks: SharedSlice<Word<u32>>,
     numbers: SharedSlice<Word<u64>>,
     states: SharedSlice<Word<u8>>,
@@ -44,7 +46,7 @@ pub struct Slru {
     frames: SharedSlice<Frame>,
     lsns_per_page: usize,
     lsns: SharedSlice<Word<Lsn>>,
-    /// The page being filled, which is never a victim.
+    /// The page that new xids are on. It is never chosen as a victim.
     newest: Shared<Word<u64>>,
 }
 
@@ -74,7 +76,7 @@ impl Slru {
     }
 }
 
-/// One client's way to an [`Slru`] and its file.
+/// One client's access to an [`Slru`] and its file.
 pub struct SlruClient<'a, C> {
     pub slru: &'a Slru,
     pub file: &'a SectorFile,
@@ -108,8 +110,12 @@ impl<'a, C: Cpu> SlruClient<'a, C> {
         })
     }
 
-    /// Locks a page for reading: shared if it is cached, and exclusive if it had to be read.
-    pub fn read(self, page: u64) -> Result<(Bank<'a, C>, Slot)> {
+    /// Returns a page's slot with its bank locked: shared if the page was cached, and exclusive if
+    /// it had to be read.
+    ///
+    /// Follows `SimpleLruReadPage_ReadOnly` in `access/transam/slru.c`.
+    #[doc(alias = "SimpleLruReadPage_ReadOnly")]
+    pub fn read(self, page: u64) -> Result<(Bank<'a, C>, SlruSlot)> {
         let bank = self.lock(page, Mode::Shared);
         if let Some(slot) = bank.cached(page) {
             return Ok((bank, slot));
@@ -118,8 +124,9 @@ impl<'a, C: Cpu> SlruClient<'a, C> {
         self.lock(page, Mode::Exclusive).load(page)
     }
 
-    /// Lets `update` change a page and its log positions beside readers and other updaters, so it
-    /// must do so atomically. The page is neither replaced nor written out meanwhile.
+    /// Lets `update` change a page and its group LSNs under shared locks. Readers and other
+    /// updaters run at the same time, so `update` must use atomic operations. The page is neither
+    /// evicted nor written out meanwhile.
     pub fn update_shared(
         self,
         page: u64,
@@ -132,13 +139,19 @@ impl<'a, C: Cpu> SlruClient<'a, C> {
                 update(bank.page_mut(slot).page(), bank.lsns(slot));
                 return Ok(());
             }
-            // The write needs the bank's lock to finish.
+            // The client that is writing the page out needs the bank lock to finish.
             drop(bank);
             drop(io_lock.acquire(self.cx, Mode::Shared));
         }
     }
 
-    /// Starts `page` as zeros, unless it is the newest already. `announce` runs first. Callers take turns.
+    /// Starts `page` as zeros, unless it is already the newest page. `announce` runs first, so that
+    /// the clog can log the new page. Callers must exclude each other.
+    ///
+    /// Follows `SimpleLruZeroPage` in `access/transam/slru.c`, and `ExtendCLOG` in
+    /// `access/transam/clog.c`.
+    #[doc(alias = "SimpleLruZeroPage")]
+    #[doc(alias = "ExtendCLOG")]
     #[inline]
     pub fn extend(self, page: u64, announce: impl FnOnce() -> Result<()>) -> Result<()> {
         let (cpu, slru) = (&self.cx.cpu, self.slru);
@@ -152,7 +165,10 @@ impl<'a, C: Cpu> SlruClient<'a, C> {
         Ok(())
     }
 
-    /// Writes every page that is dirty now, and waits for the writes of others.
+    /// Writes every page that is dirty now, and waits for the writes that other clients have begun.
+    ///
+    /// Follows `SimpleLruWriteAll` in `access/transam/slru.c`.
+    #[doc(alias = "SimpleLruWriteAll")]
     pub fn write_all(self) -> Result<()> {
         for index in 0..self.slru.banks.len() {
             let mut bank = self.lock_bank(index, Mode::Exclusive);
@@ -169,9 +185,9 @@ impl<'a, C: Cpu> SlruClient<'a, C> {
     }
 }
 
-/// A page's place in the cache, good while its bank is locked.
+/// The index of a page's slot. It is valid while the bank lock is held.
 #[derive(Clone, Copy)]
-pub struct Slot(pub usize);
+pub struct SlruSlot(pub usize);
 
 /// A locked bank.
 pub struct Bank<'a, C: Cpu> {
@@ -189,49 +205,52 @@ impl<'a, C: Cpu> Bank<'a, C> {
         self.client.slru.bank_of(page) == self.index
     }
 
-    pub fn page(&self, slot: Slot) -> Page<'_, C> {
+    pub fn page(&self, slot: SlruSlot) -> Page<'_, C> {
         let (slru, cpu) = self.parts();
         Page::new(&slru.frames[slot.0], cpu)
     }
 
-    /// Marks the page dirty.
-    pub fn page_mut(&self, slot: Slot) -> PageMut<'_, C> {
+    /// Marks the page dirty, and returns it for writing.
+    pub fn page_mut(&self, slot: SlruSlot) -> PageMut<'_, C> {
         let (slru, cpu) = self.parts();
         slru.dirty[slot.0].set(cpu, true);
         PageMut::new(&slru.frames[slot.0], cpu)
     }
 
-    /// The log positions that the page carries.
-    pub fn lsns(&self, slot: Slot) -> &[Word<Lsn>] {
+    /// The page's group LSNs.
+    pub fn lsns(&self, slot: SlruSlot) -> &[Word<Lsn>] {
         let slru = self.client.slru;
         &slru.lsns[slot.0 * slru.lsns_per_page..][..slru.lsns_per_page]
     }
 
-    fn slots(&self) -> impl Iterator<Item = Slot> + use<C> {
+    fn slots(&self) -> impl Iterator<Item = SlruSlot> + use<C> {
         let size = self.client.slru.bank_slots;
-        (self.index * size..(self.index + 1) * size).map(Slot)
+        (self.index * size..(self.index + 1) * size).map(SlruSlot)
     }
 
-    fn state(&self, slot: Slot) -> u8 {
+    fn state(&self, slot: SlruSlot) -> u8 {
         let (slru, cpu) = self.parts();
         slru.states[slot.0].get(cpu)
     }
 
-    fn find(&self, page: u64) -> Option<Slot> {
+    fn find(&self, page: u64) -> Option<SlruSlot> {
         let (slru, cpu) = self.parts();
         self.slots()
             .find(|&slot| slru.numbers[slot.0].get(cpu) == page && self.state(slot) != EMPTY)
     }
 
-    /// The page's slot, if its contents are there.
-    pub fn cached(&self, page: u64) -> Option<Slot> {
+    /// The slot of `page`, if the page has been read in. Marks the slot as recently used.
+    pub fn cached(&self, page: u64) -> Option<SlruSlot> {
         self.find(page)
             .filter(|&slot| self.state(slot) != READING)
             .inspect(|&slot| self.touch(slot))
     }
 
-    /// Writes nothing if the slot is the most recent already, as it nearly always is.
-    fn touch(&self, slot: Slot) {
+    /// Marks a slot as recently used. Writes nothing if it is the most recent already, as is usual.
+    ///
+    /// Follows `SlruRecentlyUsed` in `access/transam/slru.c`.
+    #[doc(alias = "SlruRecentlyUsed")]
+    fn touch(&self, slot: SlruSlot) {
         let (slru, cpu) = self.parts();
         let now = slru.clocks[self.index].get(cpu);
         if slru.last_used[slot.0].get(cpu) != now {
@@ -240,7 +259,7 @@ impl<'a, C: Cpu> Bank<'a, C> {
         }
     }
 
-    fn assign(&self, slot: Slot, page: u64, state: u8) {
+    fn assign(&self, slot: SlruSlot, page: u64, state: u8) {
         let (slru, cpu) = self.parts();
         slru.numbers[slot.0].set(cpu, page);
         slru.states[slot.0].set(cpu, state);
@@ -249,8 +268,12 @@ impl<'a, C: Cpu> Bank<'a, C> {
             .set(cpu, slru.clocks[self.index].modify(cpu, |now| now.wrapping_add(1)));
     }
 
-    /// Brings a page in. Needs the exclusive lock, and may drop it for a while.
-    pub fn load(mut self, page: u64) -> Result<(Self, Slot)> {
+    /// Returns the slot of `page`, and reads the page in if necessary. The bank lock must be
+    /// exclusive, and is released during any I/O.
+    ///
+    /// Follows `SimpleLruReadPage` in `access/transam/slru.c`.
+    #[doc(alias = "SimpleLruReadPage")]
+    pub fn load(mut self, page: u64) -> Result<(Self, SlruSlot)> {
         loop {
             if let Some(slot) = self.cached(page) {
                 return Ok((self, slot));
@@ -271,8 +294,12 @@ impl<'a, C: Cpu> Bank<'a, C> {
         }
     }
 
-    /// The slot that holds `page`, or else one that is empty or clean. No I/O is under way on it.
-    fn make_room(mut self, page: u64) -> Result<(Self, Slot)> {
+    /// Returns the slot that holds `page`, or else a victim slot that is empty or clean. Writes out
+    /// a dirty victim and waits for I/O, so that no I/O is under way on the returned slot.
+    ///
+    /// Follows `SlruSelectLRUPage` in `access/transam/slru.c`.
+    #[doc(alias = "SlruSelectLRUPage")]
+    fn make_room(mut self, page: u64) -> Result<(Self, SlruSlot)> {
         let (slru, cpu) = self.parts();
         loop {
             let holder = self.find(page);
@@ -285,18 +312,24 @@ impl<'a, C: Cpu> Bank<'a, C> {
         }
     }
 
-    fn least_recent(&self) -> Slot {
+    /// The best victim: an empty slot, or else the least recently used, avoiding the newest page
+    /// and slots with I/O under way.
+    fn least_recent(&self) -> SlruSlot {
         let (slru, cpu) = self.parts();
         let (now, newest) = (slru.clocks[self.index].get(cpu), slru.newest.get(cpu));
-        let fitness = |&slot: &Slot| {
+        let fitness = |&slot: &SlruSlot| {
             let state = self.state(slot);
             let age = now.wrapping_sub(slru.last_used[slot.0].get(cpu)) as i32;
             (state == EMPTY, slru.numbers[slot.0].get(cpu) != newest, state == VALID, age)
         };
-        self.slots().max_by_key(fitness).unwrap_or(Slot(self.index * slru.bank_slots))
+        self.slots().max_by_key(fitness).unwrap_or(SlruSlot(self.index * slru.bank_slots))
     }
 
-    fn write(self, slot: Slot) -> Result<Self> {
+    /// Writes a slot's page out, after flushing the WAL to the page's highest group LSN.
+    ///
+    /// Follows `SlruInternalWritePage` in `access/transam/slru.c`.
+    #[doc(alias = "SlruInternalWritePage")]
+    fn write(self, slot: SlruSlot) -> Result<Self> {
         let (client, (slru, cpu)) = (self.client, self.parts());
         let (page, mut image) = (slru.numbers[slot.0].get(cpu), PageImage::ZERO);
         slru.states[slot.0].set(cpu, WRITING);
@@ -311,8 +344,9 @@ impl<'a, C: Cpu> Bank<'a, C> {
         written.inspect_err(|_| slru.dirty[slot.0].set(cpu, true)).map(|()| bank)
     }
 
-    /// Runs `io` under the slot's lock alone.
-    fn unlocked_io<T>(self, slot: Slot, io: impl FnOnce() -> T) -> (Self, T) {
+    /// Runs `io` with the slot's I/O lock held and the bank lock released, then locks the bank
+    /// again.
+    fn unlocked_io<T>(self, slot: SlruSlot, io: impl FnOnce() -> T) -> (Self, T) {
         let (client, index) = (self.client, self.index);
         let _io_lock = client.slru.io_locks[slot.0].acquire(client.cx, Mode::Exclusive);
         drop(self);
@@ -320,7 +354,11 @@ impl<'a, C: Cpu> Bank<'a, C> {
         (client.lock_bank(index, Mode::Exclusive), result)
     }
 
-    fn wait_for_io(self, slot: Slot) -> Self {
+    /// Releases the bank lock, waits for the slot's I/O to end, and locks the bank again.
+    ///
+    /// Follows `SimpleLruWaitIO` in `access/transam/slru.c`.
+    #[doc(alias = "SimpleLruWaitIO")]
+    fn wait_for_io(self, slot: SlruSlot) -> Self {
         let (client, index) = (self.client, self.index);
         drop(self);
         drop(client.slru.io_locks[slot.0].acquire(client.cx, Mode::Shared));

@@ -1,4 +1,4 @@
-//! What has become of other clients' transactions.
+//! Finding out whether other clients' transactions are running, committed or aborted.
 
 use std::cell::Cell;
 
@@ -13,21 +13,29 @@ use crate::lock::{LockMode, LockTag};
 use crate::storage::{Lsn, Xid};
 use crate::sync::Context;
 
-/// What a client has learnt, and need not ask again.
+/// Answers that a client keeps, to avoid asking shared memory again.
 #[derive(Default)]
-pub struct Memory {
-    /// The last id whose end was looked up, as neighbouring rows often share their writer.
+pub struct StatusCache {
+    /// The last ended xid that was looked up in the clog, with its commit LSN if it committed.
+    /// Neighbouring tuples often have the same writer.
     last_end: Cell<(Xid, Option<Lsn>)>,
+    /// The highest xmin horizon that the client has seen.
     horizon: Cell<Xid>,
-    /// The `xmin` of the client's snapshot when it worked `horizon` out.
+    /// The `xmin` of the client's snapshot when `horizon` was last computed.
     horizon_as_of: Cell<Xid>,
 }
 
 impl TxnClient<'_> {
-    /// For a transaction that has ended: if it committed, how far the log must be flushed before a
-    /// page may say so.
+    /// Looks up an xid that has ended. If it committed, returns the LSN to which the WAL must be
+    /// flushed before a hint bit may say so. If it aborted, returns `None`.
+    ///
+    /// Follows `TransactionIdDidCommit`, `TransactionLogFetch` and `TransactionIdGetCommitLSN` in
+    /// `access/transam/transam.c`.
+    #[doc(alias = "TransactionIdDidCommit")]
+    #[doc(alias = "TransactionLogFetch")]
+    #[doc(alias = "TransactionIdGetCommitLSN")]
     pub fn commit_of<C: Cpu>(&self, cx: &Context<'_, C>, xid: Xid) -> Result<Option<Lsn>> {
-        let last_end = &self.memory.last_end;
+        let last_end = &self.status_cache.last_end;
         if last_end.get().0 != xid {
             let (status, lsn) = self.clog(cx).status(xid)?;
             last_end.set((xid, (status == Status::Committed).then_some(lsn)));
@@ -35,7 +43,8 @@ impl TxnClient<'_> {
         Ok(last_end.get().1)
     }
 
-    /// Whether the snapshot counts `xid` as running, when it says to look that up.
+    /// Whether `xid` was running when the snapshot was taken, for an xid on which the snapshot
+    /// answers [`Listing::LookUp`].
     #[inline(never)]
     pub fn was_running<C: Cpu>(
         &self,
@@ -43,30 +52,38 @@ impl TxnClient<'_> {
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
-        self.shared.procs.snapshots.was_running(&self.logs(cx), snapshot, xid)
+        self.shared.procs.snapshots.was_running(&self.slrus(cx), snapshot, xid)
     }
 
-    /// Whether another client's `xid` is running now. `snapshot` is the one that the caller holds.
+    /// Whether another client's `xid` is running now. `snapshot` is the snapshot that the caller
+    /// holds.
+    ///
+    /// Follows `TransactionIdIsInProgress` in `storage/ipc/procarray.c`.
+    #[doc(alias = "TransactionIdIsInProgress")]
     pub fn is_running<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
-        if xid < snapshot.xmin() || xid == self.memory.last_end.get().0 {
+        if xid < snapshot.xmin() || xid == self.status_cache.last_end.get().0 {
             return Ok(false);
         }
         let procs = &self.shared.procs;
         Ok(match procs.lists(cx, xid) {
             Listing::LookUp if self.clog(cx).status(xid)?.0 != Status::Aborted => {
-                let top = self.parents(cx).top(xid, snapshot.xmin())?;
+                let top = self.subtrans(cx).top(xid, snapshot.xmin())?;
                 top != xid && procs.lists(cx, top) == Listing::Running
             }
             listing => listing == Listing::Running,
         })
     }
 
-    /// Sleeps until `xid` has ended. The caller holds no latch.
+    /// Sleeps on the transaction lock of `xid` until `xid` has ended. The caller holds no content
+    /// lock.
+    ///
+    /// Follows `XactLockTableWait` in `storage/lmgr/lmgr.c`.
+    #[doc(alias = "XactLockTableWait")]
     pub fn wait_for<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
@@ -78,44 +95,57 @@ impl TxnClient<'_> {
             if !self.is_running(cx, snapshot, xid)? {
                 return Ok(());
             }
-            // A released subtransaction has no lock, and ends with its transaction.
-            xid = self.parents(cx).top(xid, snapshot.xmin())?;
+            // A released subtransaction has given up its lock, but runs until its top-level
+            // transaction ends.
+            xid = self.subtrans(cx).top(xid, snapshot.xmin())?;
         }
     }
 
-    /// An id below which every transaction has ended, for every snapshot present or to come.
+    /// Computes the xmin horizon: every xid below it has ended for every snapshot, present or
+    /// future.
+    ///
+    /// Follows `GetOldestNonRemovableTransactionId` in `storage/ipc/procarray.c`.
+    #[doc(alias = "GetOldestNonRemovableTransactionId")]
     pub fn horizon<C: Cpu>(&self, cx: &Context<'_, C>) -> Xid {
-        self.memory.horizon.set(self.known_horizon().max(self.shared.procs.horizon(cx)));
+        self.status_cache.horizon.set(self.known_horizon().max(self.shared.procs.horizon(cx)));
         self.known_horizon()
     }
 
-    /// The first id that has not been given out.
+    /// The first xid that has not been assigned.
     pub fn next_xid<C: Cpu>(&self, cx: &Context<'_, C>) -> Xid {
         self.shared.procs.next_xid(cx)
     }
 
-    /// The horizon for logged tables if snapshots that are too old are ignored, as they are from now on.
+    /// The xmin horizon for logged tables under `old_snapshot_threshold`, which ignores snapshots
+    /// that are too old. Once this has returned, those snapshots can tell that they are too old.
     pub fn early_horizon<C: Cpu>(&self, cx: &Context<'_, C>) -> Option<Xid> {
-        self.ages?.cut_off(cx)
+        self.old_snapshots?.threshold_xid(cx)
     }
 
-    /// If rows that the snapshot sees may be gone, a log position: only pages that have changed
-    /// since then can lack them. Ask after reading the pages.
+    /// If early pruning may have removed tuples that `snapshot` sees, returns the LSN at which the
+    /// snapshot was taken: only pages with a higher LSN can have lost tuples. Call this after
+    /// reading the pages.
     #[inline(always)]
     pub fn doubts<C: Cpu>(&self, cx: &Context<'_, C>, snapshot: &Snapshot) -> Option<Lsn> {
-        snapshot
-            .taken_at
-            .filter(|_| self.ages.is_some_and(|ages| ages.has_passed(&cx.cpu, snapshot)))
+        snapshot.taken_at.filter(|_| {
+            self.old_snapshots
+                .is_some_and(|old_snapshots| old_snapshots.has_passed(&cx.cpu, snapshot))
+        })
     }
 
-    /// The last [`horizon`](Self::horizon), which is still a true one.
+    /// The highest xmin horizon that the client has seen. It may be old, but is still safe to prune
+    /// with.
     #[inline]
     pub fn known_horizon(&self) -> Xid {
-        self.memory.horizon.get()
+        self.status_cache.horizon.get()
     }
 
-    /// A horizon above `xid`, if there is one. Unless the snapshot came with one, the array is
-    /// scanned only if that could help, and at most once for each `xmin`.
+    /// Returns an xmin horizon above `xid`, if there is one. If the snapshot variant does not
+    /// compute the horizon with each snapshot, the proc array is scanned only when a newer horizon
+    /// could be above `xid`, and at most once for each snapshot `xmin`.
+    ///
+    /// Follows `GlobalVisTestIsRemovableXid` in `storage/ipc/procarray.c`.
+    #[doc(alias = "GlobalVisTestIsRemovableXid")]
     pub fn horizon_above<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
@@ -124,9 +154,9 @@ impl TxnClient<'_> {
     ) -> Option<Xid> {
         let xmin = snapshot.xmin();
         if let Some(horizon) = snapshot.horizon {
-            self.memory.horizon.update(|known| known.max(horizon));
+            self.status_cache.horizon.update(|known| known.max(horizon));
         } else if (self.known_horizon()..xmin).contains(&xid)
-            && self.memory.horizon_as_of.replace(xmin) != xmin
+            && self.status_cache.horizon_as_of.replace(xmin) != xmin
         {
             self.horizon(cx);
         }

@@ -1,7 +1,8 @@
-//! The parent of each subtransaction, for when a client has more than its slot can list.
+//! The subtransaction log, PostgreSQL's `pg_subtrans`: the parent of each subtransaction. Readers
+//! need it when a transaction has more subtransactions than its `Proc` can list.
 //!
-//! An entry is the distance back to the parent, or zero for a transaction that has none. Nothing
-//! here outlives the process.
+//! An entry is the distance back to the parent's xid, or zero for a top-level transaction. The log
+//! does not outlive the process.
 
 use latchlab_cpu::{Arena, Cpu};
 
@@ -32,20 +33,27 @@ pub fn page_of(xid: Xid) -> u64 {
     xid.0 / XIDS_PER_PAGE
 }
 
-/// The word of its page that holds an id's entry, and the shift within it.
+/// The word of its page that holds an xid's entry, and the entry's shift within that word.
 fn position(xid: Xid) -> (usize, u64) {
     ((xid.0 % XIDS_PER_PAGE / 2) as usize, xid.0 % 2 * 32)
 }
 
-/// One client's way to the parents.
-pub struct Parents<'a, C>(pub SlruClient<'a, C>);
+/// One client's access to the subtransaction log.
+pub struct SubtransClient<'a, C>(pub SlruClient<'a, C>);
 
-impl<C: Cpu> Parents<'_, C> {
-    /// Makes room for a new id. Called under `XidGen`.
+impl<C: Cpu> SubtransClient<'_, C> {
+    /// Starts a new page if `xid` is the first on it. The caller holds `XidGen`.
+    ///
+    /// Follows `ExtendSUBTRANS` in `access/transam/subtrans.c`.
+    #[doc(alias = "ExtendSUBTRANS")]
     pub fn extend(&self, xid: Xid) -> Result<()> {
         self.0.extend(page_of(xid), || Ok(()))
     }
 
+    /// Records the parent of a subtransaction.
+    ///
+    /// Follows `SubTransSetParent` in `access/transam/subtrans.c`.
+    #[doc(alias = "SubTransSetParent")]
     pub fn set(&self, child: Xid, parent: Xid) -> Result<()> {
         let (bank, slot) = self.0.lock(page_of(child), Mode::Exclusive).load(page_of(child))?;
         let (page, (word, shift)) = (bank.page_mut(slot), position(child));
@@ -53,8 +61,12 @@ impl<C: Cpu> Parents<'_, C> {
         Ok(())
     }
 
-    /// The transaction that `xid` is part of, or its first ancestor below `xmin`, which has ended.
-    /// The caller's snapshot must hold `xmin`.
+    /// Returns the top-level xid of `xid`, or else its first ancestor below `xmin`, which has
+    /// ended. `xmin` must be that of the caller's snapshot, which keeps the entries from being
+    /// discarded.
+    ///
+    /// Follows `SubTransGetTopmostTransaction` in `access/transam/subtrans.c`.
+    #[doc(alias = "SubTransGetTopmostTransaction")]
     pub fn top(&self, mut xid: Xid, xmin: Xid) -> Result<Xid> {
         while xid >= xmin {
             let ((bank, slot), (word, shift)) = (self.0.read(page_of(xid))?, position(xid));
@@ -66,6 +78,10 @@ impl<C: Cpu> Parents<'_, C> {
         Ok(xid)
     }
 
+    /// Frees the file's pages before the page of the xmin horizon.
+    ///
+    /// Follows `TruncateSUBTRANS` in `access/transam/subtrans.c`.
+    #[doc(alias = "TruncateSUBTRANS")]
     pub fn discard_before(&self, horizon: Xid) {
         self.0.file.discard_before(&self.0.cx.cpu, page_of(horizon));
     }

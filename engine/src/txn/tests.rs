@@ -32,7 +32,7 @@ struct Fixture {
     log: TestLog,
 }
 
-/// Under every combination of variants. Odd seeds start just below 2^32.
+/// Runs `test` under every combination of variants. With an odd seed, xids start just below 2^32.
 fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
     for (lwlock, seed) in lwlocks_and_seeds(seeds) {
         for &snapshot in SnapshotKind::ALL {
@@ -117,11 +117,11 @@ fn dawdle(cx: &Cx<'_>) {
 /// What has really happened, kept outside the simulation's sight.
 #[derive(Default)]
 struct History {
-    /// Each id that has been given out, and its status from when its end began.
+    /// Each xid that has been assigned, with its final status once its commit or abort has begun.
     begun: RefCell<BTreeMap<Xid, Status>>,
-    /// The ids whose end has returned.
+    /// The xids whose commit or abort has returned.
     ended: RefCell<Vec<Xid>>,
-    /// The ids that each snapshot took to have ended, in order.
+    /// For each snapshot, the xids that it counted as ended, ascending.
     views: RefCell<Vec<Vec<Xid>>>,
     highest_horizon: Cell<Xid>,
 }
@@ -182,7 +182,7 @@ impl History {
         self.highest_horizon.update(|highest| highest.max(horizon));
     }
 
-    /// All snapshots must agree on one order of ending.
+    /// Checks that all snapshots agree on one order in which transactions ended.
     fn assert_views_nest(&self) {
         let mut views = self.views.take();
         views.sort_by_key(Vec::len);
@@ -278,7 +278,7 @@ fn committers_that_miss_a_lock_are_served_in_groups() {
         });
         let followers = lock_counters(&counters, "IPC:ProcarrayGroupUpdate").acquisitions;
         assert!(fixture.config.group_clear || followers == 0);
-        // A follower takes no lock. Each client also takes it to join and to leave.
+        // A follower takes no lock. Each client also takes `ProcArray` to join and to leave.
         assert_eq!(
             lock_counters(&counters, "LWLock:ProcArray").acquisitions + followers,
             32 * CLIENTS as u64
@@ -295,7 +295,7 @@ fn committers_that_miss_a_lock_are_served_in_groups() {
     assert!(cleared_by_leaders > 0 && recorded_by_leaders > 0);
 }
 
-/// Ids leap ahead, so that a few transactions cover many more pages than the cache holds.
+/// The xids leap ahead, so that a few transactions cover many more pages than the SLRU holds.
 #[test]
 fn the_commit_log_is_written_out_and_read_back() {
     for_each_fixture(10, |fixture| {

@@ -1,4 +1,4 @@
-//! One client's use of the log: building records in buffers of its own.
+//! One client's use of the WAL: assembling records in private buffers, and inserting them.
 
 use std::cell::{Cell, RefCell, RefMut};
 
@@ -6,7 +6,7 @@ use latchlab_cpu::Cpu;
 
 use super::insert::Inserter;
 use super::pages::{Changes, MAX_WORDS_PER_PAGE, encode_image};
-use super::record::Kind;
+use super::record::RecordKind;
 use super::{Log, WORD_BYTES};
 use crate::error::Result;
 use crate::storage::{FileId, Lsn, Page, PageId, Xid};
@@ -31,17 +31,21 @@ impl<'db> WalClient<'db> {
         }
     }
 
-    /// Logs the commit of a transaction, whose own id comes first. Returns the record's end.
+    /// Inserts a commit record for `ids`, the top-level xid first. Returns the record's end LSN.
+    ///
+    /// Follows `XactLogCommitRecord` in `access/transam/xact.c`.
+    #[doc(alias = "XactLogCommitRecord")]
     pub fn log_commit<C: Cpu>(&self, cx: &Context<'_, C>, ids: &[Xid]) -> Result<Lsn> {
-        self.log_words(cx, Kind::Commit, ids.iter().map(|id| id.0))
+        self.log_words(cx, RecordKind::Commit, ids.iter().map(|id| id.0))
     }
 
-    pub fn log_new_ids<C: Cpu>(&self, cx: &Context<'_, C>, id: Xid) -> Result<Lsn> {
-        self.log_words(cx, Kind::NewIds, [id.0].into_iter())
+    /// Logs that `id` is the first xid assigned on its clog page.
+    pub fn log_new_xids<C: Cpu>(&self, cx: &Context<'_, C>, id: Xid) -> Result<Lsn> {
+        self.log_words(cx, RecordKind::NewIds, [id.0].into_iter())
     }
 
     pub fn log_truncate<C: Cpu>(&self, cx: &Context<'_, C>, files: &[FileId]) -> Result<Lsn> {
-        self.log_words(cx, Kind::Truncate, files.iter().map(|file| file.0.into()))
+        self.log_words(cx, RecordKind::Truncate, files.iter().map(|file| file.0.into()))
     }
 
     /// Whether this client has logged a change to a page since the last call.
@@ -53,7 +57,7 @@ impl<'db> WalClient<'db> {
     fn log_words<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
-        kind: Kind,
+        kind: RecordKind,
         words: impl Iterator<Item = u64> + Clone,
     ) -> Result<Lsn> {
         self.insert(cx, kind, |body| {
@@ -62,12 +66,17 @@ impl<'db> WalClient<'db> {
         })
     }
 
-    /// Inserts what `build` makes. It returns the redo point at which it would have to run again.
+    /// Inserts the record whose body `build` assembles. If the body omits a full-page image,
+    /// `build` returns the lowest LSN of such a page. If the redo pointer has reached that LSN by
+    /// the time of the insertion, the body is assembled again.
+    ///
+    /// Follows `XLogInsert` in `access/transam/xloginsert.c`.
+    #[doc(alias = "XLogInsert")]
     #[inline(always)]
     fn insert<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
-        kind: Kind,
+        kind: RecordKind,
         build: impl Fn(&mut Vec<u64>) -> Option<Lsn>,
     ) -> Result<Lsn> {
         let mut body = self.body.borrow_mut();
@@ -80,7 +89,8 @@ impl<'db> WalClient<'db> {
         }
     }
 
-    /// An empty list of changes for each of `pages` pages, if the log has room for their record.
+    /// Returns an empty list of changes for each of `pages` pages. Fails if the WAL has no room for
+    /// their record.
     #[inline]
     pub fn begin_changes(&self, cpu: &impl Cpu, pages: usize) -> Result<RefMut<'_, [Changes]>> {
         self.log.check_room(cpu, (1 + pages * MAX_WORDS_PER_PAGE) as u64 * WORD_BYTES)?;
@@ -93,8 +103,12 @@ impl<'db> WalClient<'db> {
         }))
     }
 
-    /// Logs changes that have been made, to pages that are latched exclusively and marked dirty, and
-    /// whose headers are still as they were. A failure poisons the log, as the changes stand.
+    /// Logs changes that have already been made, with a full-page image where one is needed. The
+    /// pages are dirty and under exclusive content locks, and their headers are not yet updated. A
+    /// failure poisons the WAL, because the changes cannot be undone.
+    ///
+    /// Follows `XLogRecordAssemble` in `access/transam/xloginsert.c`.
+    #[doc(alias = "XLogRecordAssemble")]
     #[inline]
     pub fn log_changes<'a, C: Cpu + 'a>(
         &self,
@@ -103,7 +117,7 @@ impl<'db> WalClient<'db> {
     ) -> Result<Lsn> {
         self.logged_pages.set(true);
         let build = |body: &mut Vec<u64>| {
-            let redo = self.log.redo_point(&cx.cpu);
+            let redo = self.log.redo_pointer(&cx.cpu);
             let mut stale_at: Option<Lsn> = None;
             for (id, page, changes) in pages.clone() {
                 let lsn = page.lsn();
@@ -120,11 +134,15 @@ impl<'db> WalClient<'db> {
             }
             stale_at
         };
-        self.insert(cx, Kind::Pages, build).inspect_err(|cause| self.log.poison(&cx.cpu, cause))
+        self.insert(cx, RecordKind::Pages, build)
+            .inspect_err(|cause| self.log.poison(&cx.cpu, cause))
     }
 
-    /// Logs a latched page as it is, unless that is inconvenient: the log is crowded or closed, or
-    /// this client is half way through a change.
+    /// Logs a full-page image of a page whose content lock the caller holds. Returns `None` if the
+    /// WAL is nearly full or closed, or if this client is in the middle of another change.
+    ///
+    /// Follows `XLogSaveBufferForHint` in `access/transam/xloginsert.c`.
+    #[doc(alias = "XLogSaveBufferForHint")]
     pub fn try_log_image<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
@@ -138,6 +156,6 @@ impl<'db> WalClient<'db> {
             encode_image(id, page, self.log.wal.config.compresses, body);
             None
         };
-        self.insert(cx, Kind::Pages, build).ok()
+        self.insert(cx, RecordKind::Pages, build).ok()
     }
 }

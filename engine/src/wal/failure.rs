@@ -1,5 +1,6 @@
-//! Stopping for good after a failed write or sync. The system may have dropped the data, so a retry
-//! that succeeded would prove nothing.
+//! Poisoning the WAL: refusing all further changes after a failed write or sync, where PostgreSQL
+//! would panic. The kernel may have dropped the data, so a retry that succeeded would prove
+//! nothing.
 // The cause is set once, by code that calls no `Cpu`, so no simulated client can block on it.
 #![allow(clippy::disallowed_types)]
 
@@ -11,9 +12,9 @@ use latchlab_cpu::Ordering::{Acquire, Release};
 use super::Log;
 use crate::error::{Error, ErrorKind, Result};
 
-/// Why the log is poisoned.
+/// The error that poisoned the WAL.
 #[derive(Default)]
-pub struct Failure(OnceLock<(ErrorKind, String)>);
+pub struct PoisonCause(OnceLock<(ErrorKind, String)>);
 
 impl Log<'_> {
     /// Makes every later insertion and flush fail.
@@ -23,7 +24,7 @@ impl Log<'_> {
         self.wal.control.poisoned.store(cpu, true, Release);
     }
 
-    /// Fails if the log is poisoned.
+    /// Fails if the WAL is poisoned.
     #[inline(always)]
     pub fn check(self, cpu: &impl Cpu) -> Result<()> {
         let poisoned = self.wal.control.poisoned.load(cpu, Acquire);

@@ -1,4 +1,4 @@
-//! The log's file.
+//! The WAL's file.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +8,7 @@ use latchlab_cpu::{Cpu, FileMap};
 use crate::error::{Error, Result};
 
 pub struct LogFile {
-    /// What messages call it.
+    /// The file's name in error messages.
     label: String,
     file: File,
     map: Option<FileMap>,
@@ -19,7 +19,7 @@ impl LogFile {
         Self { label, file, map: None }
     }
 
-    /// Has the ring written through a mapping, which spares each commit a system call.
+    /// Makes writes go through a memory mapping, which spares each commit a system call.
     pub fn map(&mut self, ring_bytes: u64) {
         self.map = Some(FileMap::new(ring_bytes));
     }
@@ -28,7 +28,8 @@ impl LogFile {
         self.map.as_ref().filter(|_| cpu.maps_files())
     }
 
-    /// Readies a mapped file for writes from `offset`, and returns how far.
+    /// If the file is mapped, prepares its pages from `offset` for writing, and returns the offset
+    /// up to which they are ready.
     pub(super) fn warm(&self, cpu: &impl Cpu, offset: u64) -> Option<u64> {
         Some(self.mapping(cpu)?.warm(&self.file, offset))
     }
@@ -58,7 +59,7 @@ impl LogFile {
         written.map_err(|cause| self.failed("write", cause))
     }
 
-    /// Gives back what a larger ring took. Recovery must need none of the file.
+    /// Truncates a file that was used with a larger ring. Recovery must need no record in the file.
     pub fn shrink_to(&self, cpu: &impl Cpu, ring_bytes: u64) -> Result<()> {
         if self.bytes()? <= ring_bytes {
             return Ok(());

@@ -1,7 +1,8 @@
-//! From the buffer to the disk, with group commit.
+//! Writing the WAL buffer to the file and flushing it, with group commit.
 //!
-//! Nobody queues for the write lock. A client that finds it taken sleeps until its release, and has
-//! usually been served by then; if not, one of the woken serves all the rest.
+//! No client queues for `WALWrite`. A client that finds the lock taken sleeps until it is released,
+//! as with PostgreSQL's `LWLockAcquireOrWait`, and by then its record has usually been flushed. If
+//! not, one of the woken clients flushes for all the rest.
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::Ordering::{Acquire, Relaxed, Release};
@@ -15,37 +16,40 @@ use crate::sync::{Context, Event, LockName, LwLock, Mode, Signal};
 /// The most that one system call writes.
 const WRITE_WORDS: usize = 4 * PAGE_WORDS;
 const SMALL_WRITE_WORDS: usize = 256;
-/// How far ahead of the log its file is filled with zeros, on the first lap.
+/// How far ahead of the WAL's end the file is filled with zeros, on the first lap of the ring.
 const COMMITTER_LEAD: u64 = 256 << 10;
 const LOG_WRITER_LEAD: u64 = 1 << 20;
 
-/// How far a client needs the log to have got.
+/// What a client needs done with the WAL up to some LSN.
 #[derive(Clone, Copy)]
-pub enum Goal {
-    /// Out of the buffer.
+pub enum WriteGoal {
+    /// Written to the file, so that its space in the WAL buffer can be reused.
     Written,
-    /// On disk, with the file filled for `lead` bytes more.
+    /// Flushed to disk, with the file filled with zeros for `lead` bytes more.
     Flushed { lead: u64 },
 }
 
-/// The state of the file. All but `requested` changes under the lock, or just after its release.
-pub struct Output {
-    /// Guards the file's length.
+/// How far the WAL has been written and flushed. Every field but `requested` changes under
+/// `WALWrite`, or just after its release.
+pub struct WriteState {
+    /// `WALWrite`, which also holds the file's length.
     lock: CachePadded<LwLock<Word<u64>>>,
     written: Word<Lsn>,
     flushed: Word<Lsn>,
+    /// How many times `WALWrite` has been released. Waiters sleep on `released` until this changes.
     releases: Word<u64>,
     released: Signal,
-    /// The end of the latest asynchronous commit.
+    /// The end LSN of the latest asynchronous commit.
     requested: CachePadded<Word<u64>>,
 }
 
-impl Output {
+impl WriteState {
     pub fn new() -> Self {
         Self {
             lock: LwLock::new(LockName::WalWrite, Word::default()).into(),
             written: Word::default(),
-            // All that recovery replays is on disk.
+            // Until recovery ends, all WAL counts as flushed: the records that it replays are on
+            // disk.
             flushed: Word::new(Lsn(u64::MAX)),
             releases: Word::default(),
             released: Signal::default(),
@@ -54,7 +58,14 @@ impl Output {
     }
 
     pub fn label() -> Label {
-        RegionName::Wal.label("WAL output").fields(fields!(Output { lock as "LWLock:WALWrite", written, flushed, releases, released, requested }))
+        RegionName::Wal.label("WAL output").fields(fields!(WriteState {
+            lock as "LWLock:WALWrite",
+            written,
+            flushed,
+            releases,
+            released,
+            requested,
+        }))
     }
 
     pub fn start_at(&self, cpu: &impl Cpu, end: Lsn, file_bytes: u64) {
@@ -65,58 +76,81 @@ impl Output {
 }
 
 impl Log<'_> {
-    /// Everything before this is on disk.
+    /// The LSN up to which the WAL is on disk.
+    ///
+    /// Follows `GetFlushRecPtr` in `access/transam/xlog.c`.
+    #[doc(alias = "GetFlushRecPtr")]
     #[inline(always)]
     pub fn flushed(self, cpu: &impl Cpu) -> Lsn {
-        self.wal.output.flushed.load(cpu, Acquire)
+        self.wal.write_state.flushed.load(cpu, Acquire)
     }
 
     #[inline(always)]
     pub(super) fn written(self, cpu: &impl Cpu) -> Lsn {
-        self.wal.output.written.load(cpu, Acquire)
+        self.wal.write_state.written.load(cpu, Acquire)
     }
 
-    /// Returns once everything before `end` is on disk.
+    /// Returns once the WAL is on disk up to `end`.
+    ///
+    /// Follows `XLogFlush` in `access/transam/xlog.c`.
+    #[doc(alias = "XLogFlush")]
     pub fn flush<C: Cpu>(self, cx: &Context<'_, C>, end: Lsn) -> Result<()> {
-        self.advance(cx, Goal::Flushed { lead: COMMITTER_LEAD }, end)
+        self.advance(cx, WriteGoal::Flushed { lead: COMMITTER_LEAD }, end)
     }
 
-    /// Leaves the flush of an asynchronous commit to the log writer.
+    /// Asks the WAL writer to flush an asynchronous commit that ends at `end`.
+    ///
+    /// Follows `XLogSetAsyncXactLSN` in `access/transam/xlog.c`.
+    #[doc(alias = "XLogSetAsyncXactLSN")]
     #[inline]
     pub fn request_flush<C: Cpu>(self, cx: &Context<'_, C>, end: Lsn) {
-        self.wal.output.requested.fetch_max(&cx.cpu, end.0, Relaxed);
+        self.wal.write_state.requested.fetch_max(&cx.cpu, end.0, Relaxed);
     }
 
-    /// One step of the log writer: flushes the asynchronous commits, and the log up to its gauge.
+    /// One step of the WAL writer: flushes the asynchronous commits, and the complete pages of WAL.
+    ///
+    /// Follows `XLogBackgroundFlush` in `access/transam/xlog.c`.
+    #[doc(alias = "XLogBackgroundFlush")]
     pub fn write_behind<C: Cpu>(self, cx: &Context<'_, C>) -> Result<()> {
-        let requested = self.wal.output.requested.get(&cx.cpu);
-        // From the gauge, since the exact end would cost an idle database a lock.
+        let requested = self.wal.write_state.requested.get(&cx.cpu);
+        // The gauge stands in for the insert LSN, so that an idle database takes no lock here.
         let full_pages =
             self.wal.control.gauge.get(&cx.cpu) / PAGE_BYTES as u64 * PAGE_BYTES as u64;
-        self.advance(cx, Goal::Flushed { lead: LOG_WRITER_LEAD }, Lsn(requested.max(full_pages)))
+        self.advance(
+            cx,
+            WriteGoal::Flushed { lead: LOG_WRITER_LEAD },
+            Lsn(requested.max(full_pages)),
+        )
     }
 
-    fn reached(self, cpu: &impl Cpu, goal: Goal) -> Lsn {
+    fn reached(self, cpu: &impl Cpu, goal: WriteGoal) -> Lsn {
         match goal {
-            Goal::Written => self.written(cpu),
-            Goal::Flushed { .. } => self.flushed(cpu),
+            WriteGoal::Written => self.written(cpu),
+            WriteGoal::Flushed { .. } => self.flushed(cpu),
         }
     }
 
-    pub(super) fn advance<C: Cpu>(self, cx: &Context<'_, C>, goal: Goal, end: Lsn) -> Result<()> {
-        let (cpu, output) = (&cx.cpu, &*self.wal.output);
+    /// Writes or flushes the WAL up to `end`, or waits while another client does so.
+    pub(super) fn advance<C: Cpu>(
+        self,
+        cx: &Context<'_, C>,
+        goal: WriteGoal,
+        end: Lsn,
+    ) -> Result<()> {
+        let (cpu, write_state) = (&cx.cpu, &*self.wal.write_state);
         while self.reached(cpu, goal) < end {
-            let complete = self.await_insertions(cx, end);
-            // After the wait, since an insertion that failed has left a hole.
+            let complete = self.wait_for_insertions(cx, end);
+            // Checked after the wait, because an insertion that failed has left a hole in the
+            // buffer.
             self.check(cpu)?;
             if complete < end {
                 return Err(self.ends_before(end));
             }
-            let releases = output.releases.load(cpu, Acquire);
-            let Some(file_bytes) = output.lock.try_acquire(cx, Mode::Exclusive) else {
-                let is_released = || output.releases.load(cpu, Acquire) != releases;
+            let releases = write_state.releases.load(cpu, Acquire);
+            let Some(file_bytes) = write_state.lock.try_acquire(cx, Mode::Exclusive) else {
+                let is_released = || write_state.releases.load(cpu, Acquire) != releases;
                 cx.timed_wait(LockName::WalWrite, || {
-                    output.released.wait_briefly_until(cx, is_released)
+                    write_state.released.wait_briefly_until(cx, is_released)
                 });
                 cx.counters.acquired(LockName::WalWrite);
                 continue;
@@ -127,8 +161,8 @@ impl Log<'_> {
             }
             let outcome = outcome.inspect_err(|cause| self.poison(cpu, cause));
             drop(file_bytes);
-            output.releases.fetch_add(cpu, 1, Release);
-            output.released.notify(cpu);
+            write_state.releases.fetch_add(cpu, 1, Release);
+            write_state.released.notify(cpu);
             outcome?;
         }
         self.check(cpu)
@@ -140,12 +174,16 @@ impl Log<'_> {
         Error::new(ErrorKind::Corrupt, message + ", where a page was last changed")
     }
 
-    /// The work of the write lock's holder.
+    /// Writes the WAL buffer to the file up to `complete`, and syncs the file if `goal` asks for
+    /// that. The caller holds `WALWrite`.
+    ///
+    /// Follows `XLogWrite` in `access/transam/xlog.c`.
+    #[doc(alias = "XLogWrite")]
     fn write<C: Cpu>(
         self,
         cx: &Context<'_, C>,
         file_bytes: &Word<u64>,
-        goal: Goal,
+        goal: WriteGoal,
         complete: Lsn,
     ) -> Result<()> {
         let (cpu, wal) = (&cx.cpu, self.wal);
@@ -170,20 +208,21 @@ impl Log<'_> {
             self.file.write(cpu, offset, bytemuck::cast_slice(words))?;
             file_bytes.modify(cpu, |length| length.max(offset + bytes));
             at += bytes;
-            wal.output.written.store(cpu, Lsn(at), Release);
+            wal.write_state.written.store(cpu, Lsn(at), Release);
         }
-        if let Goal::Flushed { lead } = goal {
+        if let WriteGoal::Flushed { lead } = goal {
             if wal.config.fsync {
                 self.fill_ahead(cpu, file_bytes, at % ring_bytes, lead)?;
                 self.file.sync(cpu)?;
             }
             cx.counters.count(Event::WalFlush, 1);
-            wal.output.flushed.store(cpu, Lsn(at), Release);
+            wal.write_state.flushed.store(cpu, Lsn(at), Release);
         }
         Ok(())
     }
 
-    /// Grows the file in steps, since a sync that also has to record a new length costs far more.
+    /// Extends the file with zeros in large steps, because a sync that also has to record a new
+    /// file length costs far more.
     fn fill_ahead(self, cpu: &impl Cpu, length: &Word<u64>, offset: u64, lead: u64) -> Result<()> {
         static ZEROS: [u8; 64 << 10] = [0; _];
         let filled = length.get(cpu);

@@ -1,30 +1,31 @@
-//! Putting a record into the buffer, and finding out how far the buffer is complete.
+//! Copying a record into the WAL buffer, and waiting for the copies of other clients to finish.
 
 use std::cell::Cell;
 
 use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Cpu, Word};
 
-use super::flush::Goal;
-use super::record::{Kind, MAX_WORDS, Summary};
+use super::flush::WriteGoal;
+use super::record::{MAX_WORDS, PartialHeader, RecordKind};
 use super::{Log, WORD_BYTES};
 use crate::error::Result;
 use crate::storage::{Lsn, PAGE_WORDS, PageMut};
 use crate::sync::{ClientId, Context, Event, LockName, LwGuard, LwLock, Mode, Signal};
 
-/// What an insertion lock tells flushers.
-pub struct Insertion {
-    /// Its holder has nothing left to copy before this position.
+/// The progress that an insertion lock's holder shows to flushers.
+pub struct InsertProgress {
+    /// The holder has nothing left to copy before this LSN. [`IDLE`] if no insertion is under way.
     inserting_at: Word<u64>,
     progress: Signal,
-    /// The end of the last record under this lock. The next holder shows it until it has a place,
-    /// so that a stream of new insertions cannot keep a flusher waiting.
+    /// The end of the last record inserted under this lock. The next holder shows this LSN until it
+    /// has reserved its own space, so that a stream of new insertions cannot keep a flusher
+    /// waiting.
     last_end: Word<u64>,
 }
 
 const IDLE: u64 = u64::MAX;
 
-impl Insertion {
+impl InsertProgress {
     pub fn lock() -> LwLock<Self> {
         let idle = Self {
             inserting_at: Word::new(IDLE),
@@ -34,6 +35,10 @@ impl Insertion {
         LwLock::new(LockName::WalInsert, idle)
     }
 
+    /// Publishes the holder's progress, and wakes the flushers that wait for it.
+    ///
+    /// Follows `WALInsertLockUpdateInsertingAt` in `access/transam/xlog.c`.
+    #[doc(alias = "WALInsertLockUpdateInsertingAt")]
     #[inline(always)]
     fn announce(&self, cpu: &impl Cpu, position: u64) {
         self.inserting_at.store(cpu, position, Release);
@@ -43,8 +48,10 @@ impl Insertion {
 
 /// What a client remembers between insertions.
 pub struct Inserter {
+    /// The index of the insertion lock to take next.
     lock: Cell<usize>,
-    /// The buffer is known to be free up to here, which saves reading a line that flushes write.
+    /// The WAL buffer is known to be free up to this LSN. Remembering it saves reading a cache line
+    /// that every flush writes.
     free_until: Cell<u64>,
 }
 
@@ -54,13 +61,16 @@ impl Inserter {
         Self { lock, free_until: Cell::new(0) }
     }
 
-    /// Inserts a record and returns its end. Does nothing if the redo point has reached
-    /// `stale_at`, as the record then lacks a page's image.
+    /// Inserts a record and returns its end LSN. Returns `None` without inserting if the redo
+    /// pointer has reached `stale_at`, because the record then lacks a full-page image.
+    ///
+    /// Follows `XLogInsertRecord` in `access/transam/xlog.c`.
+    #[doc(alias = "XLogInsertRecord")]
     pub fn insert<C: Cpu>(
         &self,
         log: Log<'_>,
         cx: &Context<'_, C>,
-        kind: Kind,
+        kind: RecordKind,
         body: &[u64],
         stale_at: Option<Lsn>,
     ) -> Result<Option<Lsn>> {
@@ -69,20 +79,28 @@ impl Inserter {
         if body.len() >= MAX_WORDS {
             return Err(log.wal.full());
         }
-        let summary = Summary::new(kind, body);
+        let partial_header = PartialHeader::new(kind, body);
         let insertion = self.lock(log, cx);
-        if stale_at.is_some_and(|stale_at| stale_at <= log.redo_point(cpu)) {
+        if stale_at.is_some_and(|stale_at| stale_at <= log.redo_pointer(cpu)) {
             return Ok(None);
         }
         insertion.inserting_at.store(cpu, insertion.last_end.get(cpu), Release);
-        let end = self.reserve_and_copy(log, cx, &insertion, summary, body);
+        let end = self.reserve_and_copy(log, cx, &insertion, partial_header, body);
         insertion.announce(cpu, IDLE);
         end.map(Some)
     }
 
-    /// A client keeps to one lock until it has to wait, so that clients spread out over them.
+    /// Takes an insertion lock. A client keeps to one lock until it has to wait for it, and then
+    /// moves to the next, so that clients spread out over the locks.
+    ///
+    /// Follows `WALInsertLockAcquire` in `access/transam/xlog.c`.
+    #[doc(alias = "WALInsertLockAcquire")]
     #[inline(always)]
-    fn lock<'a, C: Cpu>(&self, log: Log<'a>, cx: &'a Context<'a, C>) -> LwGuard<'a, C, Insertion> {
+    fn lock<'a, C: Cpu>(
+        &self,
+        log: Log<'a>,
+        cx: &'a Context<'a, C>,
+    ) -> LwGuard<'a, C, InsertProgress> {
         let (locks, index) = (&log.wal.insert_locks, self.lock.get());
         let (guard, waited) = locks[index].acquire_noting_wait(cx, Mode::Exclusive);
         if waited {
@@ -91,14 +109,18 @@ impl Inserter {
         guard
     }
 
-    /// A copy fails only once the log is poisoned, so nobody flushes past the hole that it leaves.
+    /// Reserves space for a record and copies the record into the WAL buffer. A copy fails only
+    /// once the WAL is poisoned, so no client flushes past the hole that it leaves.
+    ///
+    /// Follows `CopyXLogRecordToWAL` in `access/transam/xlog.c`.
+    #[doc(alias = "CopyXLogRecordToWAL")]
     #[inline(always)]
     fn reserve_and_copy<C: Cpu>(
         &self,
         log: Log<'_>,
         cx: &Context<'_, C>,
-        insertion: &Insertion,
-        summary: Summary,
+        insertion: &InsertProgress,
+        partial_header: PartialHeader,
         body: &[u64],
     ) -> Result<Lsn> {
         let (cpu, wal) = (&cx.cpu, log.wal);
@@ -110,7 +132,7 @@ impl Inserter {
         wal.advance_gauge(cpu, start, end);
         cx.counters.count(Event::WalBytes, bytes);
 
-        let header = [summary.header(start, wal.control.epoch.get(cpu))];
+        let header = [partial_header.header(start, wal.control.epoch.get(cpu))];
         let (frame, first) = wal.place_of(start.0);
         if end.0 <= self.free_until.get() && first + body.len() < PAGE_WORDS {
             let page = PageMut::new(frame, cpu);
@@ -122,12 +144,13 @@ impl Inserter {
         Ok(end)
     }
 
+    /// Copies a record that crosses a page of the WAL buffer, or whose space may not be free yet.
     #[inline(never)]
     fn copy_in_pieces<C: Cpu>(
         &self,
         log: Log<'_>,
         cx: &Context<'_, C>,
-        insertion: &Insertion,
+        insertion: &InsertProgress,
         mut at: u64,
         parts: [&[u64]; 2],
     ) -> Result<()> {
@@ -149,20 +172,24 @@ impl Inserter {
         Ok(())
     }
 
-    /// Frees the buffer's word for position `at`. This waits only for positions before `at`, and
-    /// makes nobody wait for those, so the earliest inserter can always go on.
+    /// Frees the WAL buffer's word for the LSN `at`, by writing older WAL out. The caller waits
+    /// only for insertions before `at`, and first announces that it has finished its own copy up to
+    /// `at`. So the earliest inserter can always go on, and inserters cannot deadlock.
+    ///
+    /// Follows `AdvanceXLInsertBuffer` in `access/transam/xlog.c`.
+    #[doc(alias = "AdvanceXLInsertBuffer")]
     #[cold]
     fn make_room<C: Cpu>(
         &self,
         log: Log<'_>,
         cx: &Context<'_, C>,
-        insertion: &Insertion,
+        insertion: &InsertProgress,
         at: u64,
     ) -> Result<()> {
         let lap = log.wal.buffer_bytes();
         if log.written(&cx.cpu).0 + lap <= at {
             insertion.announce(&cx.cpu, at);
-            log.advance(cx, Goal::Written, Lsn(at - lap + WORD_BYTES))?;
+            log.advance(cx, WriteGoal::Written, Lsn(at - lap + WORD_BYTES))?;
         }
         self.free_until.set(log.written(&cx.cpu).0 + lap);
         Ok(())
@@ -170,9 +197,12 @@ impl Inserter {
 }
 
 impl Log<'_> {
-    /// Waits until every copy before `wanted` is complete, and returns how far they all are. That
-    /// is short of `wanted` only if the log is.
-    pub(super) fn await_insertions<C: Cpu>(self, cx: &Context<'_, C>, wanted: Lsn) -> Lsn {
+    /// Waits until every copy before `wanted` has finished, and returns the LSN up to which all
+    /// copies have. That LSN is below `wanted` only if the WAL itself ends before `wanted`.
+    ///
+    /// Follows `WaitXLogInsertionsToFinish` in `access/transam/xlog.c`.
+    #[doc(alias = "WaitXLogInsertionsToFinish")]
+    pub(super) fn wait_for_insertions<C: Cpu>(self, cx: &Context<'_, C>, wanted: Lsn) -> Lsn {
         let mut complete = self.inserted(cx).0;
         let wanted = wanted.0.min(complete);
         for insertion in self.wal.insert_locks.iter().map(|lock| lock.unlocked()) {

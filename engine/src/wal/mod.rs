@@ -1,42 +1,42 @@
-//! The write-ahead log: a ring in memory, in front of a ring in one file.
+//! The write-ahead log (WAL): a ring buffer in memory, in front of a ring in one file.
 //!
 //! # Format
 //!
-//! The byte at position `p` lies at offset `p % ring_bytes`. A record is whole little-endian words,
-//! and follows the one before with no gap.
+//! The byte at LSN `p` lies at offset `p % ring_bytes`. A record is whole little-endian words,
+//! and follows the previous record with no gap.
 //!
 //! | Word | Bits | Holds |
 //! |---|---|---|
 //! | 0 | 0-27 | The record's length in words, this one included |
 //! | 0 | 28-31 | Its kind |
-//! | 0 | 32-63 | The CRC32C of four words: bits 0-31, the body's CRC32C, the record's position, and the epoch |
+//! | 0 | 32-63 | The CRC32C of four words: bits 0-31, the body's CRC32C, the record's LSN, and the epoch |
 //! | 1 on | | The body |
 //!
 //! | Kind | Body |
 //! |---|---|
 //! | 1, pages | Changes to one or more pages, as laid out in [`pages`] |
-//! | 2, commit | A transaction's id, then those of its subtransactions |
-//! | 3, new ids | One transaction id |
+//! | 2, commit | The top-level xid, then the xids of its subtransactions |
+//! | 3, new xids | The first xid assigned on a clog page |
 //! | 4, truncate | File ids, one to a word |
 //!
-//! The log ends at the first record that fails its checksum. The position in it rules out a record
-//! of an earlier lap. The epoch, which changes at each opening, rules out one that outlived a torn
-//! neighbour in an earlier crash.
+//! The WAL ends at the first record that fails its checksum. Because the checksum covers the LSN, a
+//! record from an earlier lap of the ring fails it. Because it covers the epoch, which changes each
+//! time the database opens, so does a record that survived behind a torn one in an earlier crash.
 //!
 //! # Invariants
 //!
 //! 1. `recycled <= redo <= reserved <= recycled + ring_bytes`, and `flushed <= written <= reserved`.
 //! 2. A client holds an insertion lock from before its reservation until its copy is complete.
-//! 3. Each position is written to the file once, in order.
-//! 4. A page's first record after the redo point starts from zeros. So replay reads no page that a
-//!    crash may have torn, and applies every record whatever the page's own position.
-//! 5. Once the log is poisoned, no flush succeeds. So no commit is acknowledged, and no logged page
+//! 3. Each byte of WAL is written to the file once, in order.
+//! 4. A page's first record after the redo pointer rebuilds the page from zeros. So replay reads no
+//!    page that a crash may have torn, and applies every record whatever the page's own LSN.
+//! 5. Once the WAL is poisoned, no flush succeeds. So no commit is acknowledged, and no logged page
 //!    is written.
 //!
 //! # Lock order
 //!
-//! Content latches, then insertion locks in ascending order, then the write lock or the
-//! reservation's. The write lock's holder waits for no insertion, as an inserter may need that lock.
+//! Content locks, then insertion locks in ascending order, then `WALWrite` or the reservation's
+//! spinlock. The holder of `WALWrite` waits for no insertion, because an inserter may need that lock.
 
 mod client;
 mod failure;
@@ -83,45 +83,49 @@ const WORD_BYTES: u64 = 8;
 pub struct WalConfig {
     pub insert_locks: usize,
     pub reserve: ReserveKind,
-    /// Rounded up to whole pages.
+    /// The size of the WAL buffer, which is rounded up to whole pages.
     pub buffer_bytes: usize,
-    /// Whole words.
+    /// The size of the ring in the file: a whole number of words.
     pub ring_bytes: u64,
-    /// Whether images of pages are compressed.
+    /// Whether full-page images are compressed.
     pub compresses: bool,
     pub fsync: bool,
 }
 
 impl WalConfig {
-    /// PostgreSQL's size of log buffer for a pool of `buffers` pages.
+    /// The default size of the WAL buffer for a pool of `buffers` pages.
+    ///
+    /// Follows `XLOGChooseNumBuffers` in `access/transam/xlog.c`.
+    #[doc(alias = "XLOGChooseNumBuffers")]
     pub fn buffer_bytes_for(buffers: usize) -> usize {
         (buffers / 32 * PAGE_BYTES).clamp(64 << 10, 16 << 20)
     }
 }
 
-/// What every insertion reads, and what seldom changes.
+/// The fields that every insertion reads, and that seldom change.
 #[derive(Default)]
-struct Control {
+struct WalControl {
     started: Word<bool>,
     poisoned: Word<bool>,
     epoch: Word<u32>,
-    /// Where the latest checkpoint began. It changes under all the insertion locks.
+    /// The redo pointer of the latest checkpoint to begin. It changes under all the insertion
+    /// locks.
     redo: Word<Lsn>,
-    /// Where recovery would begin. It too changes under all the insertion locks.
+    /// The LSN at which recovery would begin. It too changes under all the insertion locks.
     recycled: Word<Lsn>,
-    /// The end of the log, less at most one [step](Wal::gauge_step).
+    /// The insert LSN, behind by at most one [step](Wal::gauge_step). Reading it needs no lock.
     gauge: Word<u64>,
 }
 
-/// The log's shared memory.
+/// The WAL's shared memory.
 pub struct Wal {
     config: WalConfig,
-    control: Shared<Control>,
+    control: Shared<WalControl>,
     reservation: reserve::Reservation,
-    insert_locks: SharedSlice<CachePadded<LwLock<insert::Insertion>>>,
-    output: Shared<flush::Output>,
+    insert_locks: SharedSlice<CachePadded<LwLock<insert::InsertProgress>>>,
+    write_state: Shared<flush::WriteState>,
     buffer: SharedSlice<Frame>,
-    failure: failure::Failure,
+    failure: failure::PoisonCause,
 }
 
 impl Wal {
@@ -129,7 +133,7 @@ impl Wal {
         Self {
             config,
             control: arena.one(
-                RegionName::Wal.label("WAL control").unrelated_fields(fields!(Control {
+                RegionName::Wal.label("WAL control").unrelated_fields(fields!(WalControl {
                     started,
                     poisoned,
                     epoch,
@@ -137,20 +141,20 @@ impl Wal {
                     recycled,
                     gauge
                 })),
-                Control::default,
+                WalControl::default,
             ),
             reservation: reserve::Reservation::new(config.reserve, arena, ()),
             insert_locks: arena.slice(
                 RegionName::Wal.label(LockName::WalInsert.as_str()),
                 config.insert_locks,
-                |_| insert::Insertion::lock().into(),
+                |_| insert::InsertProgress::lock().into(),
             ),
-            output: arena.one(flush::Output::label(), flush::Output::new),
+            write_state: arena.one(flush::WriteState::label(), flush::WriteState::new),
             buffer: arena.defaults(
                 RegionName::Wal.label("WAL buffer"),
                 config.buffer_bytes.div_ceil(PAGE_BYTES),
             ),
-            failure: failure::Failure::default(),
+            failure: failure::PoisonCause::default(),
         }
     }
 
@@ -159,15 +163,15 @@ impl Wal {
         size_of_val(&*self.buffer) as u64
     }
 
-    /// The frame and the word where the buffer keeps position `at`.
+    /// The page of the WAL buffer, and the word in that page, for the LSN `at`.
     #[inline(always)]
     fn place_of(&self, at: u64) -> (&Frame, usize) {
         let word = (at / WORD_BYTES) as usize;
         (&self.buffer[word / PAGE_WORDS % self.buffer.len()], word % PAGE_WORDS)
     }
 
-    /// Where the buffer keeps `words` words from position `at`: for each piece a frame, the piece's
-    /// first word there, and its place among the words.
+    /// Splits `words` words from the LSN `at` at the page boundaries of the WAL buffer. Yields each
+    /// piece's page, its first word in that page, and its range among the `words`.
     #[inline(always)]
     fn pieces(&self, at: u64, words: usize) -> impl Iterator<Item = (&Frame, usize, Range<usize>)> {
         let mut done = 0;
@@ -182,7 +186,7 @@ impl Wal {
     }
 }
 
-/// A database's log.
+/// A database's WAL: its shared memory and its file.
 #[derive(Clone, Copy)]
 pub struct Log<'db> {
     pub wal: &'db Wal,
@@ -190,11 +194,12 @@ pub struct Log<'db> {
 }
 
 impl Log<'_> {
-    /// Opens the log for insertions at `end`, which becomes the redo point. Until then it takes no
-    /// record and counts as flushed, which suits recovery. Nobody else may be using it.
+    /// Opens the WAL for insertions at `end`, which becomes the redo pointer. Until then, the WAL
+    /// accepts no record and counts as flushed, which suits recovery. No other client may be using
+    /// the WAL.
     pub fn start_at<C: Cpu>(self, cx: &Context<'_, C>, end: Lsn, epoch: u32) -> Result<()> {
         let (cpu, control) = (&cx.cpu, &*self.wal.control);
-        self.wal.output.start_at(cpu, end, self.file.bytes()?);
+        self.wal.write_state.start_at(cpu, end, self.file.bytes()?);
         self.wal.reservation.start_at(cx, end);
         control.epoch.set(cpu, epoch);
         control.redo.set(cpu, end);
@@ -204,19 +209,29 @@ impl Log<'_> {
         Ok(())
     }
 
-    /// The end of the last record that has its place.
+    /// The insert LSN: the end of the last record whose space has been reserved.
+    ///
+    /// Follows `GetXLogInsertRecPtr` in `access/transam/xlog.c`.
+    #[doc(alias = "GetXLogInsertRecPtr")]
     pub fn inserted<C: Cpu>(self, cx: &Context<'_, C>) -> Lsn {
         self.wal.reservation.end(cx, || self.wal.limit(&cx.cpu))
     }
 
-    /// Where the latest checkpoint began.
+    /// The redo pointer of the latest checkpoint to begin.
+    ///
+    /// Follows `GetRedoRecPtr` in `access/transam/xlog.c`.
+    #[doc(alias = "GetRedoRecPtr")]
     #[inline(always)]
-    fn redo_point(self, cpu: &impl Cpu) -> Lsn {
+    fn redo_pointer(self, cpu: &impl Cpu) -> Lsn {
         self.wal.control.redo.get(cpu)
     }
 
-    /// Whether `page` can be rebuilt from the log since the latest checkpoint began.
+    /// Whether `page` can be rebuilt from the WAL since the redo pointer, and so needs no full-page
+    /// image.
+    ///
+    /// Follows `XLogCheckBufferNeedsBackup` in `access/transam/xloginsert.c`.
+    #[doc(alias = "XLogCheckBufferNeedsBackup")]
     pub fn has_image_of<C: Cpu>(self, page: Page<'_, C>, cpu: &C) -> bool {
-        self.wal.control.started.load(cpu, Acquire) && page.lsn() > self.redo_point(cpu)
+        self.wal.control.started.load(cpu, Acquire) && page.lsn() > self.redo_pointer(cpu)
     }
 }

@@ -1,4 +1,4 @@
-//! The body of a record of page changes. It knows words, and nothing of tuples or keys.
+//! The body of a WAL record of page changes. It describes changed words, not tuples or keys.
 //!
 //! For each page:
 //!
@@ -17,7 +17,8 @@
 //! | yes | yes | | 3 | Zeroes them |
 //! | yes | yes | yes | 4 | Sets them to what follows, an LZ4 block of `source` bytes that is padded to whole words |
 //!
-//! A page's image is a start from zeros, and then one LZ4 block or a set for each run of other words.
+//! A full-page image starts from zeros, and then has either one LZ4 block, or one set operation for
+//! each run of words that are not zero.
 
 use latchlab_cpu::Cpu;
 use lz4_flex::block as lz4;
@@ -38,11 +39,13 @@ fn operation(code: u64, source: usize, target: usize, count: usize) -> u64 {
     code << 48 | (source as u64) << 32 | (target as u64) << 16 | count as u64
 }
 
-/// The operations on one page so far. Like the page, it ignores those that reach outside it.
+/// The operations on one page so far. Like the page itself, it ignores an operation that reaches
+/// outside the page.
 #[derive(Default)]
 pub struct Changes {
     words: Vec<u64>,
-    /// If the last operation is a set: where it is in `words`, and the page's word after its run.
+    /// If the last operation is a set: its index in `words`, and the page word just after those it
+    /// sets.
     open_run: Option<(usize, usize)>,
 }
 
@@ -86,7 +89,7 @@ impl Changes {
         }
     }
 
-    /// Whether an image would be no longer.
+    /// Whether a full-page image would be no longer than these operations.
     #[inline(always)]
     pub(super) fn outweigh_an_image(&self) -> bool {
         self.words.len() >= PAGE_WORDS
@@ -99,9 +102,10 @@ impl Changes {
     }
 }
 
+/// Appends a full-page image of `page` to `body`.
 #[inline(never)]
 pub fn encode_image<C: Cpu>(id: PageId, page: Page<'_, C>, compresses: bool, body: &mut Vec<u64>) {
-    // A private copy, as others may be setting hint bits.
+    // The page is copied first, because other clients may be setting hint bits.
     let mut image = PageImage::ZERO;
     page.copy_out(0, &mut image.0);
     body.extend([id.0, FROM_ZEROS]);
@@ -123,7 +127,10 @@ fn encode_runs(words: &[u64], body: &mut Vec<u64>) {
     }
 }
 
-/// Adds nothing unless the words shrink.
+/// Appends `words` to `body` as an LZ4 block. Appends nothing and returns false unless they shrink.
+///
+/// Follows `XLogCompressBackupBlock` in `access/transam/xloginsert.c`.
+#[doc(alias = "XLogCompressBackupBlock")]
 fn try_compress(words: &[u64], body: &mut Vec<u64>) -> bool {
     let (at, bytes) = (body.len(), bytemuck::cast_slice(words));
     body.resize(at + 1 + lz4::get_maximum_output_size(bytes.len()).div_ceil(8), 0);
@@ -142,7 +149,8 @@ fn try_compress(words: &[u64], body: &mut Vec<u64>) -> bool {
     }
 }
 
-/// Whether the first `length` bytes of `block` fill `words` exactly.
+/// Decompresses the first `length` bytes of `block` into `words`. Returns whether they fill it
+/// exactly.
 fn expand(block: &[u64], length: usize, words: &mut [u64]) -> bool {
     let (block, bytes) = (&bytemuck::cast_slice(block)[..length], bytemuck::cast_slice_mut(words));
     lz4::decompress_into(block, bytes).is_ok_and(|filled| filled == bytes.len())
@@ -153,7 +161,7 @@ fn expand(block: &[u64], length: usize, words: &mut [u64]) -> bool {
 pub struct PagesRecord<'a>(&'a [u64]);
 
 impl<'a> PagesRecord<'a> {
-    /// `None` unless the body divides into pages.
+    /// Returns `None` unless `body` divides exactly into the parts of pages.
     pub(super) fn new(body: &'a [u64]) -> Option<Self> {
         let words: usize = Self(body).pages().map(|page| 2 + page.operations.len()).sum();
         (words == body.len()).then_some(Self(body))
@@ -173,7 +181,7 @@ impl<'a> PagesRecord<'a> {
 /// One page's part of a record.
 pub struct PageChange<'a> {
     pub id: PageId,
-    /// Whether what the page held before is of no account.
+    /// Whether replay zeroes the page first, and so does not need its old contents.
     pub from_zeros: bool,
     operations: &'a [u64],
 }

@@ -1,9 +1,9 @@
-//! Reading the log back, up to the first record that is not whole.
+//! Reading the WAL back, up to the first record that is incomplete or fails its checksum.
 
 use latchlab_cpu::Cpu;
 
 use super::pages::PagesRecord;
-use super::record::{Kind, Record, Summary, describe};
+use super::record::{PartialHeader, Record, RecordKind, describe};
 use super::{LogFile, WORD_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::{FileId, Lsn, Xid};
@@ -16,9 +16,10 @@ pub struct LogReader<'a> {
     epoch: u32,
     /// The start of the next record.
     position: Lsn,
-    /// One lap after the first.
+    /// One lap of the ring after the first record. No record can end beyond this LSN.
     limit: u64,
-    /// What has been read of the file. `position` is at the word `consumed`.
+    /// The words that have been read from the file. The word at index `consumed` has the LSN
+    /// `position`.
     window: Vec<u64>,
     consumed: usize,
     ids: Vec<Xid>,
@@ -40,7 +41,10 @@ impl<'a> LogReader<'a> {
         }
     }
 
-    /// The next record and its end, or `None` at the end of the log.
+    /// Returns the next record with its end LSN, or `None` at the end of the WAL.
+    ///
+    /// Follows `XLogReadRecord` in `access/transam/xlogreader.c`.
+    #[doc(alias = "XLogReadRecord")]
     pub fn next(&mut self, cpu: &impl Cpu) -> Result<Option<(Lsn, Record<'_>)>> {
         if !self.read_ahead(cpu, 1)? {
             return Ok(None);
@@ -51,21 +55,21 @@ impl<'a> LogReader<'a> {
             return Ok(None);
         }
         let body = &self.window[self.consumed + 1..self.consumed + words];
-        if Summary::new(kind, body).header(start, self.epoch) != header {
+        if PartialHeader::new(kind, body).header(start, self.epoch) != header {
             return Ok(None);
         }
         self.consumed += words;
         self.position.0 += words as u64 * WORD_BYTES;
         let record = match (kind, body) {
-            (Kind::Pages, _) => PagesRecord::new(body).map(Record::Pages),
-            (Kind::Commit, _) => {
+            (RecordKind::Pages, _) => PagesRecord::new(body).map(Record::Pages),
+            (RecordKind::Commit, _) => {
                 self.ids.clear();
                 self.ids.extend(body.iter().copied().map(Xid));
                 Some(Record::Commit(&self.ids))
             }
-            (Kind::NewIds, &[id]) => Some(Record::NewIds(Xid(id))),
-            (Kind::NewIds, _) => None,
-            (Kind::Truncate, _) => {
+            (RecordKind::NewIds, &[id]) => Some(Record::NewIds(Xid(id))),
+            (RecordKind::NewIds, _) => None,
+            (RecordKind::Truncate, _) => {
                 self.files.clear();
                 self.files.extend(body.iter().map(|&file| FileId(file as u32)));
                 Some(Record::Truncate(&self.files))
@@ -79,7 +83,8 @@ impl<'a> LogReader<'a> {
         Ok(Some((self.position, record)))
     }
 
-    /// Whether the window can be made to hold `words` words from `position`.
+    /// Reads until the window holds `words` words from `position`. Returns false if the file or the
+    /// lap ends first.
     fn read_ahead(&mut self, cpu: &impl Cpu, words: usize) -> Result<bool> {
         if words as u64 * WORD_BYTES > self.limit - self.position.0 {
             return Ok(false);

@@ -1,20 +1,21 @@
-//! A record's kinds, and its first word.
+//! The kinds of WAL record, and the header word that begins each record.
 
 use super::pages::PagesRecord;
 use crate::storage::{FileId, Lsn, Xid};
 
-/// What recovery has to do again.
+/// A decoded WAL record, for recovery to replay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     Pages(PagesRecord<'a>),
-    /// A transaction, then its subtransactions.
+    /// The top-level xid, then the xids of its subtransactions.
     Commit(&'a [Xid]),
+    /// The first xid assigned on a clog page.
     NewIds(Xid),
     Truncate(&'a [FileId]),
 }
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum RecordKind {
     Pages = 1,
     Commit,
     NewIds,
@@ -24,24 +25,25 @@ pub enum Kind {
 const LENGTH_BITS: u32 = 28;
 pub const MAX_WORDS: usize = (1 << LENGTH_BITS) - 1;
 
-/// The length, with this word, and the kind of the record that `header` begins.
-pub fn describe(header: u64) -> Option<(usize, Kind)> {
-    const KINDS: [Kind; 4] = [Kind::Pages, Kind::Commit, Kind::NewIds, Kind::Truncate];
+/// Decodes a header into the record's length in words, the header included, and the record's kind.
+pub fn describe(header: u64) -> Option<(usize, RecordKind)> {
+    const KINDS: [RecordKind; 4] =
+        [RecordKind::Pages, RecordKind::Commit, RecordKind::NewIds, RecordKind::Truncate];
     let kind = KINDS.into_iter().find(|&kind| kind as u32 == header as u32 >> LENGTH_BITS)?;
     let words = header as usize & MAX_WORDS;
     (words > 0).then_some((words, kind))
 }
 
-/// All of a header that can be worked out before the record has a place, and so under no lock.
+/// The parts of a header that do not depend on the record's LSN, and so are computed under no lock.
 #[derive(Clone, Copy)]
-pub struct Summary {
+pub struct PartialHeader {
     length_and_kind: u64,
     body_checksum: u64,
 }
 
-impl Summary {
+impl PartialHeader {
     #[inline]
-    pub fn new(kind: Kind, body: &[u64]) -> Self {
+    pub fn new(kind: RecordKind, body: &[u64]) -> Self {
         let length_and_kind = (kind as u64) << LENGTH_BITS | (body.len() as u64 + 1);
         Self { length_and_kind, body_checksum: checksum(body) }
     }

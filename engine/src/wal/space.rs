@@ -1,4 +1,4 @@
-//! How full the ring is, and the checkpoint's part in emptying it.
+//! How full the WAL's ring is, and how a checkpoint frees space in it.
 
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::{Acquire, Relaxed, Release};
@@ -10,13 +10,13 @@ use crate::sync::{Context, Mode};
 use crate::units::ByteSize;
 
 impl Wal {
-    /// How often the gauge moves: a power of two, and a small part of the ring.
+    /// How many bytes of WAL move the gauge once: a power of two, and a small part of the ring.
     #[inline(always)]
     pub(super) fn gauge_step(&self) -> u64 {
         (self.config.ring_bytes / 128).next_power_of_two()
     }
 
-    /// Notes a reservation.
+    /// Moves the gauge to `end` if the reservation from `start` to `end` crosses a step.
     #[inline(always)]
     pub(super) fn advance_gauge(&self, cpu: &impl Cpu, start: Lsn, end: Lsn) {
         if start.0 ^ end.0 >= self.gauge_step() {
@@ -24,7 +24,7 @@ impl Wal {
         }
     }
 
-    /// No record may end after this, or it would overwrite what recovery needs.
+    /// No record may end after this LSN, or it would overwrite WAL that recovery needs.
     #[inline(always)]
     pub(super) fn limit(&self, cpu: &impl Cpu) -> Lsn {
         Lsn(self.control.recycled.load(cpu, Acquire).0 + self.config.ring_bytes)
@@ -46,19 +46,22 @@ impl Wal {
 }
 
 impl Log<'_> {
-    /// Whether it is time for a checkpoint in the background.
+    /// Whether enough WAL has been written to start a checkpoint in the background.
+    ///
+    /// Follows `XLogCheckpointNeeded` in `access/transam/xlog.c`.
+    #[doc(alias = "XLogCheckpointNeeded")]
     #[inline]
     pub fn wants_checkpoint(self, cpu: &impl Cpu) -> bool {
         self.wal.used_bytes(cpu) >= self.wal.config.ring_bytes / 5 * 2
     }
 
-    /// Whether writers should wait for a checkpoint.
+    /// Whether the ring is so full that writers should wait for a checkpoint.
     #[inline(always)]
     pub fn is_crowded(self, cpu: &impl Cpu) -> bool {
         self.wal.used_bytes(cpu) >= self.wal.config.ring_bytes / 4 * 3
     }
 
-    /// Fails unless the log takes records.
+    /// Fails unless the WAL accepts records: recovery has ended, and the WAL is not poisoned.
     #[inline(always)]
     pub(super) fn check_open(self, cpu: &impl Cpu) -> Result<()> {
         if !self.wal.control.started.load(cpu, Acquire) {
@@ -67,7 +70,8 @@ impl Log<'_> {
         self.check(cpu)
     }
 
-    /// Fails unless a record of `bytes` would fit now. Others may yet take the room.
+    /// Fails unless a record of `bytes` would fit now. Other clients may still take the space
+    /// first.
     #[inline(always)]
     pub(super) fn check_room(self, cpu: &impl Cpu, bytes: u64) -> Result<()> {
         self.check_open(cpu)?;
@@ -76,21 +80,33 @@ impl Log<'_> {
         if fits { Ok(()) } else { Err(wal.full()) }
     }
 
-    /// Fixes a new redo point. The pages of every record before it have been marked dirty.
+    /// Sets the redo pointer to the insert LSN, and returns it. The pages of every record before
+    /// that LSN have already been marked dirty.
     pub fn begin_checkpoint<C: Cpu>(self, cx: &Context<'_, C>) -> Lsn {
-        self.between_insertions(cx, || {
+        self.with_all_insertion_locks(cx, || {
             let redo = self.inserted(cx);
             self.wal.control.redo.set(&cx.cpu, redo);
             redo
         })
     }
 
-    /// Frees the log before `redo`, where recovery would now begin. Checkpoints take turns.
+    /// Frees the WAL before `redo`, where recovery would now begin. Checkpoints must exclude each
+    /// other.
     pub fn recycle<C: Cpu>(self, cx: &Context<'_, C>, redo: Lsn) {
-        self.between_insertions(cx, || self.wal.control.recycled.store(&cx.cpu, redo, Release));
+        self.with_all_insertion_locks(cx, || {
+            self.wal.control.recycled.store(&cx.cpu, redo, Release)
+        });
     }
 
-    fn between_insertions<C: Cpu, T>(self, cx: &Context<'_, C>, change: impl FnOnce() -> T) -> T {
+    /// Runs `change` with every insertion lock held.
+    ///
+    /// Follows `WALInsertLockAcquireExclusive` in `access/transam/xlog.c`.
+    #[doc(alias = "WALInsertLockAcquireExclusive")]
+    fn with_all_insertion_locks<C: Cpu, T>(
+        self,
+        cx: &Context<'_, C>,
+        change: impl FnOnce() -> T,
+    ) -> T {
         let locks = self.wal.insert_locks.iter();
         let _held: Vec<_> = locks.map(|lock| lock.acquire(cx, Mode::Exclusive)).collect();
         change()

@@ -1,4 +1,4 @@
-//! A log for the tests of every layer.
+//! A WAL for the tests of every layer.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -20,8 +20,9 @@ pub struct TestLog {
     pub progress: Rc<Progress>,
 }
 
-/// How far a log has got, going only by the file operations that it is shown. The log must start
-/// from zero, and in a file of full length, which needs no filling.
+/// How far a WAL has been written and synced, judged only by the file operations passed to `note`.
+/// The WAL must start at LSN zero, in a file of full length, so that no write merely fills the
+/// file.
 pub struct Progress {
     descriptor: i32,
     written: Cell<u64>,
@@ -29,7 +30,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Says whether the operation was on the log.
+    /// Records a file operation, and returns whether it was on the WAL's file.
     pub fn note(&self, file: &File, io: &Io<'_>) -> bool {
         let is_log = file.as_raw_fd() == self.descriptor;
         match io {
@@ -58,7 +59,7 @@ impl TestLog {
     };
     pub const EPOCH: u32 = 1;
 
-    /// An empty log that takes records from position zero.
+    /// An empty WAL that accepts records from LSN zero.
     pub fn new(config: WalConfig) -> Self {
         let log = Self::unstarted(config, tempfile::tempfile().unwrap());
         log.raw.set_len(config.ring_bytes).unwrap();
@@ -80,7 +81,7 @@ impl TestLog {
         }
     }
 
-    /// The same file after a crash.
+    /// A new WAL on the same file, as after a crash.
     pub fn reopen(&self) -> Self {
         Self::unstarted(self.wal.config, self.raw.try_clone().unwrap())
     }

@@ -171,7 +171,7 @@ fn each_kind_of_record_reads_back() {
     let (ids, files) = ([Xid(1 << 40), Xid(7)], [FileId(3), FileId(u32::MAX)]);
     fixture.run(1, |cx, wal| {
         wal.log_commit(cx, &ids).unwrap();
-        wal.log_new_ids(cx, Xid(9)).unwrap();
+        wal.log_new_xids(cx, Xid(9)).unwrap();
         wal.log.flush(cx, wal.log_truncate(cx, &files).unwrap()).unwrap();
         assert!(!wal.take_logged_pages());
     });

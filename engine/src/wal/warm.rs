@@ -1,11 +1,11 @@
-//! Under `wal_mapped=on`, the log writer gets the file's next pages ready, so that no committer waits
-//! for new memory while it holds the write lock.
+//! Under `wal_mapped=on`, the WAL writer faults in the file's next pages, so that no committer
+//! waits for new memory while it holds `WALWrite`.
 
 use latchlab_cpu::Cpu;
 
 use super::Log;
 
-/// The log positions that the log writer remembers from one step to the next.
+/// The LSNs that the WAL writer remembers from one step to the next.
 #[derive(Default)]
 pub struct Warming {
     last_written: Option<u64>,
@@ -13,7 +13,8 @@ pub struct Warming {
 }
 
 impl Warming {
-    /// Keeps ahead by twice what was written since the last step. So an idle log takes no disk.
+    /// Prepares the file ahead of the WAL, by twice as much as was written since the last step. So
+    /// an idle WAL takes no more disk space.
     pub fn step(&mut self, log: Log<'_>, cpu: &impl Cpu) {
         let (written, ring_bytes) = (log.written(cpu).0, log.wal.config.ring_bytes);
         let pace = written - self.last_written.replace(written).unwrap_or(written);

@@ -1,13 +1,13 @@
 //! `clog=banked`: PostgreSQL 17 and later.
 //!
-//! Banks of 16 slots, each with its own lock, and group update. Banks help lookups that spread over
-//! many pages. All current commits still land on one page, and so on one lock.
+//! Each bank of 16 slots has its own lock, and committers use group update. Banks help lookups that
+//! spread over many pages. All current commits still land on one page, and so on one lock.
 //!
-//! Left out: the same as under `group`.
+//! Left out: the same as under `clog=group`.
 
 use latchlab_cpu::Cpu;
 
-use super::{ClogClient, Outcome, Protocol};
+use super::{ClogClient, ClogVariant, Outcome};
 use crate::error::Result;
 use crate::mechanism::Variant;
 
@@ -20,7 +20,7 @@ impl Variant for Banked {
         "a lock for each bank of 16 pages, and group update (PostgreSQL 17 and later)";
 }
 
-impl Protocol for Banked {
+impl ClogVariant for Banked {
     fn bank_slots(self, slots: usize) -> usize {
         slots.min(16)
     }

@@ -1,20 +1,22 @@
 //! `clog=granular`: the rival to group update in "Speed up Clog Access by increasing CLOG buffers"
 //! (pgsql-hackers, 2016), which was never merged.
 //!
-//! Known from that thread: its name and its results. **The protocol is a reconstruction**, and has
-//! not been compared with the patch. It follows the patch's outline as remembered: the control lock
-//! held shared, a lock for each page, and atomic updates. The page lock's mode is our own choice.
+//! Only the patch's name and results are known from that thread. **The protocol is a
+//! reconstruction**, and has not been compared with the patch. It follows the patch's outline as
+//! remembered: the control lock held shared, a lock for each page, and atomic updates. The page
+//! lock's mode is our own choice.
 //!
 //! A committer holds both locks shared, so committers wait neither for readers nor for each other,
-//! but each writes both locks' lines twice. The control lock keeps the page in its slot. The page's
-//! lock is the one that I/O holds exclusively, so a page does not change while it is written out.
+//! but each committer writes the cache lines of both locks twice. The control lock keeps the page
+//! in its slot. The page lock is the slot's I/O lock, which I/O holds exclusively, so a page does
+//! not change while it is written out.
 //!
 //! Left out: the sub-committed state, and the thread's third design, which has no page lock.
 
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::{Relaxed, Release};
 
-use super::{ClogClient, Outcome, Protocol, page_of, position};
+use super::{ClogClient, ClogVariant, Outcome, page_of, position};
 use crate::error::Result;
 use crate::mechanism::Variant;
 
@@ -27,7 +29,7 @@ impl Variant for Granular {
         "atomic updates under shared locks (a proposal of 2016, reconstructed)";
 }
 
-impl Protocol for Granular {
+impl ClogVariant for Granular {
     fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
         let cpu = &log.cache.cx.cpu;
         log.cache.update_shared(page_of(outcome.xids[0]), |page, lsns| {
@@ -41,7 +43,8 @@ impl Protocol for Granular {
                     {
                         seen = now;
                     }
-                    // Pairs with `status`: whoever sees the bits sees a position that covers them.
+                    // Pairs with the fence in `ClogClient::status`: a reader that sees the status
+                    // bits also sees a group LSN that covers the commit record.
                     cpu.fence(Release);
                 }
                 page.replace_bits(word, 3 << shift, (outcome.status as u64) << shift);

@@ -1,14 +1,14 @@
 //! `clog=group`: PostgreSQL 11 to 16.
 //!
-//! One lock, as under `single-lock`. A committer that finds it busy joins a group, whose leader takes
-//! it once for all of them.
+//! One lock covers the clog, as under `single-lock`. A committer that finds the lock busy joins a
+//! group, and the group's leader takes the lock once for all the members.
 //!
-//! Left out: the sub-committed state, as under every variant. A member's request has a line of its
-//! own, where PostgreSQL keeps it in the member's `PGPROC`.
+//! Left out: the sub-committed state, as under every variant. A member's request has its own cache
+//! line, where PostgreSQL keeps the request in the member's `PGPROC`.
 
 use latchlab_cpu::Cpu;
 
-use super::{ClogClient, Outcome, Protocol};
+use super::{ClogClient, ClogVariant, Outcome};
 use crate::error::Result;
 use crate::mechanism::Variant;
 
@@ -21,7 +21,7 @@ impl Variant for Group {
         "one lock, which a leader takes for all who missed it (PostgreSQL 11 to 16)";
 }
 
-impl Protocol for Group {
+impl ClogVariant for Group {
     fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
         log.record_in_group(outcome)
     }

@@ -1,5 +1,5 @@
-//! Group update (PostgreSQL 11 and later): a committer that misses the lock leaves its outcome for
-//! a leader to record.
+//! Group update (PostgreSQL 11 and later): a committer that finds the bank lock busy queues its
+//! xids, and the group's leader sets their status.
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word};
@@ -9,14 +9,16 @@ use crate::error::Result;
 use crate::storage::{Lsn, Xid};
 use crate::sync::{ClientId, Group, GroupMember, LockName, Mode};
 
-/// A transaction with more than five subtransactions would hold its group up.
-const MOST_XIDS: usize = 6;
+/// The most xids in one request. A transaction with more than five subtransactions would hold its
+/// group up, so it takes the lock itself.
+const MAX_GROUP_XIDS: usize = 6;
 
+/// What a member asks the leader to set, and whether the leader succeeded.
 #[derive(Default)]
-struct Request {
+struct GroupRequest {
     member: GroupMember,
     count: Word<u8>,
-    xids: [Word<Xid>; MOST_XIDS],
+    xids: [Word<Xid>; MAX_GROUP_XIDS],
     lsn: Word<Lsn>,
     status: Word<u64>,
     recorded: Word<bool>,
@@ -24,7 +26,7 @@ struct Request {
 
 pub struct GroupUpdate {
     group: Shared<Group>,
-    requests: SharedSlice<CachePadded<Request>>,
+    requests: SharedSlice<CachePadded<GroupRequest>>,
 }
 
 impl GroupUpdate {
@@ -42,8 +44,13 @@ impl GroupUpdate {
 }
 
 impl<C: Cpu> ClogClient<'_, C> {
+    /// Sets the status of xids on one page: directly if the bank lock is free, and otherwise
+    /// through a group if possible.
+    ///
+    /// Follows `TransactionIdSetPageStatus` in `access/transam/clog.c`.
+    #[doc(alias = "TransactionIdSetPageStatus")]
     pub(super) fn record_in_group(self, outcome: Outcome<'_>) -> Result<()> {
-        if outcome.xids.len() <= MOST_XIDS {
+        if outcome.xids.len() <= MAX_GROUP_XIDS {
             match self.cache.try_lock(page_of(outcome.xids[0])) {
                 Some(bank) => return self.record_locked(bank, outcome).map(drop),
                 None if self.join_group(outcome) => return Ok(()),
@@ -53,8 +60,12 @@ impl<C: Cpu> ClogClient<'_, C> {
         self.record_exclusively(outcome)
     }
 
-    /// Returns false if the group wants another page, or its leader failed. The caller then tries
-    /// alone, and so meets any error itself.
+    /// Joins the group, and returns true once its leader has set the status. Returns false if the
+    /// group is for another page, or if the leader failed. The caller then sets the status itself,
+    /// and so gets any error at first hand.
+    ///
+    /// Follows `TransactionGroupUpdateXidStatus` in `access/transam/clog.c`.
+    #[doc(alias = "TransactionGroupUpdateXidStatus")]
     fn join_group(self, outcome: Outcome<'_>) -> bool {
         let (cache, cx, GroupUpdate { group, requests }) =
             (self.cache, self.cache.cx, &self.log.group);
@@ -75,7 +86,7 @@ impl<C: Cpu> ClogClient<'_, C> {
             || Some(cache.lock(page, Mode::Exclusive)),
             |bank, client| {
                 let request = request(client);
-                let mut xids = [Xid::NONE; MOST_XIDS];
+                let mut xids = [Xid::NONE; MAX_GROUP_XIDS];
                 let xids = &mut xids[..request.count.get(cpu).into()];
                 xids.iter_mut().zip(&request.xids).for_each(|(xid, word)| *xid = word.get(cpu));
                 let outcome = Outcome {
@@ -83,7 +94,7 @@ impl<C: Cpu> ClogClient<'_, C> {
                     lsn: request.lsn.get(cpu),
                     status: Status::from_bits(request.status.get(cpu)),
                 };
-                // The test of the page above can race, so a group may span pages after all.
+                // The page check before joining can race, so a group may span pages after all.
                 let page = page_of(xids[0]);
                 let bank = bank
                     .filter(|bank| bank.covers(page))

@@ -1,10 +1,10 @@
-//! The commit log: two bits for each transaction, in pages behind an [`Slru`].
+//! The clog, or commit log: two status bits for each xid, in pages cached by an [`Slru`].
 //!
-//! 256 consecutive ids share a cache line, so concurrent committers write the same line however it
-//! is locked.
+//! 256 consecutive xids share a cache line, so concurrent committers write the same line under
+//! every variant.
 //!
-//! There is no sub-committed state. Readers ask the proc array first, and it lets go of a
-//! transaction and its subtransactions together, once all their pages are set.
+//! There is no sub-committed state. Readers ask the proc array first, and a transaction leaves the
+//! proc array together with its subtransactions, after all their clog pages are set.
 
 mod banked;
 mod granular;
@@ -29,7 +29,7 @@ use group_update::GroupUpdate;
 
 mechanism! { $
     /// The setting `clog`.
-    choice ClogKind, forward with_protocol {
+    choice ClogKind, forward with_variant {
         single_lock::SingleLock,
         group::Group,
         granular::Granular,
@@ -40,7 +40,7 @@ mechanism! { $
 const XIDS_PER_WORD: u64 = 32;
 pub const XIDS_PER_PAGE: u64 = XIDS_PER_WORD * PAGE_WORDS as u64;
 
-/// What the log says of a transaction.
+/// The status of an xid in the clog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     /// Still running, or cut short by a crash.
@@ -63,31 +63,33 @@ pub fn page_of(xid: Xid) -> u64 {
     xid.0 / XIDS_PER_PAGE
 }
 
-/// The word of its page that holds an id's status, and the shift within it.
+/// The word of its page that holds an xid's status, and the status bits' shift within that word.
 fn position(xid: Xid) -> (usize, u64) {
     ((xid.0 % XIDS_PER_PAGE / XIDS_PER_WORD) as usize, xid.0 % XIDS_PER_WORD * 2)
 }
 
-/// How a transaction or subtransaction ended.
+/// The final status of a transaction or subtransaction, with all its subtransactions.
 #[derive(Clone, Copy)]
 pub struct Outcome<'a> {
-    /// Its id and those of its children, ascending.
+    /// The transaction's xid, then the xids of its subtransactions, ascending.
     pub xids: &'a [Xid],
     pub status: Status,
-    /// The end of its commit record, if that may not be on disk yet. Otherwise zero.
+    /// The end of the commit record, if that record may not be on disk yet. Otherwise zero.
     pub lsn: Lsn,
 }
 
-trait Protocol: Copy {
+/// How committers lock a clog page to set their status.
+trait ClogVariant: Copy {
     /// How many of the cache's `slots` share a lock.
     fn bank_slots(self, slots: usize) -> usize {
         slots
     }
 
-    /// Records the end of a whole transaction whose ids lie on one page.
+    /// Sets the status of a top-level transaction whose xids are all on one page.
     fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()>;
 
-    /// Records anything else on one page: a subtransaction, or a part of a longer transaction.
+    /// Sets the status of other xids on one page: those of an aborted subtransaction, or one page's
+    /// share of a transaction that spans pages.
     fn record_part<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
         log.record_exclusively(outcome)
     }
@@ -95,7 +97,7 @@ trait Protocol: Copy {
 
 impl ClogKind {
     pub(super) fn bank_slots(self, slots: usize) -> usize {
-        with_protocol!(self, protocol => protocol.bank_slots(slots))
+        with_variant!(self, variant => variant.bank_slots(slots))
     }
 
     /// Refuses a cache that does not divide into banks.
@@ -136,7 +138,7 @@ impl CommitLog {
     }
 }
 
-/// One client's way to the [`CommitLog`].
+/// One client's access to the [`CommitLog`].
 pub struct ClogClient<'a, C> {
     pub log: &'a CommitLog,
     pub cache: SlruClient<'a, C>,
@@ -151,39 +153,53 @@ impl<C> Clone for ClogClient<'_, C> {
 impl<C> Copy for ClogClient<'_, C> {}
 
 impl<C: Cpu> ClogClient<'_, C> {
-    /// With a log position that covers the commit, if that was asynchronous. 32 ids share one.
+    /// Returns the status of `xid` and its group LSN, which 32 xids share. If `xid` committed
+    /// asynchronously, the LSN is at or after the end of its commit record.
+    ///
+    /// Follows `TransactionIdGetStatus` in `access/transam/clog.c`.
+    #[doc(alias = "TransactionIdGetStatus")]
     pub fn status(self, xid: Xid) -> Result<(Status, Lsn)> {
         let (bank, slot) = self.cache.read(page_of(xid))?;
         let (word, shift) = position(xid);
         let status = Status::from_bits(bank.page(slot).word(word) >> shift);
-        // A writer may hold the lock shared too. It raises the position before it sets the bits.
+        // Under `clog=granular`, a committer may hold the lock shared too. It raises the group LSN
+        // before it sets the status bits, so they must be read in the opposite order.
         self.cache.cx.cpu.fence(Acquire);
         Ok((status, bank.lsns(slot)[word].get(&self.cache.cx.cpu)))
     }
 
-    /// Records the end of a whole transaction.
+    /// Sets the status of a top-level transaction and its subtransactions.
+    ///
+    /// Follows `TransactionIdSetTreeStatus` in `access/transam/clog.c`.
+    #[doc(alias = "TransactionIdSetTreeStatus")]
     pub fn record(self, outcome: Outcome<'_>) -> Result<()> {
         match outcome.xids {
             [first, .., last] if page_of(*first) != page_of(*last) => self.record_alone(outcome),
-            _ => with_protocol!(self.log.kind, protocol => protocol.record(self, outcome)),
+            _ => with_variant!(self.log.kind, variant => variant.record(self, outcome)),
         }
     }
 
-    /// Records any outcome, one page after another and never in a group.
+    /// Sets the status of any xids, one page after another and never through a group.
     pub fn record_alone(self, outcome: Outcome<'_>) -> Result<()> {
         outcome.xids.chunk_by(|a, b| page_of(*a) == page_of(*b)).try_for_each(|xids| {
             let part = Outcome { xids, ..outcome };
-            with_protocol!(self.log.kind, protocol => protocol.record_part(self, part))
+            with_variant!(self.log.kind, variant => variant.record_part(self, part))
         })
     }
 
-    /// Records an outcome on one page, waiting for its bank's exclusive lock.
+    /// Sets the status of xids on one page, after waiting for the exclusive bank lock.
     fn record_exclusively(self, outcome: Outcome<'_>) -> Result<()> {
         let bank = self.cache.lock(page_of(outcome.xids[0]), Mode::Exclusive);
         self.record_locked(bank, outcome).map(drop)
     }
 
-    /// Records an outcome on one page under its bank's exclusive lock, and hands that back.
+    /// Sets the status of xids on one page under the exclusive bank lock, and returns the locked
+    /// bank.
+    ///
+    /// Follows `TransactionIdSetPageStatusInternal` and `TransactionIdSetStatusBit` in
+    /// `access/transam/clog.c`.
+    #[doc(alias = "TransactionIdSetPageStatusInternal")]
+    #[doc(alias = "TransactionIdSetStatusBit")]
     fn record_locked<'b>(self, bank: Bank<'b, C>, outcome: Outcome<'_>) -> Result<Bank<'b, C>> {
         let (bank, slot) = bank.load(page_of(outcome.xids[0]))?;
         let page = bank.page_mut(slot);

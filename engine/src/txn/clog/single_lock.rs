@@ -1,13 +1,13 @@
 //! `clog=single-lock`: PostgreSQL up to 10.
 //!
-//! One lock covers every slot and its contents. Each committer takes it exclusively, and searches
-//! the slots one by one while it holds it.
+//! One lock covers every slot and its contents. Each committer takes the lock exclusively, and
+//! holds it while searching the slots one by one.
 //!
 //! Left out: the sub-committed state, as under every variant.
 
 use latchlab_cpu::Cpu;
 
-use super::{ClogClient, Outcome, Protocol};
+use super::{ClogClient, ClogVariant, Outcome};
 use crate::error::Result;
 use crate::mechanism::Variant;
 
@@ -19,7 +19,7 @@ impl Variant for SingleLock {
     const SUMMARY: &'static str = "one lock, which each committer takes in turn (PostgreSQL to 10)";
 }
 
-impl Protocol for SingleLock {
+impl ClogVariant for SingleLock {
     fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
         log.record_exclusively(outcome)
     }

@@ -1,4 +1,4 @@
-//! What sets the variants apart, and what all must keep when committers share a word.
+//! How the clog variants differ, and what all must guarantee when committers share a word.
 
 use std::cell::Cell;
 
@@ -16,7 +16,7 @@ const CLIENTS: usize = 6;
 const EACH: u64 = 20;
 const FIRST: Xid = Xid(XIDS_PER_PAGE);
 
-/// Runs `client`, with its number, on a commit log that has one page.
+/// Runs `client` once for each client number, on a clog that has one page.
 fn run(clog: ClogKind, seed: u64, client: impl Fn(u64, ClogClient<'_, Seeded>)) -> Counters {
     let config = TxnConfig {
         clients: CLIENTS,
@@ -45,7 +45,7 @@ fn run(clog: ClogKind, seed: u64, client: impl Fn(u64, ClogClient<'_, Seeded>)) 
     run(CLIENTS, &client)
 }
 
-/// Neighbouring ids belong to different clients.
+/// The xids that a client commits. Neighbouring xids belong to different clients.
 fn xids_of(client: u64) -> impl Iterator<Item = Xid> {
     (0..EACH).map(move |round| Xid(FIRST.0 + round * CLIENTS as u64 + client))
 }

@@ -1,18 +1,19 @@
-//! `snapshot=csn`: after the commit sequence number proposals, none of which was merged.
+//! `snapshot=csn`: after the commit sequence number (CSN) proposals, none of which was merged.
 //!
-//! A snapshot is a reading of one counter, taken with no lock and no scan. The cost moves to
-//! readers, who look up the number of each recent id in a log behind an [`Slru`]. A transaction that
-//! ends marks its ids as ending, draws a number and stores it; a reader that meets the mark waits.
+//! A snapshot is one reading of the CSN counter, taken with no lock and no scan. The cost moves to
+//! readers, who look up the CSN of each recent xid in the CSN log, an [`Slru`]. A transaction that
+//! ends marks its xids as ending, draws a CSN and stores it. A reader that finds the mark waits for
+//! the CSN.
 //!
-//! Unlike the proposals, the commit log stays beside this one, so aborts get a number too. A
-//! transaction still leaves the proc array under its exclusive lock, and the oldest one then scans
-//! for its successor.
+//! Unlike in the proposals, the clog stays beside the CSN log, so aborts get a CSN too. A
+//! transaction still leaves the proc array under the exclusive `ProcArray` lock, and the oldest
+//! transaction then scans for the next oldest.
 
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word, fields};
 
 use super::dense::Dense;
-use super::{Context, Layout, Logs, ProcArray, Protocol, Snapshot, TxnConfig};
+use super::{Context, ProcArray, Snapshot, SnapshotSlrus, SnapshotVariant, TxnConfig, XidLayout};
 use crate::error::Result;
 use crate::mechanism::Variant;
 use crate::storage::{PAGE_WORDS, Xid};
@@ -24,17 +25,17 @@ const RUNNING: u64 = 0;
 const ENDING: u64 = u64::MAX;
 
 #[repr(C)]
-struct Clock {
-    /// The last number drawn.
+struct CsnCounters {
+    /// The last CSN drawn.
     sequence: Word<u64>,
-    /// All below have ended. It changes under `ProcArray`.
+    /// Every xid below this one has ended. It changes under `ProcArray`.
     oldest: Word<Xid>,
 }
 
 pub struct Csn {
-    ids: Dense,
-    clock: Shared<Clock>,
-    numbers: Slru,
+    dense: Dense,
+    counters: Shared<CsnCounters>,
+    csn_log: Slru,
 }
 
 impl Variant for Csn {
@@ -52,7 +53,7 @@ fn word_of(xid: Xid) -> usize {
 
 impl Csn {
     pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
-        let numbers = SlruConfig {
+        let csn_log = SlruConfig {
             name: "CSN log",
             slots: SLOTS,
             bank_slots: config.clog.bank_slots(SLOTS),
@@ -61,36 +62,37 @@ impl Csn {
             lsns_per_page: 0,
         };
         Self {
-            ids: Dense::new(arena, config),
-            clock: arena.one(
+            dense: Dense::new(arena, config),
+            counters: arena.one(
                 RegionName::ProcArray
                     .label("CSN clock")
-                    .fields(fields!(Clock { sequence, oldest })),
-                || Clock { sequence: Word::default(), oldest: Word::new(config.next_xid) },
+                    .fields(fields!(CsnCounters { sequence, oldest })),
+                || CsnCounters { sequence: Word::default(), oldest: Word::new(config.next_xid) },
             ),
-            numbers: Slru::new(arena, numbers),
+            csn_log: Slru::new(arena, csn_log),
         }
     }
 
-    fn log<'a, C>(&'a self, logs: &Logs<'a, C>) -> SlruClient<'a, C> {
-        SlruClient { slru: &self.numbers, file: logs.sequence, ..logs.parents.0 }
+    fn log<'a, C>(&'a self, slrus: &SnapshotSlrus<'a, C>) -> SlruClient<'a, C> {
+        SlruClient { slru: &self.csn_log, file: slrus.sequence, ..slrus.subtrans.0 }
     }
 
-    /// An entry is a whole word that only its transaction writes, so the shared lock is enough.
-    fn store<C: Cpu>(&self, logs: &Logs<'_, C>, xids: &[Xid], number: u64) -> Result<()> {
+    /// Stores `csn` as the CSN of each xid. An entry is a whole word that only its own
+    /// transaction writes, so the shared bank lock is enough.
+    fn store<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xids: &[Xid], csn: u64) -> Result<()> {
         xids.chunk_by(|a, b| page_of(*a) == page_of(*b)).try_for_each(|xids| {
-            let (bank, slot) = self.log(logs).read(page_of(xids[0]))?;
+            let (bank, slot) = self.log(slrus).read(page_of(xids[0]))?;
             let page = bank.page_mut(slot);
-            xids.iter().for_each(|&xid| page.set(word_of(xid), number));
+            xids.iter().for_each(|&xid| page.set(word_of(xid), csn));
             Ok(())
         })
     }
 }
 
-impl Protocol for Csn {
+impl SnapshotVariant for Csn {
     #[inline(always)]
-    fn layout(&self) -> &impl Layout {
-        &self.ids
+    fn layout(&self) -> &impl XidLayout {
+        &self.dense
     }
 
     #[inline]
@@ -101,48 +103,50 @@ impl Protocol for Csn {
         own_xmin: &Word<u32>,
         snapshot: &mut Snapshot,
     ) {
-        let (cpu, clock) = (&cx.cpu, &*self.clock);
-        own_xmin.set(cpu, clock.oldest.load(cpu, Acquire).low());
-        // Pairs with the horizon's scan: it sees that, or what we read next is not below its result.
+        let (cpu, counters) = (&cx.cpu, &*self.counters);
+        own_xmin.set(cpu, counters.oldest.load(cpu, Acquire).low());
+        // Pairs with the fence in `ProcArray::horizon`: either that scan sees our `xmin`, or the
+        // `oldest` that we read next is not below the horizon that the scan returns.
         cpu.fence(SeqCst);
-        snapshot.xmin = clock.oldest.load(cpu, Acquire);
-        snapshot.completions = clock.sequence.load(cpu, Acquire);
-        (snapshot.xmax, snapshot.is_partial) = (array.totals.next_xid.get(cpu), true);
+        snapshot.xmin = counters.oldest.load(cpu, Acquire);
+        snapshot.completions = counters.sequence.load(cpu, Acquire);
+        (snapshot.xmax, snapshot.is_partial) = (array.transam.next_xid.get(cpu), true);
     }
 
-    fn extend<C: Cpu>(&self, logs: &Logs<'_, C>, xid: Xid) -> Result<()> {
-        self.log(logs).extend(page_of(xid), || Ok(()))
+    fn extend<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xid: Xid) -> Result<()> {
+        self.log(slrus).extend(page_of(xid), || Ok(()))
     }
 
-    fn announce_end<C: Cpu>(&self, logs: &Logs<'_, C>, xids: &[Xid]) -> Result<()> {
-        self.store(logs, xids, ENDING)?;
-        let number = self.clock.sequence.fetch_add(&logs.parents.0.cx.cpu, 1, AcqRel) + 1;
-        self.store(logs, xids, number)
+    fn announce_end<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xids: &[Xid]) -> Result<()> {
+        self.store(slrus, xids, ENDING)?;
+        let csn = self.counters.sequence.fetch_add(&slrus.subtrans.0.cx.cpu, 1, AcqRel) + 1;
+        self.store(slrus, xids, csn)
     }
 
     fn after_end(&self, array: &ProcArray, cpu: &impl Cpu, ended: Xid) {
-        if ended <= self.clock.oldest.get(cpu) {
-            let bound = array.totals.latest_completed.get(cpu).next();
+        if ended <= self.counters.oldest.get(cpu) {
+            let bound = array.transam.latest_completed.get(cpu).next();
             let mut oldest = bound;
-            self.ids.each_running(array, cpu, |_, low, _| oldest = oldest.min(bound.nearest(low)));
-            self.clock.oldest.store(cpu, oldest, Release);
+            self.dense
+                .each_running(array, cpu, |_, low, _| oldest = oldest.min(bound.nearest(low)));
+            self.counters.oldest.store(cpu, oldest, Release);
         }
     }
 
     fn was_running<C: Cpu>(
         &self,
-        logs: &Logs<'_, C>,
+        slrus: &SnapshotSlrus<'_, C>,
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
-        let (log, mut delay) = (self.log(logs), None);
+        let (log, mut delay) = (self.log(slrus), None);
         loop {
             let (bank, slot) = log.read(page_of(xid))?;
             match bank.page(slot).word(word_of(xid)) {
                 ENDING => drop(bank),
-                number => return Ok(number == RUNNING || number > snapshot.completions),
+                csn => return Ok(csn == RUNNING || csn > snapshot.completions),
             }
-            // A transaction that cannot store its number poisons the log.
+            // A transaction that fails to store its CSN poisons the WAL, which ends this wait.
             log.log.check(&log.cx.cpu)?;
             delay.get_or_insert_with(|| SpinDelay::new(log.cx)).spin();
         }

@@ -1,21 +1,25 @@
 //! `snapshot=dense`: the layout of PostgreSQL 14 and later, without its reuse of snapshots.
 //!
-//! Ids lie in an array of their own, 16 to a cache line. A scan reads no `xmin`, so read-only
-//! clients dirty nothing that it needs. The horizon is worked out only when a pruner wants it.
+//! The xids are in an array of their own, 16 to a cache line. A scan reads no `xmin`, so read-only
+//! clients dirty no line that a scan needs. The xmin horizon is computed only when pruning needs
+//! it.
 //!
 //! Left out: the array of status flags, as our vacuum holds no snapshot.
 
 use latchlab_cpu::Ordering::Acquire;
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 
-use super::{Children, ClientId, Context, Layout, Proc, ProcArray, Protocol, Snapshot, TxnConfig};
+use super::{
+    ClientId, Context, Proc, ProcArray, Snapshot, SnapshotVariant, TxnConfig, XidCacheStatus,
+    XidLayout,
+};
 use crate::mechanism::Variant;
 use crate::sync::Mode;
 
 pub struct Dense {
-    /// By position.
+    /// Each connected client's top-level xid, by position in the proc array.
     xids: SharedSlice<Word<u32>>,
-    children: SharedSlice<Word<Children>>,
+    subxid_status: SharedSlice<Word<XidCacheStatus>>,
 }
 
 impl Variant for Dense {
@@ -27,18 +31,19 @@ impl Dense {
     pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
         Self {
             xids: arena.defaults(RegionName::ProcArray.label("ProcArray xids"), config.clients),
-            children: arena
+            subxid_status: arena
                 .defaults(RegionName::ProcArray.label("ProcArray subxid counts"), config.clients),
         }
     }
 }
 
-impl Layout for Dense {
+impl XidLayout for Dense {
     fn mirror(&self, cpu: &impl Cpu, _: ClientId, proc: &Proc) {
-        let (position, children) = (proc.position.get(cpu) as usize, proc.children.get(cpu));
+        let (position, subxid_status) =
+            (proc.position.get(cpu) as usize, proc.subxid_status.get(cpu));
         self.xids[position].set(cpu, proc.xid.get(cpu));
-        if self.children[position].get(cpu) != children {
-            children.publish(cpu, &self.children[position]);
+        if self.subxid_status[position].get(cpu) != subxid_status {
+            subxid_status.publish(cpu, &self.subxid_status[position]);
         }
     }
 
@@ -47,19 +52,19 @@ impl Layout for Dense {
         &self,
         array: &ProcArray,
         cpu: &impl Cpu,
-        mut visit: impl FnMut(usize, u32, Children),
+        mut visit: impl FnMut(usize, u32, XidCacheStatus),
     ) {
         for (position, xid) in self.xids[..array.members(cpu).len()].iter().enumerate() {
             if let xid @ 1.. = xid.get(cpu) {
-                visit(position, xid, self.children[position].load(cpu, Acquire));
+                visit(position, xid, self.subxid_status[position].load(cpu, Acquire));
             }
         }
     }
 }
 
-impl Protocol for Dense {
+impl SnapshotVariant for Dense {
     #[inline(always)]
-    fn layout(&self) -> &impl Layout {
+    fn layout(&self) -> &impl XidLayout {
         self
     }
 

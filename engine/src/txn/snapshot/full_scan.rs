@@ -1,26 +1,26 @@
-//! The scan of PostgreSQL 13 and earlier, which works out the pruning horizon with every snapshot.
+//! The scan of PostgreSQL 13 and earlier, which computes the xmin horizon with every snapshot.
 //!
-//! For that it reads each client's `xmin`, which even a read-only client sets and clears for each
-//! statement. So the lines that it scans are always dirty.
+//! To do so, the scan reads each client's `xmin`, which even a read-only client sets and clears for
+//! each statement. So the cache lines that it reads are always dirty.
 
 use latchlab_cpu::Ordering::Acquire;
 use latchlab_cpu::{Cpu, Word};
 
-use super::{Children, ClientId, Context, Layout, Proc, ProcArray, Snapshot};
+use super::{ClientId, Context, Proc, ProcArray, Snapshot, XidCacheStatus, XidLayout};
 use crate::sync::Mode;
 
 /// The fields of one client that a scan reads.
-pub struct Fields<'a> {
+pub struct ScannedFields<'a> {
     pub xid: &'a Word<u32>,
     pub xmin: &'a Word<u32>,
-    pub children: &'a Word<Children>,
+    pub subxid_status: &'a Word<XidCacheStatus>,
 }
 
-/// A layout with a record for each client, reached through the list of those who are connected.
-pub trait Records {
-    fn fields<'a>(&'a self, client: ClientId, proc: &'a Proc) -> Fields<'a>;
+/// A layout with one entry for each client, reached through the list of connected clients.
+pub trait PerClientLayout {
+    fn fields<'a>(&'a self, client: ClientId, proc: &'a Proc) -> ScannedFields<'a>;
 
-    /// Copies a client's ids, if its record is not its slot.
+    /// Copies a client's xids into its entry, if the entry is not the [`Proc`] itself.
     fn mirror(&self, _: &impl Cpu, _: ClientId, _: &Proc) {}
 
     #[inline(always)]
@@ -29,19 +29,21 @@ pub trait Records {
         array: &ProcArray,
         cpu: &impl Cpu,
         mut see_xmin: impl FnMut(&Word<u32>),
-        mut visit: impl FnMut(usize, u32, Children),
+        mut visit: impl FnMut(usize, u32, XidCacheStatus),
     ) {
         for (position, member) in array.members(cpu).iter().enumerate() {
             let client = member.get(cpu);
             let fields = self.fields(client, array.proc(client));
             see_xmin(fields.xmin);
             if let xid @ 1.. = fields.xid.get(cpu) {
-                visit(position, xid, fields.children.load(cpu, Acquire));
+                visit(position, xid, fields.subxid_status.load(cpu, Acquire));
             }
         }
     }
 
-    /// An `xmin` that is published during the scan is no lower than ours, as nothing ends meanwhile.
+    /// Takes a snapshot and computes the xmin horizon in one scan. No transaction ends while the
+    /// lock is held, so an `xmin` that another client publishes during the scan is no lower than
+    /// this snapshot's.
     #[inline(never)]
     fn take_with_horizon<C: Cpu>(
         &self,
@@ -58,17 +60,17 @@ pub trait Records {
                 horizon = horizon.min(xmax.nearest(low));
             }
         };
-        self.scan(array, cpu, see_xmin, |position, low, children| {
-            snapshot.add(array, cpu, (position, own), low, children)
+        self.scan(array, cpu, see_xmin, |position, low, subxid_status| {
+            snapshot.add(array, cpu, (position, own), low, subxid_status)
         });
         snapshot.horizon = Some(horizon.min(snapshot.xmin));
         own_xmin.set(cpu, snapshot.xmin.low());
     }
 }
 
-impl<R: Records> Layout for R {
+impl<R: PerClientLayout> XidLayout for R {
     fn mirror(&self, cpu: &impl Cpu, client: ClientId, proc: &Proc) {
-        Records::mirror(self, cpu, client, proc);
+        PerClientLayout::mirror(self, cpu, client, proc);
     }
 
     #[inline(always)]
@@ -80,7 +82,7 @@ impl<R: Records> Layout for R {
         &self,
         array: &ProcArray,
         cpu: &impl Cpu,
-        visit: impl FnMut(usize, u32, Children),
+        visit: impl FnMut(usize, u32, XidCacheStatus),
     ) {
         self.scan(array, cpu, |_| (), visit);
     }

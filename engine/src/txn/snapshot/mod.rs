@@ -15,9 +15,9 @@ pub use csn::page_of as sequence_page_of;
 pub use view::Snapshot;
 
 use super::TxnConfig;
-use super::proc::{Children, Proc};
+use super::proc::{Proc, XidCacheStatus};
 use super::procarray::{Listing, ProcArray};
-use super::subtrans::Parents;
+use super::subtrans::SubtransClient;
 use crate::error::Result;
 use crate::mechanism::mechanism;
 use crate::storage::{SectorFile, Xid};
@@ -25,7 +25,7 @@ use crate::sync::{ClientId, Context};
 
 mechanism! { $
     /// The setting `snapshot`.
-    choice SnapshotKind, state Snapshots(TxnConfig), forward with_protocol {
+    choice SnapshotKind, state Snapshots(TxnConfig), forward with_variant {
         pgproc::PgProc,
         pgxact::PgXact,
         dense::Dense,
@@ -35,16 +35,16 @@ mechanism! { $
     }
 }
 
-/// One client's way to the logs that say what a snapshot does not list.
-pub struct Logs<'a, C> {
-    pub parents: Parents<'a, C>,
-    /// For a variant that keeps a word for each id.
+/// One client's access to the SLRUs that answer for the xids that a snapshot does not list.
+pub struct SnapshotSlrus<'a, C> {
+    pub subtrans: SubtransClient<'a, C>,
+    /// The file of the CSN log, which only `snapshot=csn` uses.
     pub sequence: &'a SectorFile,
 }
 
-/// Where scans find each client's ids.
-trait Layout {
-    /// Copies a client's slot after its ids or its position have changed.
+/// Where scans find each client's xids.
+trait XidLayout {
+    /// Copies a client's [`Proc`] into the layout, after its xids or its position have changed.
     fn mirror(&self, cpu: &impl Cpu, client: ClientId, proc: &Proc);
 
     /// Where a client publishes its snapshot's `xmin`.
@@ -53,19 +53,21 @@ trait Layout {
         &proc.xmin
     }
 
-    /// Visits the position, id and subtransactions of each client that has an id, under the array's lock.
+    /// Visits the position, xid and subtransaction status of each client that has an xid. The
+    /// caller holds `ProcArray`.
     fn each_running(
         &self,
         array: &ProcArray,
         cpu: &impl Cpu,
-        visit: impl FnMut(usize, u32, Children),
+        visit: impl FnMut(usize, u32, XidCacheStatus),
     );
 }
 
-trait Protocol {
-    fn layout(&self) -> &impl Layout;
+/// How a snapshot is taken.
+trait SnapshotVariant {
+    fn layout(&self) -> &impl XidLayout;
 
-    /// Brings `snapshot` up to now, and publishes its `xmin` in the caller's slot, `own_xmin`.
+    /// Brings `snapshot` up to date, and publishes its `xmin` in the caller's `own_xmin`.
     fn take<C: Cpu>(
         &self,
         array: &ProcArray,
@@ -74,72 +76,75 @@ trait Protocol {
         snapshot: &mut Snapshot,
     );
 
-    /// Makes room for a new id, under `XidGen`.
-    fn extend<C: Cpu>(&self, _: &Logs<'_, C>, _: Xid) -> Result<()> {
+    /// Extends the variant's own SLRU to cover a new xid. The caller holds `XidGen`.
+    fn extend<C: Cpu>(&self, _: &SnapshotSlrus<'_, C>, _: Xid) -> Result<()> {
         Ok(())
     }
 
-    /// Hears of ids that are in the commit log, and are about to leave the array.
-    fn announce_end<C: Cpu>(&self, _: &Logs<'_, C>, _: &[Xid]) -> Result<()> {
+    /// Called with xids whose status is in the clog, just before they leave the proc array.
+    fn announce_end<C: Cpu>(&self, _: &SnapshotSlrus<'_, C>, _: &[Xid]) -> Result<()> {
         Ok(())
     }
 
-    /// Hears that a transaction has left the array, which is still locked exclusively.
+    /// Called after a transaction has left the proc array, while `ProcArray` is still held
+    /// exclusively.
     fn after_end(&self, _: &ProcArray, _: &impl Cpu, _: Xid) {}
 
-    /// Settles an id of which the snapshot says [`Listing::LookUp`].
+    /// Whether `xid` was running when the snapshot was taken, for an xid on which the snapshot
+    /// answers [`Listing::LookUp`].
     fn was_running<C: Cpu>(
         &self,
-        logs: &Logs<'_, C>,
+        slrus: &SnapshotSlrus<'_, C>,
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
-        Ok(snapshot.lists(logs.parents.top(xid, snapshot.xmin)?) == Listing::Running)
+        Ok(snapshot.lists(slrus.subtrans.top(xid, snapshot.xmin)?) == Listing::Running)
     }
 }
 
 impl Snapshots {
-    pub fn extend<C: Cpu>(&self, logs: &Logs<'_, C>, xid: Xid) -> Result<()> {
-        logs.parents.extend(xid)?;
-        with_protocol!(self, protocol => protocol.extend(logs, xid))
+    pub fn extend<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xid: Xid) -> Result<()> {
+        slrus.subtrans.extend(xid)?;
+        with_variant!(self, variant => variant.extend(slrus, xid))
     }
 
-    /// A failure poisons the log, as snapshots may then disagree.
-    pub fn announce_end<C: Cpu>(&self, logs: &Logs<'_, C>, xids: &[Xid]) -> Result<()> {
-        let client = logs.parents.0;
-        with_protocol!(self, protocol => protocol.announce_end(logs, xids))
+    /// Tells the variant that `xids` are ending. A failure poisons the WAL, because snapshots may
+    /// then disagree about those xids.
+    pub fn announce_end<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xids: &[Xid]) -> Result<()> {
+        let client = slrus.subtrans.0;
+        with_variant!(self, variant => variant.announce_end(slrus, xids))
             .inspect_err(|cause| client.log.poison(&client.cx.cpu, cause))
     }
 
     pub fn after_end(&self, array: &ProcArray, cpu: &impl Cpu, ended: Xid) {
-        with_protocol!(self, protocol => protocol.after_end(array, cpu, ended));
+        with_variant!(self, variant => variant.after_end(array, cpu, ended));
     }
 
     pub fn was_running<C: Cpu>(
         &self,
-        logs: &Logs<'_, C>,
+        slrus: &SnapshotSlrus<'_, C>,
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
-        with_protocol!(self, protocol => protocol.was_running(logs, snapshot, xid))
+        with_variant!(self, variant => variant.was_running(slrus, snapshot, xid))
     }
 
     pub fn each_running(
         &self,
         array: &ProcArray,
         cpu: &impl Cpu,
-        visit: impl FnMut(usize, u32, Children),
+        visit: impl FnMut(usize, u32, XidCacheStatus),
     ) {
-        with_protocol!(self, protocol => protocol.layout().each_running(array, cpu, visit));
+        with_variant!(self, variant => variant.layout().each_running(array, cpu, visit));
     }
 
     pub fn mirror(&self, cpu: &impl Cpu, client: ClientId, proc: &Proc) {
-        with_protocol!(self, protocol => protocol.layout().mirror(cpu, client, proc));
+        with_variant!(self, variant => variant.layout().mirror(cpu, client, proc));
     }
 
     #[inline(always)]
     pub fn xmin<'a>(&'a self, client: ClientId, proc: &'a Proc) -> &'a Word<u32> {
-        with_protocol!(self, protocol => protocol.layout().xmin(client, proc))
+        with_variant!(self, variant => variant.layout().xmin(client, proc))
     }
 
     #[inline(always)]
@@ -150,6 +155,6 @@ impl Snapshots {
         own_xmin: &Word<u32>,
         snapshot: &mut Snapshot,
     ) {
-        with_protocol!(self, protocol => protocol.take(array, cx, own_xmin, snapshot));
+        with_variant!(self, variant => variant.take(array, cx, own_xmin, snapshot));
     }
 }

@@ -1,14 +1,14 @@
 //! `snapshot=pgproc`: PostgreSQL 9.1 and earlier.
 //!
-//! A scan visits each client's own slot, so it takes a cache miss or two for each connection.
+//! A scan visits each client's `PGPROC`, so it takes a cache miss or two for each connection.
 //!
-//! Left out: vacuum flags, as our vacuum holds no snapshot. The list of slots holds two-byte
-//! numbers, where PostgreSQL's held pointers.
+//! Left out: vacuum flags, as our vacuum holds no snapshot. The list of connected clients holds
+//! two-byte numbers, where PostgreSQL's held pointers.
 
 use latchlab_cpu::{Arena, Cpu, Word};
 
-use super::full_scan::{Fields, Records};
-use super::{ClientId, Context, Layout, Proc, ProcArray, Protocol, Snapshot, TxnConfig};
+use super::full_scan::{PerClientLayout, ScannedFields};
+use super::{ClientId, Context, Proc, ProcArray, Snapshot, SnapshotVariant, TxnConfig, XidLayout};
 use crate::mechanism::Variant;
 
 pub struct PgProc;
@@ -24,16 +24,16 @@ impl PgProc {
     }
 }
 
-impl Records for PgProc {
+impl PerClientLayout for PgProc {
     #[inline(always)]
-    fn fields<'a>(&'a self, _: ClientId, proc: &'a Proc) -> Fields<'a> {
-        Fields { xid: &proc.xid, xmin: &proc.xmin, children: &proc.children }
+    fn fields<'a>(&'a self, _: ClientId, proc: &'a Proc) -> ScannedFields<'a> {
+        ScannedFields { xid: &proc.xid, xmin: &proc.xmin, subxid_status: &proc.subxid_status }
     }
 }
 
-impl Protocol for PgProc {
+impl SnapshotVariant for PgProc {
     #[inline(always)]
-    fn layout(&self) -> &impl Layout {
+    fn layout(&self) -> &impl XidLayout {
         self
     }
 

@@ -1,28 +1,32 @@
 //! `snapshot=pgxact`: PostgreSQL 9.2 to 13.
 //!
-//! The fields that scans read are packed into 12 bytes for each client, five to a cache line. That
-//! shortens the scan, and makes neighbours write each other's lines whenever they set `xmin`.
+//! The fields that scans read are packed into 12 bytes for each client, five clients to a cache
+//! line. That shortens the scan, but a client dirties its neighbours' line whenever it sets its
+//! `xmin`.
 //!
 //! Left out: vacuum flags, as our vacuum holds no snapshot.
 
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word, fields};
 
-use super::full_scan::{Fields, Records};
-use super::{Children, ClientId, Context, Layout, Proc, ProcArray, Protocol, Snapshot, TxnConfig};
+use super::full_scan::{PerClientLayout, ScannedFields};
+use super::{
+    ClientId, Context, Proc, ProcArray, Snapshot, SnapshotVariant, TxnConfig, XidCacheStatus,
+    XidLayout,
+};
 use crate::mechanism::Variant;
 
 #[derive(Default)]
 #[repr(C)]
-struct Record {
+struct PgXactEntry {
     xid: Word<u32>,
     xmin: Word<u32>,
-    children: Word<Children>,
+    subxid_status: Word<XidCacheStatus>,
 }
 
 #[cfg(not(loom))]
-const _: () = assert!(size_of::<Record>() == 12);
+const _: () = assert!(size_of::<PgXactEntry>() == 12);
 
-pub struct PgXact(SharedSlice<Record>);
+pub struct PgXact(SharedSlice<PgXactEntry>);
 
 impl Variant for PgXact {
     const NAME: &'static str = "pgxact";
@@ -31,30 +35,34 @@ impl Variant for PgXact {
 
 impl PgXact {
     pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
-        Self(arena.defaults(
-            RegionName::ProcArray.label("PGXACT").fields(fields!(Record { xid, xmin, children })),
-            config.clients,
-        ))
+        Self(
+            arena.defaults(
+                RegionName::ProcArray
+                    .label("PGXACT")
+                    .fields(fields!(PgXactEntry { xid, xmin, subxid_status as "children" })),
+                config.clients,
+            ),
+        )
     }
 }
 
-impl Records for PgXact {
+impl PerClientLayout for PgXact {
     #[inline(always)]
-    fn fields<'a>(&'a self, client: ClientId, _: &'a Proc) -> Fields<'a> {
-        let Record { xid, xmin, children } = &self.0[client.index()];
-        Fields { xid, xmin, children }
+    fn fields<'a>(&'a self, client: ClientId, _: &'a Proc) -> ScannedFields<'a> {
+        let PgXactEntry { xid, xmin, subxid_status } = &self.0[client.index()];
+        ScannedFields { xid, xmin, subxid_status }
     }
 
     fn mirror(&self, cpu: &impl Cpu, client: ClientId, proc: &Proc) {
         let record = &self.0[client.index()];
         record.xid.set(cpu, proc.xid.get(cpu));
-        proc.children.get(cpu).publish(cpu, &record.children);
+        proc.subxid_status.get(cpu).publish(cpu, &record.subxid_status);
     }
 }
 
-impl Protocol for PgXact {
+impl SnapshotVariant for PgXact {
     #[inline(always)]
-    fn layout(&self) -> &impl Layout {
+    fn layout(&self) -> &impl XidLayout {
         self
     }
 

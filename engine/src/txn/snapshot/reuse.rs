@@ -1,12 +1,13 @@
 //! `snapshot=reuse`: PostgreSQL 14 and later.
 //!
-//! The dense layout, and no scan at all if no transaction with an id has ended since the client's
-//! last snapshot. The test is made under the shared lock, so every snapshot still writes its line.
+//! This uses the dense layout, and skips the scan if no transaction with an xid has ended since the
+//! client's last snapshot. The test is made under the shared `ProcArray` lock, so every snapshot
+//! still writes the lock's cache line.
 
 use latchlab_cpu::{Arena, Cpu, Word};
 
 use super::dense::Dense;
-use super::{Context, Layout, ProcArray, Protocol, Snapshot, TxnConfig};
+use super::{Context, ProcArray, Snapshot, SnapshotVariant, TxnConfig, XidLayout};
 use crate::mechanism::Variant;
 use crate::sync::Mode;
 
@@ -24,12 +25,17 @@ impl Reuse {
     }
 }
 
-impl Protocol for Reuse {
+impl SnapshotVariant for Reuse {
     #[inline(always)]
-    fn layout(&self) -> &impl Layout {
+    fn layout(&self) -> &impl XidLayout {
         &self.0
     }
 
+    /// Keeps the last snapshot if the count of completed transactions is unchanged, and otherwise
+    /// scans.
+    ///
+    /// Follows `GetSnapshotDataReuse` in `storage/ipc/procarray.c`.
+    #[doc(alias = "GetSnapshotDataReuse")]
     #[inline(never)]
     fn take<C: Cpu>(
         &self,
@@ -39,7 +45,7 @@ impl Protocol for Reuse {
         snapshot: &mut Snapshot,
     ) {
         let _lock = array.lock.acquire(cx, Mode::Shared);
-        if array.totals.completions.get(&cx.cpu) != snapshot.completions {
+        if array.transam.completions.get(&cx.cpu) != snapshot.completions {
             snapshot.build(&self.0, array, cx);
         }
         own_xmin.set(&cx.cpu, snapshot.xmin.low());

@@ -9,7 +9,7 @@ use latchlab_cpu::Ordering::{Acquire, SeqCst};
 use latchlab_cpu::{Arena, Cpu, Word};
 
 use super::reuse::Reuse;
-use super::{Context, Layout, ProcArray, Protocol, Snapshot, TxnConfig};
+use super::{Context, ProcArray, Snapshot, SnapshotVariant, TxnConfig, XidLayout};
 use crate::mechanism::Variant;
 
 pub struct UnlockedReuse(Reuse);
@@ -25,9 +25,9 @@ impl UnlockedReuse {
     }
 }
 
-impl Protocol for UnlockedReuse {
+impl SnapshotVariant for UnlockedReuse {
     #[inline(always)]
-    fn layout(&self) -> &impl Layout {
+    fn layout(&self) -> &impl XidLayout {
         self.0.layout()
     }
 
@@ -39,7 +39,7 @@ impl Protocol for UnlockedReuse {
         own_xmin: &Word<u32>,
         snapshot: &mut Snapshot,
     ) {
-        let (cpu, completions) = (&cx.cpu, &array.totals.completions);
+        let (cpu, completions) = (&cx.cpu, &array.transam.completions);
         if completions.load(cpu, Acquire) == snapshot.completions {
             own_xmin.set(cpu, snapshot.xmin.low());
             cpu.fence(SeqCst);

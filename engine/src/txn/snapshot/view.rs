@@ -2,31 +2,36 @@
 
 use latchlab_cpu::Cpu;
 
-use super::{Children, Context, Layout, ProcArray};
+use super::{Context, ProcArray, XidCacheStatus, XidLayout};
 use crate::storage::{Lsn, Xid};
 use crate::txn::Listing;
 
-/// Which transactions had ended at one moment. A client keeps one, and takes it again in place.
+/// Which transactions had ended at one moment. A client keeps one `Snapshot`, and refills it in
+/// place.
 #[derive(Default)]
 pub struct Snapshot {
-    /// All below had ended.
+    /// Every xid below this one had ended.
     pub(super) xmin: Xid,
-    /// None from here on had.
+    /// No xid from this one on had ended.
     pub(super) xmax: Xid,
-    /// The low halves of those in between that had not, apart from the client's own.
+    /// The low halves of the xids in between that were running, apart from the client's own.
     running: Vec<u32>,
-    /// Some of those are missing from `running`.
+    /// Whether `running` is incomplete, as with PostgreSQL's `suboverflowed`.
     pub(super) is_partial: bool,
-    /// The variant's count of ended transactions when this was built, or zero if it never was.
+    /// The variant's count of ended transactions when the snapshot was built, or zero before the
+    /// first.
     pub(super) completions: u64,
-    /// The horizon, if the variant works it out with each snapshot.
+    /// The xmin horizon, if the variant computes it with each snapshot.
     pub(in crate::txn) horizon: Option<Xid>,
-    /// The end of the log just afterwards, if snapshots can grow too old.
+    /// The WAL insert LSN just after the snapshot was taken, if `old_snapshot_threshold` is on.
     pub(in crate::txn) taken_at: Option<Lsn>,
 }
 
 impl Snapshot {
-    /// Whether `xid` had yet to end.
+    /// Whether `xid` was running when the snapshot was taken.
+    ///
+    /// Follows `XidInMVCCSnapshot` in `utils/time/snapmgr.c`.
+    #[doc(alias = "XidInMVCCSnapshot")]
     #[inline(always)]
     pub fn lists(&self, xid: Xid) -> Listing {
         if xid < self.xmin {
@@ -40,42 +45,44 @@ impl Snapshot {
         }
     }
 
-    /// The oldest transaction that had yet to end.
+    /// The oldest xid that had not ended.
     #[inline(always)]
     pub fn xmin(&self) -> Xid {
         self.xmin
     }
 
-    /// Whether `old_snapshot_threshold` applies to it.
+    /// Whether `old_snapshot_threshold` applies to this snapshot.
     #[inline(always)]
     pub fn can_grow_old(&self) -> bool {
         self.taken_at.is_some()
     }
 
-    /// Scans the array, under its lock.
+    /// Fills the snapshot by scanning the proc array. The caller holds `ProcArray`.
     pub(super) fn build<C: Cpu>(
         &mut self,
-        layout: &impl Layout,
+        layout: &impl XidLayout,
         array: &ProcArray,
         cx: &Context<'_, C>,
     ) {
         let (cpu, own) = (&cx.cpu, self.start(array, cx));
-        self.completions = array.totals.completions.get(cpu);
-        layout.each_running(array, cpu, |position, low, children| {
-            self.add(array, cpu, (position, own), low, children)
+        self.completions = array.transam.completions.get(cpu);
+        layout.each_running(array, cpu, |position, low, subxid_status| {
+            self.add(array, cpu, (position, own), low, subxid_status)
         });
     }
 
-    /// Begins a scan, and returns the caller's own position.
+    /// Empties the snapshot and sets its `xmax`. Returns the caller's own position in the proc
+    /// array.
     #[inline(always)]
     pub(super) fn start<C: Cpu>(&mut self, array: &ProcArray, cx: &Context<'_, C>) -> usize {
-        let xmax = array.totals.latest_completed.get(&cx.cpu).next();
+        let xmax = array.transam.latest_completed.get(&cx.cpu).next();
         (self.xmin, self.xmax, self.is_partial) = (xmax, xmax, false);
         self.running.clear();
         array.proc(cx.id).position.get(&cx.cpu) as usize
     }
 
-    /// Takes in a client that has an id.
+    /// Adds the xid `low` of the client at `position`, with its subtransactions. The caller's own
+    /// xid only lowers `xmin`.
     #[inline]
     pub(super) fn add(
         &mut self,
@@ -83,14 +90,14 @@ impl Snapshot {
         cpu: &impl Cpu,
         (position, own): (usize, usize),
         low: u32,
-        children: Children,
+        subxid_status: XidCacheStatus,
     ) {
         let xid = self.xmax.nearest(low);
         self.xmin = self.xmin.min(xid);
         if xid < self.xmax && position != own {
             self.running.push(low);
-            self.running.extend(array.children_at(cpu, position, children));
-            self.is_partial |= children.overflowed();
+            self.running.extend(array.subxids_at(cpu, position, subxid_status));
+            self.is_partial |= subxid_status.overflowed();
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use latchlab_cpu::{Cpu, Word};
 
-use super::{Minute, Policy};
+use super::{Minute, TimeMapVariant};
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
@@ -15,7 +15,7 @@ impl Variant for EverySnapshot {
     const SUMMARY: &'static str = "each snapshot locks the map (as first committed for 9.6)";
 }
 
-impl Policy for EverySnapshot {
+impl TimeMapVariant for EverySnapshot {
     fn is_due(self, _: &impl Cpu, _: &Word<Minute>, _: Minute) -> bool {
         true
     }

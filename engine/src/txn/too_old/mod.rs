@@ -1,12 +1,13 @@
 //! `old_snapshot_threshold`: PostgreSQL 9.6 to 16. Logged tables are pruned as if snapshots older
-//! than the threshold did not exist, and those fail with "snapshot too old".
+//! than the threshold did not exist, and those snapshots fail with "snapshot too old".
 //!
 //! Each snapshot takes three spinlocks, two of them on one cache line, and then perhaps the lock of
-//! a map from minutes to `xmin`s. That is PostgreSQL's cost, and it is kept.
+//! the time map, which maps minutes to `xmin`s. That is PostgreSQL's cost, and it is kept.
 //!
-//! Its wrong answers are not. PostgreSQL tested only some page visits, against a time. Here every
-//! visit is tested, against the very id that pruners use, so an old snapshot gets the right rows or
-//! the error. A threshold of 0 prunes with the `xmin` of five seconds ago, not the latest.
+//! PostgreSQL's wrong query results are not kept. PostgreSQL tested only some page visits, and
+//! against a time. Here every visit is tested, against the same xid that pruning uses, so an old
+//! snapshot gets either the right rows or the error. A threshold of 0 prunes with the `xmin` of
+//! five seconds ago, not the latest `xmin`.
 
 mod every_snapshot;
 mod once_a_minute;
@@ -24,82 +25,96 @@ use crate::sync::{Context, LockName, SpinLock};
 use crate::wal::Log;
 use time_map::{Minute, TimeMap};
 
-/// The age that a threshold of 0 allows.
+/// The age that a snapshot may reach under a threshold of 0.
 const GRACE: Duration = Duration::from_secs(5);
 
 mechanism! { $
     /// The setting `old_snapshot_map`.
-    choice MapKind, forward with_policy {
+    choice MapKind, forward with_variant {
         every_snapshot::EverySnapshot,
         once_a_minute::OnceAMinute,
     }
 }
 
-trait Policy: Copy {
-    /// Whether this snapshot updates the map. `mapped` is under the lock of the latest `xmin`.
+/// Decides which snapshots lock and update the time map.
+trait TimeMapVariant: Copy {
+    /// Whether a snapshot taken in the minute `now` updates the time map. `mapped` is the minute of
+    /// the last update, and the caller holds its spinlock.
     fn is_due(self, cpu: &impl Cpu, mapped: &Word<Minute>, now: Minute) -> bool;
 }
 
+/// The settings of `old_snapshot_threshold`.
 #[derive(Clone, Copy)]
 pub struct AgeLimit {
     pub minutes: u32,
     pub map: MapKind,
 }
 
+/// The highest `xmin` of any snapshot, and the minute in which the time map was last updated.
 #[derive(Default)]
 #[repr(C)]
-struct Latest {
+struct LatestXmin {
     xmin: Word<Xid>,
     mapped: Word<Minute>,
 }
 
-/// What pruners last worked out.
+/// The state of the last computation of the threshold xid.
 #[derive(Default)]
 #[repr(C)]
-struct CutOff {
-    /// It stands until this time, in microseconds.
+struct Threshold {
+    /// The threshold xid need not be computed again until this time, in microseconds.
     until: Word<u64>,
-    /// With no map, the `xmin` that will be old enough by then.
+    /// Under a threshold of 0, which has no time map: the `xmin` that will be old enough at
+    /// `until`.
     next: Word<Xid>,
 }
 
-/// Unpadded, as in PostgreSQL.
+/// PostgreSQL's `OldSnapshotControlData`. As there, the spinlocks are not padded apart.
 #[derive(Default)]
 #[repr(C)]
-struct Control {
+struct OldSnapshotControl {
     /// The latest time that any client has read, in microseconds.
     current: SpinLock<Word<u64>>,
-    latest: SpinLock<Latest>,
-    cut_off: SpinLock<CutOff>,
+    latest: SpinLock<LatestXmin>,
+    threshold: SpinLock<Threshold>,
 }
 
-pub struct Ages {
-    policy: MapKind,
-    control: Shared<Control>,
+/// The shared state of `old_snapshot_threshold`.
+pub struct OldSnapshots {
+    variant: MapKind,
+    control: Shared<OldSnapshotControl>,
     map: Option<TimeMap>,
-    /// Snapshots with a lower `xmin` may have lost rows. It only rises, under the cut-off's lock,
-    /// and has a line of its own because every page visit reads it.
-    pruned_to: Shared<Word<Xid>>,
+    /// The threshold xid: a snapshot with a lower `xmin` may have lost tuples. It only rises, under
+    /// the threshold's spinlock, and has its own cache line because every page visit reads it.
+    threshold_xid: Shared<Word<Xid>>,
 }
 
-impl Ages {
+impl OldSnapshots {
     pub fn new(arena: &mut Arena, limit: AgeLimit) -> Self {
+        let control = RegionName::ProcArray.label("old snapshot control");
+        let spinlocks = fields!(OldSnapshotControl {
+            current as "SpinLock:OldSnapshotCurrent",
+            latest as "SpinLock:OldSnapshotLatestXmin",
+            threshold as "SpinLock:OldSnapshotThreshold",
+        });
         Self {
-            policy: limit.map,
-            control: arena.one(RegionName::ProcArray.label("old snapshot control").unrelated_fields(fields!(Control { current as "SpinLock:OldSnapshotCurrent", latest as "SpinLock:OldSnapshotLatestXmin", cut_off as "SpinLock:OldSnapshotThreshold" })), Control::default),
+            variant: limit.map,
+            control: arena.one(control.unrelated_fields(spinlocks), OldSnapshotControl::default),
             map: (limit.minutes > 0).then(|| TimeMap::new(arena, limit.minutes)),
-            pruned_to: arena.one(RegionName::ProcArray.label("old snapshot cut-off"), Word::default),
+            threshold_xid: arena
+                .one(RegionName::ProcArray.label("old snapshot cut-off"), Word::default),
         }
     }
 
-    /// A time that never goes back, whichever client asks.
+    /// The current time, which never goes back, whichever client asks.
     fn now<C: Cpu>(&self, cx: &Context<'_, C>) -> Duration {
         let now = cx.cpu.now().as_micros() as u64;
         let current = self.control.current.lock(cx, LockName::OldSnapshotCurrent);
         Duration::from_micros(current.modify(&cx.cpu, |latest| latest.max(now)))
     }
 
-    /// Notes a snapshot that has just been taken. Returns false if it is too old already.
+    /// Records the current WAL insert LSN in a new snapshot, and the snapshot's `xmin` in the time
+    /// map. Returns false if the snapshot is too old already.
     pub fn stamp<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
@@ -114,7 +129,7 @@ impl Ages {
             latest.xmin.set(cpu, snapshot.xmin());
         }
         let map = self.map.as_ref().filter(
-            |_| with_policy!(self.policy, policy => policy.is_due(cpu, &latest.mapped, minute)),
+            |_| with_variant!(self.variant, variant => variant.is_due(cpu, &latest.mapped, minute)),
         );
         drop(latest);
         if let Some(map) = map {
@@ -123,30 +138,33 @@ impl Ages {
         !self.has_passed(cpu, snapshot)
     }
 
+    /// Whether the threshold xid has passed the snapshot's `xmin`.
     #[inline]
     pub fn has_passed(&self, cpu: &impl Cpu, snapshot: &Snapshot) -> bool {
-        snapshot.xmin() < self.pruned_to.load(cpu, Acquire)
+        snapshot.xmin() < self.threshold_xid.load(cpu, Acquire)
     }
 
-    /// The `xmin` of a snapshot as old as the threshold. It is published before it is returned.
-    pub fn cut_off<C: Cpu>(&self, cx: &Context<'_, C>) -> Option<Xid> {
+    /// Returns the threshold xid: the `xmin` of a snapshot as old as the threshold. The xid is
+    /// published before it is returned, so an older snapshot can tell before any of its tuples is
+    /// pruned.
+    pub fn threshold_xid<C: Cpu>(&self, cx: &Context<'_, C>) -> Option<Xid> {
         let (cpu, now) = (&cx.cpu, self.now(cx));
         let latest = self.control.latest.lock(cx, LockName::OldSnapshotLatestXmin).xmin.get(cpu);
-        let lock = || self.control.cut_off.lock(cx, LockName::OldSnapshotThreshold);
-        let is_stale = |cut_off: &CutOff| now.as_micros() as u64 >= cut_off.until.get(cpu);
+        let lock = || self.control.threshold.lock(cx, LockName::OldSnapshotThreshold);
+        let is_stale = |threshold: &Threshold| now.as_micros() as u64 >= threshold.until.get(cpu);
         if is_stale(&lock()) {
             let mapped = self.map.as_ref().map(|map| map.old_xmin(cx, now));
-            let cut_off = lock();
-            if is_stale(&cut_off) {
+            let threshold = lock();
+            if is_stale(&threshold) {
                 let (xmin, until) = match mapped {
                     Some(xmin) => (xmin, Minute::ending_after(now).end()),
-                    None => (cut_off.next.get(cpu), now + GRACE),
+                    None => (threshold.next.get(cpu), now + GRACE),
                 };
-                cut_off.next.set(cpu, latest);
-                cut_off.until.set(cpu, until.as_micros() as u64);
-                self.pruned_to.store(cpu, self.pruned_to.get(cpu).max(xmin), Release);
+                threshold.next.set(cpu, latest);
+                threshold.until.set(cpu, until.as_micros() as u64);
+                self.threshold_xid.store(cpu, self.threshold_xid.get(cpu).max(xmin), Release);
             }
         }
-        Some(self.pruned_to.load(cpu, Acquire)).filter(|&xid| xid != Xid::NONE)
+        Some(self.threshold_xid.load(cpu, Acquire)).filter(|&xid| xid != Xid::NONE)
     }
 }

@@ -1,10 +1,11 @@
 //! `old_snapshot_map=once-a-minute`: PostgreSQL 9.6 as released, to 16.
 //!
-//! Only the first snapshot of each minute takes the time map's lock. All still take the spinlocks.
+//! Only the first snapshot of each minute takes the time map's lock. Every snapshot still takes the
+//! spinlocks.
 
 use latchlab_cpu::{Cpu, Word};
 
-use super::{Minute, Policy};
+use super::{Minute, TimeMapVariant};
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
@@ -16,7 +17,7 @@ impl Variant for OnceAMinute {
         "only a minute's first snapshot locks the map (PostgreSQL 9.6 to 16)";
 }
 
-impl Policy for OnceAMinute {
+impl TimeMapVariant for OnceAMinute {
     fn is_due(self, cpu: &impl Cpu, mapped: &Word<Minute>, now: Minute) -> bool {
         let is_due = mapped.get(cpu) < now;
         if is_due {

@@ -1,4 +1,5 @@
-//! A ring with an `xmin` for each minute: that of a snapshot taken before the minute ended.
+//! The time map: a ring that holds, for each minute, the `xmin` of a snapshot taken before that
+//! minute ended.
 
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word, packed_new
 use crate::storage::Xid;
 use crate::sync::{Context, LockName, LwLock, Mode};
 
-/// Entries beyond the threshold, as in PostgreSQL.
+/// How many entries the ring has beyond the threshold's minutes, as in PostgreSQL.
 const SPARE: usize = 10;
 
 /// A minute of the clock, numbered by its end.
@@ -27,7 +28,7 @@ impl Minute {
 
 pub struct TimeMap {
     threshold: u64,
-    /// Guards the newest minute that has an entry, and the entries.
+    /// Protects `xmins`, and holds the newest minute that has an entry.
     lock: Shared<LwLock<Word<Minute>>>,
     xmins: SharedSlice<Word<Xid>>,
 }
@@ -51,12 +52,13 @@ impl TimeMap {
         &self.xmins[(minute % self.xmins.len() as u64) as usize]
     }
 
+    /// Notes that a snapshot with this `xmin` was taken during `minute`.
     pub fn record<C: Cpu>(&self, cx: &Context<'_, C>, minute: Minute, xmin: Xid) {
         let (cpu, newest) = (&cx.cpu, self.lock.acquire(cx, Mode::Exclusive));
         let Minute(last) = newest.get(cpu);
         let known = self.entry(last).get(cpu);
         if minute.0 > last {
-            // Minutes without a snapshot repeat the last that had one.
+            // A minute without a snapshot gets the `xmin` of the last minute that had one.
             let skipped = (last + 1..minute.0).rev().take(self.xmins.len());
             skipped.for_each(|minute| self.entry(minute).set(cpu, known));
             newest.set(cpu, minute);
@@ -66,7 +68,8 @@ impl TimeMap {
         }
     }
 
-    /// The `xmin` of a snapshot taken at least the threshold before `now`, or none.
+    /// The `xmin` of a snapshot taken at least the threshold before `now`, or `Xid::NONE` if the
+    /// map has none.
     pub fn old_xmin<C: Cpu>(&self, cx: &Context<'_, C>, now: Duration) -> Xid {
         let newest = self.lock.acquire(cx, Mode::Shared);
         let Minute(last) = newest.get(&cx.cpu);

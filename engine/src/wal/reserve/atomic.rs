@@ -1,15 +1,17 @@
-//! `wal_reserve=atomic`: not in PostgreSQL, whose records must learn the previous one's position.
+//! `wal_reserve=atomic`: not in PostgreSQL, where each record must learn the previous record's LSN.
 //!
-//! A record takes its place with one atomic add, and a flush reads the end with a plain load.
+//! A record reserves its space with one atomic add, and a flush reads the insert LSN with a plain
+//! load.
 //!
-//! An add may overshoot the ring's limit. The limit stands still meanwhile, so every later add
-//! starts beyond it. The one client that crossed it stores the old end back, which undoes them all.
-//! So a value within the limit is the log's true end, and any other is about to be withdrawn.
+//! An add may overshoot the ring's limit. The limit does not move meanwhile, so every later add
+//! starts beyond it. The one client whose add crossed the limit stores the old insert LSN back,
+//! which undoes all those adds. So a value within the limit is the true insert LSN, and any other
+//! value is about to be withdrawn.
 
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word};
 
-use super::{Context, Lsn, Position};
+use super::{Context, Lsn, ReserveVariant};
 use crate::mechanism::Variant;
 use crate::sync::SpinDelay;
 
@@ -25,8 +27,8 @@ impl Atomic {
         Self(arena.one(RegionName::Wal.label("WAL insert position"), Word::default))
     }
 
-    /// The end, unless an overshoot hides it. The limit comes first: an overshoot of an older one
-    /// was withdrawn before it was raised.
+    /// The insert LSN, or `None` during an overshoot. The caller must read `limit` before this
+    /// reads the LSN: an overshoot of an older limit was withdrawn before that limit was raised.
     fn settled_end(&self, cpu: &impl Cpu, limit: Lsn) -> Option<Lsn> {
         Some(Lsn(self.0.load(cpu, Acquire))).filter(|&end| end <= limit)
     }
@@ -43,7 +45,7 @@ impl Atomic {
     }
 }
 
-impl Position for Atomic {
+impl ReserveVariant for Atomic {
     fn start_at<C: Cpu>(&self, cx: &Context<'_, C>, end: Lsn) {
         self.0.store(&cx.cpu, end.0, Release);
     }

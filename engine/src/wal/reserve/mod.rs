@@ -1,4 +1,4 @@
-//! Giving each record its place in the log.
+//! Reserving each record's space in the WAL.
 
 mod atomic;
 mod spinlock;
@@ -11,34 +11,36 @@ use crate::sync::Context;
 
 mechanism! { $
     /// The setting `wal_reserve`.
-    choice ReserveKind, state Reservation(()), forward with_position {
+    choice ReserveKind, state Reservation(()), forward with_variant {
         spinlock::Spinlock,
         atomic::Atomic,
     }
 }
 
-/// The end of the log. Whoever learns of a reservation also sees what its client wrote before it.
-trait Position {
+/// How the insert LSN is advanced and read. A client that sees a reservation also sees everything
+/// that the reserving client wrote before it.
+trait ReserveVariant {
     fn start_at<C: Cpu>(&self, cx: &Context<'_, C>, end: Lsn);
 
-    /// Takes the next `bytes` and returns their start, unless they would end after `limit`. The
-    /// limit only rises, and never during a reservation.
+    /// Reserves the next `bytes` and returns their start LSN, or `None` if they would end after
+    /// `limit`. The limit only rises, and never during a reservation.
     fn reserve<C: Cpu>(&self, cx: &Context<'_, C>, bytes: u64, limit: Lsn) -> Option<Lsn>;
 
+    /// The insert LSN. `limit` reads the ring's current limit.
     fn end<C: Cpu>(&self, cx: &Context<'_, C>, limit: impl Fn() -> Lsn) -> Lsn;
 }
 
 impl Reservation {
     pub fn start_at<C: Cpu>(&self, cx: &Context<'_, C>, end: Lsn) {
-        with_position!(self, position => position.start_at(cx, end));
+        with_variant!(self, variant => variant.start_at(cx, end));
     }
 
     #[inline(always)]
     pub fn reserve<C: Cpu>(&self, cx: &Context<'_, C>, bytes: u64, limit: Lsn) -> Option<Lsn> {
-        with_position!(self, position => position.reserve(cx, bytes, limit))
+        with_variant!(self, variant => variant.reserve(cx, bytes, limit))
     }
 
     pub fn end<C: Cpu>(&self, cx: &Context<'_, C>, limit: impl Fn() -> Lsn) -> Lsn {
-        with_position!(self, position => position.end(cx, limit))
+        with_variant!(self, variant => variant.end(cx, limit))
     }
 }

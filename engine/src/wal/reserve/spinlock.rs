@@ -1,13 +1,14 @@
 //! `wal_reserve=spinlock`: PostgreSQL 9.4 and later.
 //!
-//! Every record takes one spinlock to advance the end of the log, and every flush to read it.
+//! Every record takes one spinlock to advance the insert LSN, and every flush takes it to read that
+//! LSN.
 //!
-//! Left out: the position of the previous record, which is PostgreSQL's reason for a lock. Here the
+//! Left out: the LSN of the previous record, which is PostgreSQL's reason for a lock. Here the
 //! checksum tells a stale record from the next one.
 
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word};
 
-use super::{Context, Lsn, Position};
+use super::{Context, Lsn, ReserveVariant};
 use crate::mechanism::Variant;
 use crate::sync::{LockName, SpinLock};
 
@@ -29,11 +30,15 @@ impl Spinlock {
     }
 }
 
-impl Position for Spinlock {
+impl ReserveVariant for Spinlock {
     fn start_at<C: Cpu>(&self, cx: &Context<'_, C>, end: Lsn) {
         self.0.lock(cx, LockName::WalInsertPosition).set(&cx.cpu, end);
     }
 
+    /// Advances the insert LSN under the spinlock.
+    ///
+    /// Follows `ReserveXLogInsertLocation` in `access/transam/xlog.c`.
+    #[doc(alias = "ReserveXLogInsertLocation")]
     #[inline(always)]
     fn reserve<C: Cpu>(&self, cx: &Context<'_, C>, bytes: u64, limit: Lsn) -> Option<Lsn> {
         let position = self.0.lock(cx, LockName::WalInsertPosition);
