@@ -12,7 +12,7 @@ use super::*;
 use crate::lock::{ExtensionLockKind, LockClient, LockConfig, LockManager, WeakLockKind};
 use crate::mechanism::Choice;
 use crate::storage::Lsn;
-use crate::sync::model::{Model, Weaken, check};
+use crate::sync::model::Weaken;
 use crate::sync::{ClientId, Clients, Context, LwLockKind};
 use crate::wal::model::{PageModel, SMALL_WAL, check_pages, empty_wal_file};
 use crate::wal::{Log, LogFile, Wal, WalClient};
@@ -33,13 +33,13 @@ const CONFIG: TxnConfig = TxnConfig {
     yield_every: 0,
 };
 
-fn take(array: &ProcArray, cx: &Context<'_, Model>, snapshot: &mut Snapshot) {
+fn take(array: &ProcArray, cx: &Context<'_, PageModel>, snapshot: &mut Snapshot) {
     array.snapshots.take(array, cx, array.snapshots.xmin(cx.id, array.proc(cx.id)), snapshot);
 }
 
 fn reuse_against_commit(snapshot: SnapshotKind, weaken: Weaken) {
     let config = TxnConfig { snapshot, ..CONFIG };
-    check(weaken, 2, move |cpu| {
+    check_pages(weaken, 2, move |cpu| {
         let construct = |arena: &mut Arena| {
             (Clients::new(arena, 2, LwLockKind::Atomic), ProcArray::new(arena, config))
         };

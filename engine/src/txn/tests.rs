@@ -1,4 +1,4 @@
-//! Seeded interleavings of commits against snapshots, horizons and the commit log.
+//! Seeded interleavings of commits against snapshots, xmin horizons and the clog.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;

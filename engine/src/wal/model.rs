@@ -44,6 +44,9 @@ struct TrackedWord {
     /// The count of writes, as each thread may see it.
     visible_writes: AtomicU32,
     writes: Cell<u32>,
+    /// Stored to at every access and never loaded, so that loom tries the accesses in both orders.
+    /// Loom remembers only the last load of an atomic, so a writer's own read would hide a reader's.
+    conflict: AtomicU32,
 }
 
 /// A [`Model`] that also tracks some page words. Each client has its own clone.
@@ -101,6 +104,7 @@ impl PageModel {
                 address: self.last_address.get(),
                 visible_writes: AtomicU32::new(0),
                 writes: Cell::new(0),
+                conflict: AtomicU32::new(0),
             });
         }
     }
@@ -117,6 +121,7 @@ impl Cpu for PageModel {
         let tracked = self.tracked.borrow();
         for word in tracked.iter().filter(|word| (address..address + bytes).contains(&word.address))
         {
+            word.conflict.store(0, Relaxed);
             if access != Access::Read {
                 word.writes.set(word.visible_writes.fetch_add(1, Relaxed) + 1);
             } else if word.visible_writes.load(Relaxed) != word.writes.get() {

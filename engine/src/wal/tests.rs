@@ -82,7 +82,7 @@ fn random(cx: &Cx<'_>, bound: u64) -> u64 {
     cx.cpu.cpu.random_below(bound)
 }
 
-/// Mostly a few ids, and now and then more than the buffer holds.
+/// Mostly a few xids, and now and then more than the buffer holds.
 fn random_length(cx: &Cx<'_>) -> u64 {
     1 + random(cx, if random(cx, 6) == 0 { 3000 } else { 40 })
 }
