@@ -1,4 +1,5 @@
-//! Everything that one client brings to a heap or an index.
+//! One client's handles on the buffer pool, the WAL and the transaction system, which heaps and
+//! indexes work through. It also adds pages to relations.
 
 use latchlab_cpu::Cpu;
 
@@ -37,16 +38,18 @@ impl Choice for IndexExtension {
     }
 }
 
-/// When a reader prunes a page that has ended versions.
+/// The conditions, any one of which makes a reader prune a heap page that may hold dead tuples.
 #[derive(Clone, Copy)]
 pub struct PruneWhen {
-    /// After an update has found no room.
+    /// Prune if an update has found no room on the page.
     pub overflowed: bool,
+    /// Prune if the page has less free space than this.
     pub free_bytes_below: usize,
-    /// Of the row that it came for.
+    /// Prune if the HOT chain that the reader came for has more tuples than this.
     pub versions_above: usize,
 }
 
+/// One client's state in each layer below the heap and the B-tree.
 pub struct Backend<'db, C> {
     pub buffers: BufferClient<'db, C>,
     pub txn: TxnClient<'db>,
@@ -61,13 +64,16 @@ impl<'db, C: Cpu> Backend<'db, C> {
         &self.buffers.cx
     }
 
-    /// The id to write with.
+    /// The xid of the current transaction or subtransaction, which is assigned now if it has none.
     #[inline]
     pub fn writer_xid(&self) -> Result<Xid> {
         self.txn.writer_xid(self.cx(), &self.buffers.wal)
     }
 
-    /// The pages in a file.
+    /// The number of pages in a file.
+    ///
+    /// Follows `RelationGetNumberOfBlocksInFork` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "RelationGetNumberOfBlocksInFork")]
     #[inline]
     pub fn blocks(&self, file: FileId) -> Result<u32> {
         Ok(self.buffers.files.get(file)?.blocks(&self.cx().cpu))
@@ -77,15 +83,19 @@ impl<'db, C: Cpu> Backend<'db, C> {
         ExtensionLock { locks: &self.txn.locks, cx: self.cx(), relation }
     }
 
-    /// Adds `count` pages, and returns the first. As from PostgreSQL 16, buffers are found for them
-    /// before the lock is taken.
+    /// Adds `count` pages to a file, and returns the first one pinned. Victim buffers are found
+    /// before the extension lock is taken, as from PostgreSQL 16.
+    ///
+    /// Follows `ExtendBufferedRelBy` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "ExtendBufferedRelBy")]
     pub fn extend(&self, file: FileId, count: u32, ring: Option<&Ring>) -> Result<Pin<'_, C>> {
         let blank = self.buffers.blank_buffers(count, ring)?;
         let guard = self.extension_lock(file).acquire()?;
         self.buffers.append(file, blank, || drop(guard))
     }
 
-    /// Adds one page, doing all the work under the lock of the file's relation.
+    /// Adds one page to a file whose extension lock the caller holds. The victim buffer is found
+    /// under that lock, as up to PostgreSQL 15.
     pub fn extend_under(
         &self,
         _lock: &ExtensionGuard<'_, C>,
@@ -95,7 +105,10 @@ impl<'db, C: Cpu> Backend<'db, C> {
         self.buffers.append(file, self.buffers.blank_buffers(1, ring)?, || ())
     }
 
-    /// Adds one page to an index, and latches it.
+    /// Adds one page to an index, and takes its content lock exclusively.
+    ///
+    /// Follows `_bt_allocbuf` in `access/nbtree/nbtpage.c`.
+    #[doc(alias = "_bt_allocbuf")]
     pub fn extend_index(&self, file: FileId) -> Result<Exclusive<'_, C>> {
         match self.index_extension {
             IndexExtension::BeforeLock => self.extend(file, 1, None).map(Pin::exclusive),

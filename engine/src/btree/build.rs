@@ -11,23 +11,27 @@ use crate::storage::{Block, DataFile, PageImage};
 const LEAF_ENTRIES: u32 = fill(0) as u32;
 const CHILDREN: u32 = fill(1) as u32;
 
-/// The block that a [`Builder`] gives a leaf. Beyond 25 million entries it is now and then one out.
+/// The block that a [`Builder`] gives the leaf of this rank. Beyond 25 million entries the result
+/// is sometimes off by one.
 #[inline(always)]
 fn block_of_leaf(leaf: u32) -> u32 {
-    // A node gets its block when its left sibling is full, and a level's first with its second.
+    // A node gets its block when its left sibling is full. A level's first node gets its block
+    // together with the second.
     let parents_before =
         |node: u32| if node > CHILDREN + 1 { 1 + (node - 2) / CHILDREN } else { 0 };
     let parents = parents_before(leaf);
     1 + leaf + parents + parents_before(parents)
 }
 
-/// The leaf in which a [`Builder`] puts an entry, by its place in the order, and its index there.
+/// The leaf in which a [`Builder`] puts the entry of rank `place` in key order, and the entry's
+/// index there.
 #[inline(always)]
 pub fn place_of_entry(place: u32) -> (Block, usize) {
     (Block(block_of_leaf(place / LEAF_ENTRIES)), (place % LEAF_ENTRIES) as usize)
 }
 
-/// The same for the link to that leaf. `None` for the first parent, which may be the root.
+/// The parent in which a [`Builder`] puts the downlink to that entry's leaf, and the downlink's
+/// index there. Returns `None` for the first parent, which may be the root.
 #[inline(always)]
 pub fn place_of_link(place: u32) -> Option<(Block, usize)> {
     let leaf = place / LEAF_ENTRIES;
@@ -39,7 +43,7 @@ pub fn place_of_link(place: u32) -> Option<(Block, usize)> {
 struct OpenNode {
     image: PageImage,
     shape: Shape,
-    /// The least entry that it covers.
+    /// The least entry that the node covers.
     low: Entry,
     last: Entry,
     /// Unknown for a level's first node, which may turn out to be the root.
@@ -83,11 +87,15 @@ impl<'a, C: Cpu> Builder<'a, C> {
         Ok(Self { file, cpu, levels: vec![OpenNode::new(0, Entry::LEAST, None)] })
     }
 
-    /// Adds an entry that is above all before it.
+    /// Adds an entry, which must be above every entry added so far.
     pub fn push(&mut self, entry: Entry) -> Result<()> {
         self.push_at(0, entry, ROOT)
     }
 
+    /// Appends an entry to the open node of `level`. If that node is full, it is written out first.
+    ///
+    /// Follows `_bt_buildadd` in `access/nbtree/nbtsort.c`.
+    #[doc(alias = "_bt_buildadd")]
     fn push_at(&mut self, level: u16, entry: Entry, child: Block) -> Result<()> {
         let index = usize::from(level);
         if index == self.levels.len() {
@@ -112,13 +120,17 @@ impl<'a, C: Cpu> Builder<'a, C> {
         self.file.grow(self.cpu, 1).map(|()| block)
     }
 
-    /// Writes a node, and enters it in its parent.
+    /// Writes a node to the file, and appends its downlink to the level above.
     fn write(&mut self, node: &mut OpenNode, block: Block) -> Result<()> {
         node.image.0[SHAPE_WORD] = node.shape.encode();
         self.file.write(self.cpu, block, std::slice::from_mut(&mut node.image))?;
         if block == ROOT { Ok(()) } else { self.push_at(node.shape.level + 1, node.low, block) }
     }
 
+    /// Writes the last node of each level. The top one becomes the root.
+    ///
+    /// Follows `_bt_uppershutdown` in `access/nbtree/nbtsort.c`.
+    #[doc(alias = "_bt_uppershutdown")]
     pub fn finish(mut self) -> Result<()> {
         let mut level = 0;
         while let Some(open) = self.levels.get_mut(level) {

@@ -1,5 +1,6 @@
-//! Changes to nodes, made inside [`BufferClient::modify`](crate::buffer::BufferClient::modify).
-//! Every word that is set goes to the log, so entries are shifted by moves.
+//! Changes to nodes, made inside [`BufferClient::modify`](crate::buffer::BufferClient::modify). The
+//! WAL records the value of every word that is set, but only the range of a move, so entries are
+//! shifted by moves.
 
 use latchlab_cpu::Cpu;
 
@@ -16,7 +17,7 @@ impl<'e, 'p, C: Cpu> NodeEdit<'e, 'p, C> {
         Self { edit, shape }
     }
 
-    /// Takes a page that holds no entries.
+    /// Starts an empty node of `level` on a page that holds no entries.
     pub fn blank(edit: &'e mut PageEdit<'p, C>, level: u16) -> Self {
         Self::new(edit, Shape { count: 0, level, right: None })
     }
@@ -32,7 +33,8 @@ impl<'e, 'p, C: Cpu> NodeEdit<'e, 'p, C> {
         self.edit.copy_in(HIGH_WORD, &[right.low.key as u64, right.low.row.0]);
     }
 
-    /// Adds `link.low`, and above the leaves `link.block` with it. There must be room.
+    /// Inserts the entry `link.low` at `index`, and in an internal node the downlink `link.block`.
+    /// The node must have room.
     pub fn insert(&mut self, index: usize, link: Link) {
         let count = self.shape.count;
         let values = [link.low.key as u64, link.low.row.0, link.block.0.into()];
@@ -58,7 +60,7 @@ impl<'e, 'p, C: Cpu> NodeEdit<'e, 'p, C> {
         self.set_count(count - indexes.len());
     }
 
-    /// Hands the entries from `start` on to a blank node of the same level.
+    /// Moves the entries from `start` on to an empty node of the same level.
     pub fn move_tail(&mut self, start: usize, to: &mut NodeEdit<'_, '_, C>) {
         let words = &mut [0; capacity(0)][..self.shape.count - start];
         for array in self.shape.arrays() {

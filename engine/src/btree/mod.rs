@@ -1,20 +1,20 @@
-//! A B-link tree from integer keys to row ids.
+//! A B-tree from integer keys to heap TIDs, with Lehman and Yao's right links.
 //!
 //! # Invariants
 //!
-//! - Entries are ordered by key and then by row id, so no two are equal. NULLs are not indexed.
+//! - Entries are ordered by key and then by heap TID, so no two are equal. NULLs are not indexed.
 //! - The root is block 0, so there is no metapage, and a page of zeros is an empty tree.
-//! - A node's entries are below its high entry, and its right sibling's are not.
+//! - A node's entries are below its high key. Its right sibling's entries are not below that key.
 //! - Nodes are never deleted, and a split moves entries only to the right, or from the root down.
 //!   So the least entry that a node covers is fixed, and a stale link leads at worst too far left.
-//! - A split is one logged step, and entering the new node in its parent is another. A crash or an
-//!   error between them leaves a node that is reached only through its left sibling, which is legal.
+//! - A split is one WAL record, and inserting the new node's downlink is another. A crash or an error
+//!   between them leaves a node that is reached only through its left sibling, which is legal.
 //!
 //! # Lock order
 //!
-//! A reader latches one node at a time. A writer holds several only on one level, from left to
-//! right, and releases them before it turns to the parent. Under them it may take the extension
-//! lock and latch the new pages, or latch a heap page to judge a rival for a unique key.
+//! A reader holds one content lock at a time. A writer holds several only on one level, taken from
+//! left to right, and releases them before it locks the parent. While it holds them it may take the
+//! extension lock and lock the new pages, or lock a heap page to check that a key is unique.
 
 mod build;
 mod direct;
@@ -39,7 +39,7 @@ use crate::buffer::Exclusive;
 use crate::error::{Error, Result};
 use crate::storage::{Block, Damage, FileId, PageId};
 
-/// One client's way to one tree.
+/// One client's handle on one B-tree.
 pub struct BTree<'a, C> {
     pub backend: &'a Backend<'a, C>,
     pub file: FileId,
@@ -60,7 +60,7 @@ impl<C: Cpu> BTree<'_, C> {
         self.backend.buffers.explain(self.page_id(block), damage)
     }
 
-    fn node<'l>(&self, latch: &'l Exclusive<'_, C>) -> Result<Node<'l, C>> {
-        Node::open(latch.page()).map_err(|damage| self.damaged(latch.block(), damage))
+    fn node<'l>(&self, locked: &'l Exclusive<'_, C>) -> Result<Node<'l, C>> {
+        Node::open(locked.page()).map_err(|damage| self.damaged(locked.block(), damage))
     }
 }

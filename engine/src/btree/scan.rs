@@ -1,5 +1,5 @@
-//! Range scans. They copy out a few entries at a time and find their place again by value, so they
-//! hold no latch between batches, and splits and removals cannot mislead them.
+//! Range scans. A scan copies out a few entries at a time and finds its place again by key. So it
+//! holds no content lock between batches, and splits and removals cannot mislead it.
 
 use std::ops::ControlFlow;
 
@@ -11,15 +11,18 @@ use crate::error::Result;
 
 pub type Visit<'v> = dyn FnMut(Entry) -> Result<ControlFlow<()>> + 'v;
 
-struct Batch {
+struct ScanBatch {
     entries: [Entry; 64],
     count: usize,
 }
 
-impl Batch {
+impl ScanBatch {
     const EMPTY: Self = Self { entries: [Entry::LEAST; _], count: 0 };
 
-    /// Takes what fits, and returns the first entry that does not.
+    /// Replaces the batch with as many of `entries` as fit, and returns the first that does not.
+    ///
+    /// Follows `_bt_readpage` in `access/nbtree/nbtsearch.c`.
+    #[doc(alias = "_bt_readpage")]
     fn refill(&mut self, mut entries: impl Iterator<Item = Entry>) -> Option<Entry> {
         self.count = 0;
         for (place, entry) in self.entries.iter_mut().zip(&mut entries) {
@@ -40,8 +43,11 @@ impl Batch {
 }
 
 impl<C: Cpu> BTree<'_, C> {
-    /// Shows `visit` the entries with keys from `low` to `high`, in order, with no latch held. It
-    /// sees once each entry that is in the tree throughout.
+    /// Calls `visit` for the entries with keys from `low` to `high`, in order, with no content lock
+    /// held. Each entry that is in the tree throughout the scan is visited once.
+    ///
+    /// Follows `btgettuple` in `access/nbtree/nbtree.c`.
+    #[doc(alias = "btgettuple")]
     pub fn range(
         &self,
         low: i64,
@@ -57,7 +63,7 @@ impl<C: Cpu> BTree<'_, C> {
     }
 
     fn scan_up(&self, low: i64, high: i64, visit: &mut Visit<'_>) -> Result<ControlFlow<()>> {
-        let (mut next, mut batch) = (Some((ROOT, Entry::before(low))), Batch::EMPTY);
+        let (mut next, mut batch) = (Some((ROOT, Entry::before(low))), ScanBatch::EMPTY);
         while let Some((block, from)) = next.filter(|(_, from)| from.key <= high) {
             let (leaf, (left_over, right)) = self.read_leaf(block, from, |node| {
                 let rest = (self.search().position(node, from)..node.shape.count)
@@ -74,8 +80,8 @@ impl<C: Cpu> BTree<'_, C> {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Goes from the entry `next` down to the key `low`, looking for it first at `link`. There are
-    /// no links to the left, so each further leaf is found from the root.
+    /// Scans backwards from the entry `next` to the key `low`, starting the search for `next` at
+    /// `link`. There are no left links, so each further leaf is found from the root.
     #[inline(never)]
     pub(super) fn scan_down(
         &self,
@@ -84,7 +90,7 @@ impl<C: Cpu> BTree<'_, C> {
         low: i64,
         visit: &mut Visit<'_>,
     ) -> Result<ControlFlow<()>> {
-        let mut batch = Batch::EMPTY;
+        let mut batch = ScanBatch::EMPTY;
         while let Some(from) = next.filter(|from| from.key >= low) {
             let step = self.backend.buffers.read(self.page_id(link.block), |page, _| {
                 let node = Node::open(page)?;

@@ -10,18 +10,22 @@ use crate::buffer::Exclusive;
 use crate::error::Result;
 use crate::storage::{Block, Damage, RowId};
 
-/// What the first leaf that may hold a key says of it.
+/// The entries with a key, as far as the first leaf that may hold the key shows them.
 enum Matches {
     None,
     One(RowId),
-    /// All are in this leaf, and this is the highest.
+    /// All the entries are in this leaf, and this is their highest heap TID.
     Several(RowId),
-    /// They may go on in the next leaf.
+    /// The entries may continue in the right sibling.
     Spread,
 }
 
 impl<'a, C: Cpu> BTree<'a, C> {
-    /// Walks from `block` down and right to the leaf that covers `target`, and reads that.
+    /// Walks from `block` down and right to the leaf that covers `target`. Returns the leaf's
+    /// block, and what `copy_out` read from the leaf.
+    ///
+    /// Follows `_bt_search` in `access/nbtree/nbtsearch.c`.
+    #[doc(alias = "_bt_search")]
     #[inline(always)]
     pub(super) fn read_leaf<T>(
         &self,
@@ -51,8 +55,8 @@ impl<'a, C: Cpu> BTree<'a, C> {
         }
     }
 
-    /// A node of `level` that covers `target` or lies to the left of it. If that is the root, it
-    /// may have risen by the time that it is read.
+    /// Finds a node of `level` that covers `target` or lies to the left of it. If that node is the
+    /// root, a split may have raised its level by the time that the caller reads it.
     pub(super) fn descend(&self, target: Entry, level: u16) -> Result<Link> {
         let mut link = Link::ROOT;
         loop {
@@ -74,32 +78,38 @@ impl<'a, C: Cpu> BTree<'a, C> {
         }
     }
 
-    /// Latches the node of `level` that covers `target`, starting from one that does not lie to the
-    /// right of it.
-    pub(super) fn latch(
+    /// Takes an exclusive content lock on the node of `level` that covers `target`. It moves right
+    /// from `block`, which must not lie to the right of that node.
+    ///
+    /// Follows `_bt_moveright` in `access/nbtree/nbtsearch.c`.
+    #[doc(alias = "_bt_moveright")]
+    pub(super) fn lock_covering(
         &self,
         mut block: Block,
         target: Entry,
         level: u16,
     ) -> Result<Exclusive<'a, C>> {
         loop {
-            let latch = self.backend.buffers.pin(self.page_id(block))?.exclusive();
-            let node = self.node(&latch)?;
+            let locked = self.backend.buffers.pin(self.page_id(block))?.exclusive();
+            let node = self.node(&locked)?;
             block = if block == ROOT && node.shape.level > level {
-                drop(latch);
+                drop(locked);
                 self.descend(target, level)?.block
             } else if node.shape.level != level {
                 return Err(self.damaged(block, Damage("it is on the wrong level")));
             } else if let Some(right) = node.moved_right(target) {
                 right.block
             } else {
-                return Ok(latch);
+                return Ok(locked);
             };
         }
     }
 
-    /// Offers `accept` the rows with `key` until it takes one, and says whether it did. The highest
-    /// row id comes first, as it is the likeliest to be a row's newest version.
+    /// Offers `accept` the heap TIDs with `key` until it accepts one, and returns whether it did.
+    /// The highest TID comes first, because it is the likeliest to be a row's newest version.
+    ///
+    /// Follows `_bt_first` in `access/nbtree/nbtsearch.c`.
+    #[doc(alias = "_bt_first")]
     #[inline(always)]
     pub fn find(&self, key: i64, mut accept: impl FnMut(RowId) -> Result<bool>) -> Result<bool> {
         let first = Entry::before(key);
@@ -139,6 +149,7 @@ impl<'a, C: Cpu> BTree<'a, C> {
     }
 }
 
+/// Describes the entries with `key`, when there may be more than one.
 #[inline(never)]
 fn duplicates<C: Cpu>(search: impl IndexSearchVariant, node: &Node<'_, C>, key: i64) -> Matches {
     let last = Entry::after(key);

@@ -8,7 +8,7 @@ use latchlab_cpu::{Cpu, Native};
 use latchlab_numa::seeded::{Seeded, Simulation, seeds};
 use proptest::prelude::*;
 
-use super::insert::{Writer, leaf_item};
+use super::insert::{Inserter, leaf_item};
 use super::*;
 use crate::btree_page::{HIGH_WORD, IndexSearchVariant, KEYS, SHAPE_WORD, capacity};
 use crate::buffer::Direct;
@@ -41,19 +41,19 @@ impl Fixture {
         &self,
         cpu: C,
         most_entries: usize,
-        run: impl FnOnce(&Writer<'_, C>) -> T,
+        run: impl FnOnce(&Inserter<'_, C>) -> T,
     ) -> T {
         let connection = self.db.connect_on(cpu).unwrap();
-        run(&Writer {
+        run(&Inserter {
             tree: &BTree { backend: &connection.backend, file: self.file },
             most_entries,
         })
     }
 
-    fn interleave(&self, seed: u64, client: impl Fn(usize, &Writer<'_, Seeded>)) {
+    fn interleave(&self, seed: u64, client: impl Fn(usize, &Inserter<'_, Seeded>)) {
         let (mut simulation, client) = (Simulation::new(seed), &client);
         for number in 0..CLIENTS {
-            simulation.spawn(move |cpu| self.on(cpu, 4, |writer| client(number, writer)));
+            simulation.spawn(move |cpu| self.on(cpu, 4, |inserter| client(number, inserter)));
         }
         simulation.run().unwrap();
     }
@@ -64,12 +64,12 @@ impl Fixture {
             entries.push(entry);
             Ok(())
         };
-        self.on(Native, 0, |writer| writer.tree.verify(&mut collect))?;
+        self.on(Native, 0, |inserter| inserter.tree.verify(&mut collect))?;
         Ok(entries)
     }
 
     fn levels(&self) -> u16 {
-        self.on(Native, 0, |Writer { tree, .. }| {
+        self.on(Native, 0, |Inserter { tree, .. }| {
             let root = tree.backend.buffers.pin(tree.page_id(ROOT)).unwrap().exclusive();
             tree.node(&root).unwrap().shape.level + 1
         })
@@ -143,11 +143,11 @@ proptest! {
     ) {
         let (fixture, mut model) = (Fixture::new(preset), BTreeSet::new());
         let mut rows = (0u32..).map(|number| number.wrapping_mul(2_654_435_761));
-        fixture.on(Native, most_entries, |writer| for step in steps {
+        fixture.on(Native, most_entries, |inserter| for step in steps {
             match step {
                 Step::Insert { key, stride, count } => for index in 0..count {
                     let new = entry(key.saturating_add(stride * index), rows.next().unwrap());
-                    writer.insert(new).unwrap();
+                    inserter.insert(new).unwrap();
                     model.insert(new);
                 },
                 Step::InsertUnique(key, modulus) => {
@@ -162,18 +162,18 @@ proptest! {
                         Rival::Conflict(row) => Some(row),
                     });
                     let new = entry(key, rows.next().unwrap());
-                    assert_eq!(writer.insert_unique(new, |row| Ok(judge(row))).unwrap(), conflict);
+                    assert_eq!(inserter.insert_unique(new, |row| Ok(judge(row))).unwrap(), conflict);
                     model.extend(conflict.is_none().then_some(new));
                 }
                 Step::RemoveEvery(modulus) => {
                     let is_dead = |row: RowId| row.block().0.is_multiple_of(modulus);
-                    writer.tree.remove_where(&is_dead, &mut || Ok(())).unwrap();
+                    inserter.tree.remove_where(&is_dead, &mut || Ok(())).unwrap();
                     model.retain(|entry| !is_dead(entry.row));
                 }
                 Step::Read(low, high) => {
-                    assert_eq!(offered(writer.tree, low), within(&model, low, low));
+                    assert_eq!(offered(inserter.tree, low), within(&model, low, low));
                     for descending in [false, true] {
-                        assert_eq!(scanned(writer.tree, low, high, descending), within(&model, low, high));
+                        assert_eq!(scanned(inserter.tree, low, high, descending), within(&model, low, high));
                     }
                 }
             }
@@ -187,7 +187,7 @@ fn ascending_keys_fill_pages_as_a_build_does() {
     const COUNT: u32 = 300_000;
     let fixture = Fixture::new("tuned");
     let entries: Vec<_> = (0..COUNT).map(|number| entry(number.into(), number)).collect();
-    let pages = fixture.on(Native, usize::MAX, |Writer { tree, .. }| {
+    let pages = fixture.on(Native, usize::MAX, |Inserter { tree, .. }| {
         entries.iter().for_each(|&entry| tree.insert(entry).unwrap());
         assert!(entries.iter().step_by(97).all(|&entry| offered(tree, entry.key) == [entry]));
         tree.backend.blocks(tree.file).unwrap()
@@ -200,19 +200,21 @@ fn ascending_keys_fill_pages_as_a_build_does() {
 #[test]
 fn a_tree_works_without_some_downlinks() {
     let (fixture, mut model) = (Fixture::new("pg18"), BTreeSet::new());
-    fixture.on(Native, 4, |writer| {
+    fixture.on(Native, 4, |inserter| {
         for number in 0..600 {
             let new = entry((number * 37 % 101).into(), number);
             model.insert(new);
             if number % 2 == 0 {
-                writer.insert(new).unwrap();
+                inserter.insert(new).unwrap();
             } else {
                 // As if each split were followed by a crash.
-                writer.add(&writer.tree.latch(ROOT, new, 0).unwrap(), leaf_item(new)).unwrap();
+                inserter
+                    .add(&inserter.tree.lock_covering(ROOT, new, 0).unwrap(), leaf_item(new))
+                    .unwrap();
             }
         }
-        assert!((0..101).all(|key| offered(writer.tree, key) == within(&model, key, key)));
-        assert_eq!(scanned(writer.tree, 0, 100, true), within(&model, 0, 100));
+        assert!((0..101).all(|key| offered(inserter.tree, key) == within(&model, key, key)));
+        assert_eq!(scanned(inserter.tree, 0, 100, true), within(&model, 0, 100));
     });
     assert_eq!(fixture.verified().unwrap(), Vec::from_iter(model));
 }
@@ -225,13 +227,13 @@ fn readers_and_a_remover_miss_nothing_while_nodes_split() {
         let fixture = Fixture::new(preset);
         let (inserted, next_row) = (RefCell::new(BTreeSet::new()), Cell::new(0));
         let inserting = Cell::new(3);
-        fixture.interleave(seed, |number, writer| {
-            let random = |bound| writer.tree.backend.cx().cpu.random_below(bound);
-            let everything = || scanned(writer.tree, i64::MIN, i64::MAX, false);
+        fixture.interleave(seed, |number, inserter| {
+            let random = |bound| inserter.tree.backend.cx().cpu.random_below(bound);
+            let everything = || scanned(inserter.tree, i64::MIN, i64::MAX, false);
             if number < 3 {
                 for _ in 0..60 {
                     let new = entry(random(KEYS) as i64, next_row.replace(next_row.get() + 1));
-                    writer.insert(new).unwrap();
+                    inserter.insert(new).unwrap();
                     inserted.borrow_mut().insert(new);
                 }
                 return inserting.set(inserting.get() - 1);
@@ -239,7 +241,7 @@ fn readers_and_a_remover_miss_nothing_while_nodes_split() {
             while inserting.get() > 0 {
                 let before = inserted.borrow().clone();
                 if number == 3 {
-                    writer.tree.remove_where(&is_doomed, &mut || Ok(())).unwrap();
+                    inserter.tree.remove_where(&is_doomed, &mut || Ok(())).unwrap();
                     assert!(
                         everything()
                             .iter()
@@ -249,8 +251,8 @@ fn readers_and_a_remover_miss_nothing_while_nodes_split() {
                 }
                 let low = random(KEYS) as i64;
                 let (high, seen) = match random(3) {
-                    0 => (low, offered(writer.tree, low)),
-                    way => (low + 15, scanned(writer.tree, low, low + 15, way == 1)),
+                    0 => (low, offered(inserter.tree, low)),
+                    way => (low + 15, scanned(inserter.tree, low, low + 15, way == 1)),
                 };
                 assert!(seen.is_sorted_by(|a, b| a < b), "seed {seed}");
                 assert!(seen.iter().all(|entry| (low..=high).contains(&entry.key)), "seed {seed}");
@@ -287,17 +289,17 @@ fn each_unique_key_has_one_winner() {
     };
     for (seed, preset) in seeds(30).zip(PRESETS.into_iter().cycle()) {
         let fixture = Fixture::new(preset);
-        fixture.on(Native, 4, |writer| {
+        fixture.on(Native, 4, |inserter| {
             for key in 0..KEYS {
                 let old = (0..key * 2).filter(|row| row % 4 != 3);
-                old.for_each(|row| writer.insert(entry(key.into(), row)).unwrap());
+                old.for_each(|row| inserter.insert(entry(key.into(), row)).unwrap());
             }
         });
         let winners = RefCell::new(BTreeMap::new());
-        fixture.interleave(seed, |number, writer| {
+        fixture.interleave(seed, |number, inserter| {
             for key in 0..KEYS.into() {
                 let new = entry(key, number as u32 * 4 + 3);
-                let winner = writer.insert_unique(new, judge).unwrap().unwrap_or(new.row);
+                let winner = inserter.insert_unique(new, judge).unwrap().unwrap_or(new.row);
                 assert_eq!(
                     *winners.borrow_mut().entry(key).or_insert(winner),
                     winner,
@@ -331,11 +333,11 @@ fn verify_names_the_damaged_block() {
     ];
     for (block, word, value, place, what) in cases {
         let fixture = Fixture::new("pg18");
-        fixture.on(Native, 4, |writer| {
-            (0..12).for_each(|key| writer.insert(entry(key, 0)).unwrap());
-            let buffers = &writer.tree.backend.buffers;
-            let latch = buffers.pin(writer.tree.page_id(Block(block))).unwrap().exclusive();
-            buffers.modify([&latch], |[edit]| edit.set(word, value)).unwrap();
+        fixture.on(Native, 4, |inserter| {
+            (0..12).for_each(|key| inserter.insert(entry(key, 0)).unwrap());
+            let buffers = &inserter.tree.backend.buffers;
+            let locked = buffers.pin(inserter.tree.page_id(Block(block))).unwrap().exclusive();
+            buffers.modify([&locked], |[edit]| edit.set(word, value)).unwrap();
         });
         let error = fixture.verified().unwrap_err();
         let message = error.to_string();
@@ -351,9 +353,9 @@ fn a_direct_search_finds_the_keys_with_one_entry_however_they_are_spaced() {
     let spacings: [fn(i64) -> i64; 3] = [|n| n, |n| n * n * n, |n| i64::MIN + (n << 52)];
     for spaced in spacings {
         let fixture = Fixture::new("tuned");
-        fixture.on(Native, 100, |writer| {
+        fixture.on(Native, 100, |inserter| {
             let (tree, direct) =
-                (writer.tree, Direct::new(&fixture.db.instance.shared.pool).unwrap());
+                (inserter.tree, Direct::new(&fixture.db.instance.shared.pool).unwrap());
             let copies = |n: i64| [0, 1, 1, 1, 2][n as usize % 5];
             for n in 0..2000 {
                 (0..copies(n))
@@ -384,18 +386,18 @@ fn a_built_tree_has_each_entry_where_prefetching_expects_it() {
     .unwrap();
     (0..ENTRIES).for_each(|place| builder.push(entry(place.into(), place)).unwrap());
     builder.finish().unwrap();
-    fixture.on(Native, 100, |writer| {
+    fixture.on(Native, 100, |inserter| {
         let mut links = 0;
         for place in (0..ENTRIES).step_by(229) {
             let target = Entry::before(place.into());
-            let found = writer
+            let found = inserter
                 .tree
-                .read_leaf(ROOT, target, |node| writer.tree.search().position(node, target))
+                .read_leaf(ROOT, target, |node| inserter.tree.search().position(node, target))
                 .unwrap();
             assert_eq!(found, build::place_of_entry(place), "entry {place}");
             if let Some((parent, index)) = build::place_of_link(place) {
                 let link =
-                    writer.tree.backend.buffers.read(writer.tree.page_id(parent), |page, _| {
+                    inserter.tree.backend.buffers.read(inserter.tree.page_id(parent), |page, _| {
                         let node = Node::open(page)?;
                         Ok((node.shape.level, node.child(index)))
                     });

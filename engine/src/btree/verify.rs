@@ -7,16 +7,17 @@ use crate::btree_page::{Entry, Link, Node, SHAPE_WORD};
 use crate::error::Result;
 use crate::storage::{Block, Damage, RowId};
 
-/// A copy of a node that is sound in itself.
-struct Checked {
+/// A copy of a node that has passed the checks that need no other page.
+struct CheckedNode {
     level: u16,
-    /// In a leaf, only the entries mean anything.
+    /// The node's entries and downlinks. In a leaf the blocks mean nothing.
     items: Vec<Link>,
     right: Option<Link>,
 }
 
 impl<C: Cpu> BTree<'_, C> {
-    /// Reads every page, checks the structure, and shows `visit` each entry in order with its leaf.
+    /// Reads every page and checks the tree's structure. Calls `visit` for each entry in order,
+    /// with the block of its leaf.
     pub fn verify(&self, visit: &mut dyn FnMut(Block, Entry) -> Result<()>) -> Result<()> {
         let mut reached = vec![false; self.backend.blocks(self.file)? as usize];
         let root = self.check_node(Link::ROOT)?;
@@ -70,7 +71,7 @@ impl<C: Cpu> BTree<'_, C> {
         Ok(())
     }
 
-    fn check_node(&self, link: Link) -> Result<Checked> {
+    fn check_node(&self, link: Link) -> Result<CheckedNode> {
         self.backend.buffers.read(self.page_id(link.block), |page, _| {
             let node = Node::open(page)?;
             let (level, right) = (node.shape.level, node.right());
@@ -85,25 +86,25 @@ impl<C: Cpu> BTree<'_, C> {
                 "it overlaps its left sibling"
             } else if level > 0 && entries().next() != Some(link.low) {
                 "it does not cover a key that leads to it"
-            } else if level == 0 && !entries().all(|entry| names_a_slot(entry.row)) {
+            } else if level == 0 && !entries().all(|entry| is_valid_tid(entry.row)) {
                 "an entry has an impossible row id"
             } else {
-                return Ok(Checked { level, items, right });
+                return Ok(CheckedNode { level, items, right });
             };
             Err(Damage(damage).into())
         })
     }
 }
 
-fn names_a_slot(row: RowId) -> bool {
+fn is_valid_tid(row: RowId) -> bool {
     row.slot() != 0 && row == RowId::new(row.block(), row.slot())
 }
 
-/// The links of one level to the next, from left to right.
+/// The downlinks of one level, from left to right.
 #[derive(Default)]
 struct Downlinks {
     parent: Option<Block>,
-    /// Those of `parent` that have not been matched, last first.
+    /// The downlinks of `parent` that have not been matched with a child, last first.
     rest: Vec<Link>,
     next_parent: Option<Link>,
 }
@@ -111,7 +112,7 @@ struct Downlinks {
 impl Downlinks {
     fn peek<C: Cpu>(&mut self, tree: &BTree<'_, C>) -> Result<Option<Link>> {
         if let Some(link) = self.next_parent.filter(|_| self.rest.is_empty()) {
-            let Checked { mut items, right, .. } = tree.check_node(link)?;
+            let CheckedNode { mut items, right, .. } = tree.check_node(link)?;
             items.reverse();
             *self = Self { parent: Some(link.block), rest: items, next_parent: right };
         }

@@ -1,12 +1,12 @@
-//! A node's layout, and the search within it.
+//! The layout of a B-tree page, or node, and the search within one.
 //!
 //! | Word | Holds |
 //! |---|---|
 //! | 2 | Entries (bits 0-15), level (16-31; leaves are 0), right sibling (32-63; 0 is none) |
-//! | 3, 4 | The high entry's key and row id, if there is a right sibling |
-//! | 5 on | An array of keys, one of row ids and, above the leaves, one of children |
+//! | 3, 4 | The high key and its heap TID, if there is a right sibling |
+//! | 5 on | An array of keys, one of heap TIDs and, above the leaves, one of children |
 //!
-//! An inner node's entry is the least that its child may hold.
+//! An internal node's entry is the least entry that its child may hold.
 
 mod binary;
 mod interpolation;
@@ -26,6 +26,7 @@ pub const SHAPE_WORD: usize = 2;
 pub const HIGH_WORD: usize = 3;
 pub const KEYS: usize = 5;
 
+/// An index entry: a key, and the heap TID that also breaks ties between equal keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub key: i64,
@@ -35,13 +36,13 @@ pub struct Entry {
 impl Entry {
     pub const LEAST: Self = Self::before(i64::MIN);
 
-    /// Below every entry with this key.
+    /// A value below every entry with this key.
     #[inline(always)]
     pub const fn before(key: i64) -> Self {
         Self { key, row: RowId::NONE }
     }
 
-    /// Above every entry with this key.
+    /// A value above every entry with this key.
     #[inline(always)]
     pub const fn after(key: i64) -> Self {
         Self { key, row: RowId(u64::MAX) }
@@ -55,8 +56,11 @@ impl Entry {
         }
     }
 
-    /// What separates two neighbouring leaf entries. The row id is dropped if the keys differ, so
-    /// that a search for a key goes straight to the leaf that starts with it.
+    /// The pivot that separates two neighbouring leaf entries. The heap TID is dropped if the keys
+    /// differ, so that a search for a key goes straight to the leaf that starts with the key.
+    ///
+    /// Follows `_bt_truncate` in `access/nbtree/nbtutils.c`.
+    #[doc(alias = "_bt_truncate")]
     pub fn between(left: Self, right: Self) -> Self {
         if left.key == right.key { right } else { Self::before(right.key) }
     }
@@ -68,20 +72,20 @@ pub const fn capacity(level: u16) -> usize {
     if level == 0 { (PAGE_WORDS - KEYS) / 2 } else { (PAGE_WORDS - KEYS) / 3 }
 }
 
-/// How many of a full node's entries stay in one that is not expected to grow: 90% for a leaf and
-/// 70% above, as in PostgreSQL.
+/// The fill factor: how many of a full node's `entries` stay in a node that is not expected to
+/// grow. That is 90% in a leaf and 70% above, as in PostgreSQL.
 #[inline(always)]
 pub const fn share(entries: usize, level: u16) -> usize {
     entries * if level == 0 { 9 } else { 7 } / 10
 }
 
-/// How full a fresh node is made.
+/// The number of entries that an index build puts in a node.
 #[inline(always)]
 pub const fn fill(level: u16) -> usize {
     share(capacity(level), level)
 }
 
-/// The pages of a freshly built tree.
+/// The number of pages in a freshly built tree.
 pub fn pages_for(entries: u64) -> u64 {
     let leaves = entries.div_ceil(fill(0) as u64).max(1);
     std::iter::successors(Some(leaves), |&nodes| {
@@ -90,6 +94,7 @@ pub fn pages_for(entries: u64) -> u64 {
     .sum()
 }
 
+/// A node's header word, decoded.
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub count: usize,
@@ -104,7 +109,7 @@ impl Shape {
             | self.count as u64
     }
 
-    /// The first word of the row ids.
+    /// The first word of the heap TIDs.
     #[inline(always)]
     pub fn rows(self) -> usize {
         KEYS + capacity(self.level)
@@ -174,7 +179,7 @@ impl<'a, C: Cpu> Node<'a, C> {
         Link { block: self.child(index), low: self.entry(index) }
     }
 
-    /// The right sibling, which starts at this node's high entry.
+    /// The right sibling, which starts at this node's high key.
     #[inline(always)]
     pub fn right(&self) -> Option<Link> {
         let low = Entry {

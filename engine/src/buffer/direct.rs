@@ -1,6 +1,8 @@
-//! The shortest way to a page, where the mapping needs no lock and a reader needs no pin.
+//! The buffer pool's part of the direct read path, for a mapping that needs no lock and a reader
+//! that needs no pin. PostgreSQL has no counterpart.
 //!
-//! It tries one buffer, once, and counts nothing. Whoever uses it has a general way to fall back on.
+//! A direct read tries only the first buffer in the page's hash bucket, only once, and counts
+//! nothing. After a failure the caller falls back on the ordinary read.
 
 use latchlab_cpu::Ordering::Acquire;
 use latchlab_cpu::{Cpu, Word};
@@ -13,7 +15,7 @@ use crate::storage::{Frame, Page, PageId, prefetch};
 /// The pool's arrays, as a direct read goes through them. The default is an empty pool.
 #[derive(Clone, Copy, Default)]
 pub struct Direct<'db> {
-    /// A power of two of them.
+    /// The mapping's hash buckets, whose number is a power of two.
     buckets: &'db [Word<BufferId>],
     descriptors: &'db [Descriptor],
     frames: &'db [Frame],
@@ -32,7 +34,7 @@ impl<'db> Direct<'db> {
         Some(bucket.load(cpu, Acquire).index())
     }
 
-    /// Starts to load what a read of these words of a page will need.
+    /// Prefetches the descriptor of a page's buffer, and these words of the page.
     #[inline(always)]
     pub fn prefetch<const N: usize>(&self, cpu: &impl Cpu, page: PageId, words: [usize; N]) {
         if let Some(buffer) = self.buffer(cpu, page)
@@ -46,7 +48,8 @@ impl<'db> Direct<'db> {
         }
     }
 
-    /// What `copy_out` returns, if the page stood still. It may be shown nonsense.
+    /// Returns the result of `copy_out`, if the page was found and did not change during the read.
+    /// `copy_out` may see a torn page, or another page.
     #[inline(always)]
     pub fn read<C: Cpu, T>(
         &self,

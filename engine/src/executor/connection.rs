@@ -3,8 +3,8 @@
 use latchlab_cpu::{Cpu, Native};
 
 use super::direct::DirectPath;
+use super::modify_state::ModifyState;
 use super::statement::Statement;
-use super::writer::Writer;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::instance::{Instance, State};
@@ -32,12 +32,13 @@ pub struct Connection<'db, C: Cpu = Native> {
     pub(crate) snapshot: Snapshot,
     /// Set while a transaction is open.
     isolation: Option<Isolation>,
-    /// Repeatable read keeps its first snapshot.
+    /// Whether the transaction is repeatable read and has taken its one snapshot.
     keeps_snapshot: bool,
+    /// Whether `statement_snapshots` is 2.
     takes_two_snapshots: bool,
     has_savepoints: bool,
     pub(super) direct: DirectPath<'db>,
-    writer: Writer,
+    modify_state: ModifyState,
     hooks: Hooks<'db>,
 }
 
@@ -59,18 +60,18 @@ impl<'db, C: Cpu> Connection<'db, C> {
             takes_two_snapshots: statement_snapshots.0 == 2,
             has_savepoints: false,
             direct: DirectPath::new(instance),
-            writer: Writer::new(instance),
+            modify_state: ModifyState::new(instance),
         }
     }
 
-    /// What it runs on.
+    /// The CPU that the client runs on.
     #[inline(always)]
     #[doc(hidden)]
     pub fn cpu(&self) -> &C {
         &self.backend.cx().cpu
     }
 
-    /// What it has done since it connected, or since this was last called.
+    /// The client's counts of locks, buffers and WAL since it connected, or since the last call.
     pub fn take_counters(&mut self) -> Counters {
         self.backend.cx().counters.take()
     }
@@ -102,7 +103,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
         if !self.in_transaction() {
             return Ok(());
         }
-        self.writer.count_aborted(&self.backend.cx().cpu, self.instance);
+        self.modify_state.count_aborted(&self.backend.cx().cpu, self.instance);
         self.end(Status::Aborted)
     }
 
@@ -124,15 +125,18 @@ impl<'db, C: Cpu> Connection<'db, C> {
     pub fn rollback_to(&mut self, savepoint: Savepoint) -> Result<()> {
         let first = self.backend.txn.first_xid_since(savepoint)?;
         if first.is_some() {
-            self.writer.count_aborted(&self.backend.cx().cpu, self.instance);
+            self.modify_state.count_aborted(&self.backend.cx().cpu, self.instance);
         }
         let undone = first
-            .map_or(Ok(()), |first| self.writer.restore_locks(self.instance, &self.backend, first))
+            .map_or(Ok(()), |first| {
+                self.modify_state.restore_locks(self.instance, &self.backend, first)
+            })
             .and_then(|()| self.backend.txn.rollback_to(self.backend.cx(), savepoint));
         undone.or_else(|error| self.rollback().and(Err(error)))
     }
 
-    /// Most transactions only read, and have nothing but their locks to give back.
+    /// Ends the open transaction. Most transactions only read, and have nothing to release but
+    /// their locks.
     #[inline(always)]
     fn end(&mut self, status: Status) -> Result<()> {
         self.isolation = None;
@@ -143,13 +147,14 @@ impl<'db, C: Cpu> Connection<'db, C> {
         Ok(())
     }
 
+    /// Ends a transaction that has an xid, savepoints or a snapshot of its own.
     #[inline(never)]
     fn end_in_full(&mut self, status: Status) -> Result<()> {
         let (txn, cx) = (&self.backend.txn, self.backend.cx());
         if std::mem::take(&mut self.keeps_snapshot) {
             txn.release_snapshot(cx);
         }
-        self.writer.end_transaction();
+        self.modify_state.end_transaction();
         let ended = txn.end(cx, &self.backend.buffers.wal, status);
         if std::mem::take(&mut self.has_savepoints) {
             txn.forget_savepoints();
@@ -160,7 +165,8 @@ impl<'db, C: Cpu> Connection<'db, C> {
     /// Runs one statement, in a transaction of its own if none is open. An error rolls the whole
     /// transaction back, and so does a failed write whose error `run` ignores.
     ///
-    /// It is not in the statistics and spends no `work`; for those, see [`execute`](Self::execute).
+    /// The statement is not recorded in the statistics and spends no `work`; for those, see
+    /// [`execute`](Self::execute).
     #[inline(always)]
     pub fn statement<T>(
         &mut self,
@@ -174,6 +180,9 @@ impl<'db, C: Cpu> Connection<'db, C> {
 
     /// As [`statement`](Self::statement), for a client's query: it spends the setting `work`, and is
     /// recorded in the statistics if it succeeds. `run` says how many rows it returned or changed.
+    ///
+    /// Follows `exec_execute_message` in `tcop/postgres.c`.
+    #[doc(alias = "exec_execute_message")]
     #[inline(always)]
     pub fn execute(
         &mut self,
@@ -204,7 +213,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
         self.instance.shared.statements.read(self.backend.cx())
     }
 
-    /// Returns whether the statement has a transaction of its own.
+    /// Begins a transaction for one statement if none is open, and returns whether it did.
     #[inline(always)]
     fn begin_implicitly(&mut self) -> Result<bool> {
         let is_implicit = self.isolation.is_none();
@@ -214,7 +223,11 @@ impl<'db, C: Cpu> Connection<'db, C> {
         Ok(is_implicit)
     }
 
-    /// PostgreSQL takes one snapshot to bind or plan, and another to execute.
+    /// Takes a statement's snapshots, unless the transaction keeps its first one. PostgreSQL takes
+    /// one snapshot to bind or plan, under which `plan` runs, and another to execute.
+    ///
+    /// Follows `GetTransactionSnapshot` in `utils/time/snapmgr.c`.
+    #[doc(alias = "GetTransactionSnapshot")]
     #[inline(always)]
     fn take_snapshots(&mut self, plan: impl FnOnce(&Self)) {
         if !self.keeps_snapshot {
@@ -237,8 +250,8 @@ impl<'db, C: Cpu> Connection<'db, C> {
             snapshot: &mut self.snapshot,
             isolation: self.isolation.unwrap_or_default(),
             direct: &self.direct,
-            writer: &mut self.writer,
-            is_overtaken: false,
+            modify_state: &mut self.modify_state,
+            snapshot_is_stale: false,
             failure: None,
         };
         run(&mut statement).and_then(|value| statement.failure.map_or(Ok(value), Err))
@@ -262,7 +275,8 @@ impl<'db, C: Cpu> Connection<'db, C> {
         self.hooks.start_execution(self.backend.cx());
     }
 
-    /// The work comes last, when a statement with its own transaction holds nothing.
+    /// Records a statement in the statistics, ends it, and spends the setting `work`. The work
+    /// comes last, when a statement with its own transaction holds no lock or snapshot.
     #[inline(never)]
     fn end_hooked(&mut self, query: &Query, result: Result<u64>, is_implicit: bool) -> Result<u64> {
         let result =

@@ -11,8 +11,12 @@ use crate::catalog::{Index, Relation, Table};
 use crate::error::{Error, ErrorKind, Result};
 
 impl<C: Cpu> Statement<'_, C> {
-    /// A heap in key order, as a loaded one usually is, streams into the tree. Only one that turns
-    /// out not to be is sorted, in memory.
+    /// Builds an index from its heap. A heap in key order, as a loaded one usually is, streams into
+    /// the tree. If the heap turns out to be out of order, the build starts again and sorts in
+    /// memory.
+    ///
+    /// Follows `btbuild` in `access/nbtree/nbtsort.c`.
+    #[doc(alias = "btbuild")]
     pub(crate) fn build_index(
         &self,
         table: &Table,

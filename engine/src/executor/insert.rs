@@ -14,16 +14,22 @@ use crate::row::{Row, RowBatch};
 use crate::storage::{RowId, Xid};
 use crate::txn::Snapshot;
 
-/// Whose rows a batch holds.
+/// Where the rows of a batch come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
+    /// An ordinary transaction, whose xid the tuples get.
     Transaction,
-    /// Rows of a table that nobody can see yet. They are frozen, and indexed afterwards.
+    /// The load of a table that no client can see yet. The tuples are frozen, and indexed
+    /// afterwards.
     Load,
 }
 
-/// Enters a version in each index, waiting where a key's owner is undecided.
-pub(super) fn add_entries<C: Cpu>(
+/// Inserts the tuple at `id` in each of its relation's indexes. If a transaction in progress holds
+/// the same unique key, this waits for that transaction and tries again.
+///
+/// Follows `ExecInsertIndexTuples` in `executor/execIndexing.c`.
+#[doc(alias = "ExecInsertIndexTuples")]
+pub(super) fn insert_index_tuples<C: Cpu>(
     backend: &Backend<'_, C>,
     snapshot: &Snapshot,
     (table, relation): (&Table, &Relation),
@@ -55,7 +61,8 @@ pub(super) fn add_entries<C: Cpu>(
 }
 
 impl<C: Cpu> Statement<'_, C> {
-    /// Locks a relation and its indexes for writing, and returns the id to write with.
+    /// Locks a relation and its indexes for writing, makes room in the WAL, and returns the xid to
+    /// write with.
     #[inline]
     pub(super) fn prepare_write(&self, relation: &Relation) -> Result<Xid> {
         self.lock(relation.heap.rows, LockMode::RowExclusive)?;
@@ -69,18 +76,25 @@ impl<C: Cpu> Statement<'_, C> {
         self.write(|statement| statement.insert_row(table, row))
     }
 
+    /// Routes a row to its partition, and inserts its tuple and its index entries.
+    ///
+    /// Follows `ExecInsert` in `executor/nodeModifyTable.c`.
+    #[doc(alias = "ExecInsert")]
     pub(super) fn insert_row(&mut self, table: &Table, row: &Row) -> Result<()> {
         table.expect_schema(row.schema())?;
         let relation = table.relation(table.admit(row.words())?);
         self.lock(table.id, LockMode::RowExclusive)?;
         let (xid, heap) = (self.prepare_write(relation)?, self.heap(relation));
-        self.writer.count_inserted(relation, 1);
-        let (method, target) = self.writer.placing(relation, false);
+        self.modify_state.count_inserted(relation, 1);
+        let (method, target) = self.modify_state.insert_target(relation, false);
         let id = heap.insert(xid, row.words(), method, target)?;
-        add_entries(self.backend, self.snapshot, (table, relation), id, row.words())
+        insert_index_tuples(self.backend, self.snapshot, (table, relation), id, row.words())
     }
 
     /// Inserts rows a page at a time, through a ring of buffers, as `COPY` does.
+    ///
+    /// Follows `CopyFrom` in `commands/copyfrom.c`.
+    #[doc(alias = "CopyFrom")]
     pub fn copy(&mut self, table: &Table, rows: &RowBatch) -> Result<()> {
         self.write(|statement| {
             statement.lock(table.id, LockMode::RowExclusive)?;
@@ -88,6 +102,10 @@ impl<C: Cpu> Statement<'_, C> {
         })
     }
 
+    /// Sorts a batch by partition, and inserts each partition's rows a page at a time.
+    ///
+    /// Follows `CopyMultiInsertBufferFlush` in `commands/copyfrom.c`.
+    #[doc(alias = "CopyMultiInsertBufferFlush")]
     pub(crate) fn insert_batch(
         &mut self,
         table: &Table,
@@ -97,7 +115,7 @@ impl<C: Cpu> Statement<'_, C> {
         rows.schemas().iter().try_for_each(|schema| table.expect_schema(schema))?;
         let count = u32::try_from(rows.len())
             .map_err(|_| Error::invalid("a batch holds fewer than 2^32 rows"))?;
-        let mut routes = std::mem::take(&mut self.writer.routes);
+        let mut routes = std::mem::take(&mut self.modify_state.routes);
         routes.clear();
         for index in 0..count {
             routes.push((table.admit(rows.row(index as usize))? as u32, index));
@@ -108,19 +126,19 @@ impl<C: Cpu> Statement<'_, C> {
             let relation = table.relation(run[0].0 as usize);
             let (heap, row) = (self.heap(relation), |index: usize| rows.row(run[index].1 as usize));
             if origin == Origin::Load {
-                // With no ring, so that the data stays in the pool.
-                let (usual, target) = self.writer.placing(relation, false);
+                // A load uses no ring of buffers, so that the data stays in the pool.
+                let (usual, target) = self.modify_state.insert_target(relation, false);
                 let method = InsertMethod { batch: BatchKind::Bulk, use_fsm: false, ..usual };
                 heap.insert_many(Xid::FROZEN, (run.len(), row), method, target, |_, _| Ok(()))?;
                 continue;
             }
             let (xid, mut next) = (self.prepare_write(relation)?, 0);
-            self.writer.count_inserted(relation, run.len());
-            let (method, target) = self.writer.placing(relation, true);
+            self.modify_state.count_inserted(relation, run.len());
+            let (method, target) = self.modify_state.insert_target(relation, true);
             heap.insert_many(xid, (run.len(), row), method, target, |block, slots| {
                 for &slot in slots.iter().filter(|_| !table.indexes.is_empty()) {
                     instance.make_log_room(backend)?;
-                    add_entries(
+                    insert_index_tuples(
                         backend,
                         snapshot,
                         (table, relation),
@@ -132,7 +150,7 @@ impl<C: Cpu> Statement<'_, C> {
                 instance.make_log_room(backend)
             })?;
         }
-        self.writer.routes = routes;
+        self.modify_state.routes = routes;
         Ok(())
     }
 }

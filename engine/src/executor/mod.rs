@@ -21,10 +21,10 @@ mod direct;
 mod index_build;
 mod insert;
 mod modify;
+mod modify_state;
 mod sleeper;
 mod statement;
 mod truncate;
-mod writer;
 
 pub use connection::{Connection, Isolation};
 pub use insert::Origin;

@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 use latchlab_cpu::Cpu;
 
 use super::connection::Isolation;
-use super::insert::add_entries;
+use super::insert::insert_index_tuples;
+use super::modify_state::OverwrittenLock;
 use super::statement::{Rows, Statement};
-use super::writer::TakenLock;
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::Ended;
@@ -19,15 +19,15 @@ use crate::storage::RowId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
-    /// Replace it.
+    /// Replace the row.
     Update,
-    /// Delete it.
+    /// Delete the row.
     Delete,
-    /// Keep other writers from it until the transaction ends, as `FOR UPDATE` does.
+    /// Keep other writers from the row until the transaction ends, as `FOR UPDATE` does.
     Lock,
-    /// The same, but pass over a row that another transaction holds, as `SKIP LOCKED` does.
+    /// Lock the row, but pass over it if another transaction holds it, as `SKIP LOCKED` does.
     LockOrSkip,
-    /// The same, but fail on such a row, as `NOWAIT` does.
+    /// Lock the row, but fail if another transaction holds it, as `NOWAIT` does.
     LockOrFail,
 }
 
@@ -48,9 +48,9 @@ fn cannot_serialize(cause: &str) -> Error {
 impl<C: Cpu> Statement<'_, C> {
     /// Acts on those of the chosen rows that qualify, and returns how many did.
     ///
-    /// `decide` is shown each in `row`, says whether it qualifies, and edits it for an update. Under
-    /// read committed it is asked again if another transaction changes the row first, and the
-    /// new version is still among `rows`.
+    /// `decide` gets each row in `row`, returns whether the row qualifies, and edits it for an
+    /// update. Under read committed, `decide` is called again if another transaction changes the
+    /// row first and the new version is still among `rows`.
     #[inline]
     pub fn modify(
         &mut self,
@@ -63,7 +63,7 @@ impl<C: Cpu> Statement<'_, C> {
         self.modify_returning(table, rows, action, row, decide, |_| Ok(ControlFlow::Continue(())))
     }
 
-    /// As [`modify`](Self::modify), and shows `done` each row that was acted on.
+    /// As [`modify`](Self::modify), and calls `done` with each row that was acted on.
     pub fn modify_returning(
         &mut self,
         table: &Table,
@@ -73,10 +73,16 @@ impl<C: Cpu> Statement<'_, C> {
         decide: impl FnMut(&mut Row) -> Result<bool>,
         done: impl FnMut(&Row) -> Result<ControlFlow<()>>,
     ) -> Result<u64> {
-        self.catch_up();
+        self.refresh_snapshot();
         self.write(|statement| statement.modify_rows(table, rows, action, row, decide, done))
     }
 
+    /// Finds all the chosen rows, and then acts on each in turn.
+    ///
+    /// Follows `ExecModifyTable` in `executor/nodeModifyTable.c`, and `ExecLockRows` in
+    /// `executor/nodeLockRows.c`.
+    #[doc(alias = "ExecModifyTable")]
+    #[doc(alias = "ExecLockRows")]
     #[inline]
     fn modify_rows(
         &mut self,
@@ -88,7 +94,7 @@ impl<C: Cpu> Statement<'_, C> {
         mut done: impl FnMut(&Row) -> Result<ControlFlow<()>>,
     ) -> Result<u64> {
         let mode = if action.only_locks() { LockMode::RowShare } else { LockMode::RowExclusive };
-        let mut found = std::mem::take(&mut self.writer.found);
+        let mut found = std::mem::take(&mut self.modify_state.found);
         found.clear();
         self.prefetch_for_update(table, rows);
         let _ = self.each_row(table, rows, mode, row, &mut |position, id, _| {
@@ -105,7 +111,7 @@ impl<C: Cpu> Statement<'_, C> {
             if !has_copy {
                 self.heap(table.relation(position)).copy_out(id, self.snapshot, row)?;
             }
-            let mut qualifies = |row: &mut Row| Ok(rows.admit(row) && decide(row)?);
+            let mut qualifies = |row: &mut Row| Ok(rows.contains(row) && decide(row)?);
             if self.modify_row((table, position), id, action, row, &mut qualifies)? {
                 count += 1;
                 if done(row)?.is_break() {
@@ -113,11 +119,16 @@ impl<C: Cpu> Statement<'_, C> {
                 }
             }
         }
-        self.writer.found = found;
+        self.modify_state.found = found;
         Ok(count)
     }
 
-    /// `row` holds the version at `id`.
+    /// Acts on the tuple at `id`, of which `row` holds a copy, and returns whether it did. If
+    /// another transaction has updated the tuple, this locks the newest version and tests
+    /// `qualifies` again.
+    ///
+    /// Follows `EvalPlanQual` in `executor/execMain.c`.
+    #[doc(alias = "EvalPlanQual")]
     fn modify_row(
         &mut self,
         (table, position): (&Table, usize),
@@ -127,8 +138,10 @@ impl<C: Cpu> Statement<'_, C> {
         qualifies: &mut dyn FnMut(&mut Row) -> Result<bool>,
     ) -> Result<bool> {
         loop {
-            self.writer.old_keys.clear();
-            self.writer.old_keys.extend(table.indexes.iter().map(|index| row.int(index.column)));
+            self.modify_state.old_keys.clear();
+            self.modify_state
+                .old_keys
+                .extend(table.indexes.iter().map(|index| row.int(index.column)));
             if !qualifies(row)? {
                 return Ok(false);
             }
@@ -143,7 +156,11 @@ impl<C: Cpu> Statement<'_, C> {
         }
     }
 
-    /// Follows a row that others have changed to its present version, if it has one, and locks that.
+    /// Follows the update chain of a tuple that other transactions have changed, and locks the
+    /// newest version. Returns `None` if the row is to be skipped.
+    ///
+    /// Follows `heapam_tuple_lock` in `access/heap/heapam_handler.c`.
+    #[doc(alias = "heapam_tuple_lock")]
     fn lock_newest(
         &self,
         relation: &Relation,
@@ -179,6 +196,12 @@ impl<C: Cpu> Statement<'_, C> {
         }
     }
 
+    /// Updates, deletes or locks the tuple at `id`. The inner error says why the tuple could not be
+    /// changed. An update that changes the row's partition becomes a delete and an insert.
+    ///
+    /// Follows `ExecUpdate` and `ExecDelete` in `executor/nodeModifyTable.c`.
+    #[doc(alias = "ExecUpdate")]
+    #[doc(alias = "ExecDelete")]
     fn apply(
         &mut self,
         (table, position): (&Table, usize),
@@ -202,31 +225,43 @@ impl<C: Cpu> Statement<'_, C> {
             Err(ended) => return Ok(Err(ended)),
         };
         if let Some(locker) = claim.locker.filter(|&locker| locker < xid) {
-            self.writer.taken_locks.push(TakenLock { heap: relation.heap, id, locker, ender: xid });
+            self.modify_state.overwritten_locks.push(OverwrittenLock {
+                heap: relation.heap,
+                id,
+                locker,
+                updater: xid,
+            });
         }
         if action == Action::Delete || moves {
             claim.delete(xid, moves)?;
-            self.writer.count_garbage(cpu, relation, 1);
+            self.modify_state.count_dead_tuples(cpu, relation, 1);
             return if moves { self.insert_row(table, row).map(Ok) } else { Ok(Ok(())) };
         }
         let same_keys = table
             .indexes
             .iter()
-            .zip(&self.writer.old_keys)
+            .zip(&self.modify_state.old_keys)
             .all(|(index, &old)| row.int(index.column) == old);
-        let placing = self.writer.placing(relation, false);
+        let placing = self.modify_state.insert_target(relation, false);
         let new = claim.update(xid, row.words(), same_keys, placing, self.snapshot)?;
         if !new.is_hot {
-            self.writer.count_garbage(cpu, relation, new.garbage);
-            add_entries(self.backend, self.snapshot, (table, relation), new.id, row.words())?;
+            self.modify_state.count_dead_tuples(cpu, relation, new.garbage);
+            insert_index_tuples(
+                self.backend,
+                self.snapshot,
+                (table, relation),
+                new.id,
+                row.words(),
+            )?;
         }
         Ok(Ok(()))
     }
 }
 
 impl Rows {
+    /// Whether `row` is among these rows.
     #[inline]
-    fn admit(self, row: &Row) -> bool {
+    fn contains(self, row: &Row) -> bool {
         match self {
             Self::All => true,
             Self::Key(index, key) => row.int(index.column) == Some(key),

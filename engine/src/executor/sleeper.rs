@@ -8,14 +8,16 @@ use super::{Connection, Statement};
 use crate::backend::Backend;
 use crate::error::{Error, ErrorKind, Result};
 
-/// A client's way to pass time. It does not borrow its statement, so that statement's closures can use it.
+/// Lets a client sleep or ask for its transaction's id. It does not borrow the statement, so the
+/// statement's closures can use it.
 pub struct Sleeper<'a, C: Cpu = Native> {
     backend: &'a Backend<'a, C>,
     in_transaction: bool,
 }
 
 impl<C: Cpu> Sleeper<'_, C> {
-    /// Fails with [`ErrorKind::Interrupted`] once the database is interrupted, even for a time of zero.
+    /// Sleeps for `time`. Fails with [`ErrorKind::Interrupted`] once the database is interrupted,
+    /// even for a time of zero.
     pub fn sleep(&self, time: Duration) -> Result<()> {
         if self.backend.cx().sleep_interruptibly(time) {
             Ok(())
@@ -32,7 +34,7 @@ impl<C: Cpu> Sleeper<'_, C> {
         self.backend.txn.top_xid(self.backend.cx(), &self.backend.buffers.wal).map(|xid| xid.0)
     }
 
-    /// What the client runs on.
+    /// The CPU that the client runs on.
     #[doc(hidden)]
     pub fn cpu(&self) -> &C {
         &self.backend.cx().cpu

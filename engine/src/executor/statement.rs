@@ -6,7 +6,7 @@ use latchlab_cpu::{Cpu, Native};
 
 use super::connection::Isolation;
 use super::direct::DirectPath;
-use super::writer::Writer;
+use super::modify_state::ModifyState;
 use crate::backend::Backend;
 use crate::btree::{BTree, Entry};
 use crate::catalog::{Index, Relation, Table};
@@ -40,14 +40,15 @@ pub struct Statement<'a, C: Cpu = Native> {
     pub(crate) snapshot: &'a mut Snapshot,
     pub(super) direct: &'a DirectPath<'a>,
     pub(super) isolation: Isolation,
-    pub(super) writer: &'a mut Writer,
-    /// Under read committed, a write may have overtaken the snapshot.
-    pub(super) is_overtaken: bool,
+    pub(super) modify_state: &'a mut ModifyState,
+    /// Whether a write under read committed may have built on commits that the snapshot does not
+    /// see.
+    pub(super) snapshot_is_stale: bool,
     /// The first error of a write, which may have left a row without its index entries.
     pub(super) failure: Option<Error>,
 }
 
-/// Hears of a row: its relation's position in the table, where it lies there, and its values.
+/// Called for each row with its partition's position in the table, its TID and its values.
 pub(super) type Visitor<'v> = &'v mut dyn FnMut(usize, RowId, &Row) -> Result<ControlFlow<()>>;
 
 impl<'a, C: Cpu> Statement<'a, C> {
@@ -61,21 +62,23 @@ impl<'a, C: Cpu> Statement<'a, C> {
         Heap { backend: self.backend, files: relation.heap }
     }
 
-    /// Runs a write. Its failure dooms the transaction, whatever the caller does with the error.
+    /// Runs a write, and remembers a failure. The failure then aborts the transaction, whatever the
+    /// caller does with the error.
     #[inline(always)]
     pub(super) fn write<T>(&mut self, run: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let result = run(self);
-        self.is_overtaken = self.isolation == Isolation::ReadCommitted;
+        self.snapshot_is_stale = self.isolation == Isolation::ReadCommitted;
         result.inspect_err(|error| {
             self.failure.get_or_insert_with(|| Error::new(error.kind(), error));
         })
     }
 
-    /// A write builds on commits that the snapshot may not see. A read through that would then
-    /// find two versions of one row: the one that they replaced, and ours.
+    /// Takes a new snapshot before a read that follows a write. The write may have updated a tuple
+    /// whose commit the old snapshot does not see. That snapshot would then show two versions of
+    /// one row: the tuple that the unseen commit replaced, and this transaction's own.
     #[inline(always)]
-    pub(super) fn catch_up(&mut self) {
-        if self.is_overtaken {
+    pub(super) fn refresh_snapshot(&mut self) {
+        if self.snapshot_is_stale {
             self.renew_snapshot();
         }
     }
@@ -85,10 +88,13 @@ impl<'a, C: Cpu> Statement<'a, C> {
         let (txn, cx) = (&self.backend.txn, self.backend.cx());
         txn.release_snapshot(cx);
         txn.take_snapshot(cx, self.snapshot);
-        self.is_overtaken = false;
+        self.snapshot_is_stale = false;
     }
 
-    /// Locks a relation and one of its indexes.
+    /// Locks a relation and one of its indexes, and returns the index.
+    ///
+    /// Follows `index_open` in `access/index/indexam.c`.
+    #[doc(alias = "index_open")]
     #[inline(always)]
     pub(super) fn open_tree(
         &self,
@@ -107,7 +113,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
     /// all NULL.
     #[inline(always)]
     pub fn get(&mut self, table: &Table, index: Index, key: i64, row: &mut Row) -> Result<bool> {
-        self.catch_up();
+        self.refresh_snapshot();
         Ok(self.look_up(table, index, key, LockMode::AccessShare, row)?.is_some())
     }
 
@@ -148,7 +154,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
         Ok(None)
     }
 
-    /// Reads each of the chosen rows into `row`, and shows it to `visit`.
+    /// Reads each of the chosen rows into `row`, and calls `visit` with it.
     pub fn select(
         &mut self,
         table: &Table,
@@ -156,7 +162,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
         row: &mut Row,
         mut visit: impl FnMut(&Row) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        self.catch_up();
+        self.refresh_snapshot();
         self.each_row(table, rows, LockMode::AccessShare, row, &mut |_, _, row| visit(row))
             .map(drop)
     }
@@ -171,6 +177,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
         self.select(table, Rows::All, row, visit)
     }
 
+    /// Locks the table in `mode` and visits the chosen rows, by the scan that suits `rows`.
     #[inline]
     pub(super) fn each_row(
         &self,
@@ -181,7 +188,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
         visit: Visitor<'_>,
     ) -> Result<ControlFlow<()>> {
         let (index, bounds, descending) = match rows {
-            Rows::All => return self.each_in_heap(table, mode, row, visit),
+            Rows::All => return self.seq_scan(table, mode, row, visit),
             Rows::Key(index, key) if index.unique => {
                 let found = self.look_up(table, index, key, mode, row)?;
                 return found.map_or(Ok(ControlFlow::Continue(())), |(position, id)| {
@@ -193,7 +200,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
             Rows::Descending(index, low, high) => (index, (low, high), true),
         };
         table.expect_schema(row.schema())?;
-        self.each_entry(table, index, bounds, descending, mode, &mut |position, entry| {
+        self.index_scan(table, index, bounds, descending, mode, &mut |position, entry| {
             let found = self.heap(table.relation(position)).fetch(entry.row, self.snapshot, row)?;
             let Some(id) = found else {
                 row.clear();
@@ -203,7 +210,11 @@ impl<'a, C: Cpu> Statement<'a, C> {
         })
     }
 
-    fn each_in_heap(
+    /// Visits every visible tuple of each partition, in block order.
+    ///
+    /// Follows `ExecSeqScan` in `executor/nodeSeqscan.c`.
+    #[doc(alias = "ExecSeqScan")]
+    fn seq_scan(
         &self,
         table: &Table,
         mode: LockMode,
@@ -225,8 +236,12 @@ impl<'a, C: Cpu> Statement<'a, C> {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Partitions whose keys interleave have their entries gathered and sorted first.
-    fn each_entry(
+    /// Visits the index entries from `low` to `high` in key order, across partitions. If the
+    /// partitions' keys interleave, their entries are gathered and sorted first.
+    ///
+    /// Follows `IndexNext` in `executor/nodeIndexscan.c`.
+    #[doc(alias = "IndexNext")]
+    fn index_scan(
         &self,
         table: &Table,
         index: Index,

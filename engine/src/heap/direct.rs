@@ -1,5 +1,5 @@
-//! Reading the commonest row in as few instructions and cache misses as it can take: one that was
-//! never changed, on a page with nothing to prune.
+//! The heap's part of the direct read path: reading a tuple that was never changed, on a page with
+//! nothing to prune, in few instructions and cache misses. PostgreSQL has no counterpart.
 
 use latchlab_cpu::Cpu;
 
@@ -13,7 +13,8 @@ use crate::sync::Event;
 use crate::txn::Snapshot;
 
 impl<C: Cpu> Heap<'_, C> {
-    /// Starts to load a row of `words`, from where it would be if all had that length.
+    /// Prefetches the tuple at `id`, from where it would be if every row on its page had `words`
+    /// words.
     #[inline(always)]
     pub fn prefetch(&self, direct: &Direct<'_>, id: RowId, words: u32) {
         direct.prefetch(
@@ -23,14 +24,15 @@ impl<C: Cpu> Heap<'_, C> {
         );
     }
 
-    /// Adds to [`prefetch`](Self::prefetch), for a row that is to be updated.
+    /// Prefetches the further cache lines that an update needs, beyond those of
+    /// [`prefetch`](Self::prefetch).
     #[inline(always)]
     pub fn prefetch_for_update(&self, direct: &Direct<'_>, id: RowId, words: u32) {
         let words = likely_for_update(id.slot(), words as usize);
         direct.prefetch(&self.backend.cx().cpu, self.page_id(id.block()), words);
     }
 
-    /// Starts to load the version whose room an update on this page may take.
+    /// Prefetches the dead tuple whose space an update on this page may reuse.
     #[inline(always)]
     pub fn prefetch_spare(&self, direct: &Direct<'_>, block: Block) {
         direct.read(&self.backend.cx().cpu, self.page_id(block), |page| {
@@ -39,7 +41,9 @@ impl<C: Cpu> Heap<'_, C> {
         });
     }
 
-    /// Copies out the row at `id`, and returns its stored length. `None` proves nothing: ask [`fetch`](Self::fetch) then.
+    /// Copies the tuple at `id` into `row`, and returns the row's stored length in words. `None`
+    /// does not mean that there is no visible tuple: the caller must then use
+    /// [`fetch`](Self::fetch).
     #[inline(always)]
     pub fn fetch_directly(
         &self,

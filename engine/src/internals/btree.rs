@@ -19,7 +19,7 @@ fn tree<'a>(connection: &'a Connection, table: &Table) -> BTree<'a, Native> {
     BTree { backend: &connection.backend, file: table.relation(0).trees[0] }
 }
 
-/// Finds a random key, in an index of those from 0 to below `keys`.
+/// Looks up a random key in each iteration. The index must hold the keys in `0..keys`.
 pub fn find_keys(
     connection: &Connection,
     table: &Table,
@@ -33,7 +33,8 @@ pub fn find_keys(
     Ok(())
 }
 
-/// Visits `length` entries from a random key on, in an index of those from 0 to below `keys`.
+/// Scans `length` entries from a random key in each iteration. The index must hold the keys in
+/// `0..keys`.
 pub fn scan_keys(
     connection: &Connection,
     table: &Table,
@@ -64,7 +65,8 @@ pub fn insert_ascending_keys(
     insert(&tree(connection, table), keys)
 }
 
-/// Inserts a key for each iteration's number. They are distinct, and spread over the whole tree.
+/// Inserts one key for each iteration's number. The keys are distinct, and spread over the whole
+/// tree.
 pub fn insert_scattered_keys(
     connection: &Connection,
     table: &Table,

@@ -7,14 +7,15 @@ use crate::storage::{Lsn, Xid};
 use crate::txn::{Outcome, Status, XIDS_PER_PAGE};
 use crate::{Connection, Database, Isolation, Result};
 
-/// In a filled log, the multiples of this have committed. That is one id in each cache line.
+/// In a filled clog, the xids that are multiples of this have committed: one xid in each cache
+/// line.
 const STRIDE: u64 = 256;
 
 fn committed(xids: &[Xid]) -> Outcome<'_> {
     Outcome { xids, status: Status::Committed, lsn: Lsn::default() }
 }
 
-/// Writes the pages from 1 to `pages` of a new database's commit log, without giving out their ids.
+/// Writes the pages from 1 to `pages` of a new database's clog, without assigning their xids.
 pub fn fill_commit_log(db: &Database, pages: u64) -> Result<()> {
     let connection = db.connect()?;
     let clog = connection.backend.txn.clog(connection.backend.cx());
@@ -26,7 +27,7 @@ pub fn fill_commit_log(db: &Database, pages: u64) -> Result<()> {
     clog.cache.write_all()
 }
 
-/// Looks up a random commit in the first `pages` of a [filled](fill_commit_log) log.
+/// Looks up a random committed xid in the first `pages` of a [filled](fill_commit_log) clog.
 pub fn look_up_commits(connection: &Connection, pages: u64, iterations: Range<u64>) -> Result<()> {
     let clog = connection.backend.txn.clog(connection.backend.cx());
     let mut random = fastrand::Rng::with_seed(iterations.start);
@@ -37,8 +38,8 @@ pub fn look_up_commits(connection: &Connection, pages: u64, iterations: Range<u6
     Ok(())
 }
 
-/// Records the commit of one id, again and again, in the first page of a
-/// [filled](fill_commit_log) log. Clients' ids are neighbours, as those of concurrent committers are.
+/// Records the commit of one xid repeatedly, in the first page of a [filled](fill_commit_log) clog.
+/// The clients' xids are neighbours, as those of concurrent committers are.
 pub fn record_commits(connection: &Connection, iterations: u64) -> Result<()> {
     let cx = connection.backend.cx();
     let (clog, xid) =
@@ -47,7 +48,7 @@ pub fn record_commits(connection: &Connection, iterations: u64) -> Result<()> {
     ensure(clog.status(xid)?.0 == Status::Committed, "a commit is lost")
 }
 
-/// Runs transactions that take an id, change nothing, and commit.
+/// Runs transactions that get an xid, change nothing, and commit.
 pub fn commit_transactions(connection: &mut Connection, iterations: u64) -> Result<()> {
     for _ in 0..iterations {
         if connection.backend.buffers.wal.log.is_crowded(connection.cpu()) {

@@ -1,4 +1,5 @@
-//! Setting up and tidying. The public ways are generic, and would be compiled into each bench.
+//! Setting a database up for a bench, and tidying it. The public functions for this are generic,
+//! and would be compiled again into each bench.
 
 use crate::{ColumnType, Database, Native, Result, TableSpec};
 
@@ -21,13 +22,13 @@ pub fn load_numbers(db: &mut Database, spec: TableSpec, rows: u64, filler: &str)
     db.admin().prewarm()
 }
 
-/// Empties every table, and frees the log.
+/// Empties every table, and runs a checkpoint so that the WAL can be reused.
 pub fn truncate(db: &Database) -> Result<()> {
     db.tables().iter().try_for_each(|table| db.connect()?.truncate(table))?;
     checkpoint(db)
 }
 
-/// Frees the log.
+/// Runs a checkpoint, so that the WAL can be reused.
 pub fn checkpoint(db: &Database) -> Result<()> {
     db.connect()?.checkpoint()
 }

@@ -24,7 +24,8 @@ impl Default for Latches {
 }
 
 impl Latches {
-    /// The writes so far, once no client is running. A failure to exclude loses some.
+    /// The sum of both counts, to be read once no client is running. A lock that fails to exclude
+    /// writers loses some increments.
     pub fn writes(&self) -> u64 {
         self.lwlock.unlocked().get(&Native) + self.spinlock.unlocked().get(&Native)
     }
@@ -67,7 +68,7 @@ impl Latches {
     /// Takes and releases the LWLock as the engine does, choosing the variant each time.
     pub fn cycle(&self, connection: &Connection, exclusive: bool, iterations: u64) {
         let (lock, cx) = (&*self.lwlock, connection.backend.cx());
-        // With the mode known to the compiler, as it is at nearly all of the engine's calls.
+        // The mode is a constant in each branch, as it is in nearly all of the engine's calls.
         if exclusive {
             (0..iterations).for_each(|_| drop(lock.acquire(black_box(cx), Mode::Exclusive)));
         } else {

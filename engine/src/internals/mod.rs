@@ -1,10 +1,11 @@
 //! What latchlab's own benches and tests need beyond the public API. Nothing here is promised.
 //!
-//! A measured operation loops here, on [`Native`](crate::Native), so that it is compiled once and
-//! not again in each bench. It fails if what it reads is wrong. One that draws random numbers takes
-//! its iterations as a range, whose start is the seed.
+//! Each measured operation has its loop here, on [`Native`](crate::Native), so that it is compiled
+//! once and not again in each bench. An operation fails if it reads a wrong value. An operation
+//! that draws random numbers takes its iterations as a range, whose start is the seed.
 //!
-//! Some write what no transaction would, so they are only for a database that will be thrown away.
+//! Some operations write what no transaction would, so use them only on a database that will be
+//! thrown away.
 
 mod btree;
 mod buffers;

@@ -1,4 +1,4 @@
-//! The write-ahead log. The records are commits of made-up ids, which can have any length.
+//! The WAL. The records are commits of made-up xids, because a commit record can have any length.
 
 use super::ensure;
 use crate::storage::Xid;

@@ -11,7 +11,7 @@ pub struct RowBatch {
     words: Vec<u64>,
     /// Where each row starts in `words`, and where it ends.
     spans: Vec<(usize, usize)>,
-    /// Each schema that differs from the row's before. A sound batch has one.
+    /// The rows' schemas, with repeats in a run left out. A valid batch has one schema.
     schemas: Vec<Arc<Schema>>,
 }
 
@@ -39,7 +39,7 @@ impl RowBatch {
         self.spans.len()
     }
 
-    /// Whether there are none.
+    /// Whether the batch has no rows.
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
     }

@@ -1,7 +1,8 @@
 //! Rows, and the schemas that lay them out.
 //!
-//! A row is whole words. Fixed-width values come first, widest first, so each is aligned and has a
-//! fixed place. Then come the end offset of each text, one NULL bit for each column, and the texts.
+//! A row is a whole number of words. Fixed-width values come first, widest first, so each is
+//! aligned and has a fixed offset. Then come the end offset of each text, one NULL bit for each
+//! column, and the texts.
 
 mod batch;
 mod schema;

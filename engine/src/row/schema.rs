@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result, unknown_name};
 
-/// The longest row: with its header, the most that the free space map can ask of an empty page.
+/// The length of the longest row. With its tuple header, that is the most space that the free space
+/// map can promise on an empty page.
 pub const MAX_ROW_WORDS: usize = 1013;
 
 /// The type of a column.
@@ -25,7 +26,7 @@ pub enum ColumnType {
     Bool,
     /// Read and written as an integer: microseconds since 1970.
     Timestamp,
-    /// The same, which SQL prints with a time zone.
+    /// A timestamp that SQL prints with a time zone.
     TimestampTz,
     /// Text of any length that fits in a page.
     Text,
@@ -36,7 +37,8 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
-    /// Bytes in the fixed part of a row. For a text, those are its end offset.
+    /// The bytes that a value takes in the fixed part of a row. A text has only its end offset
+    /// there.
     #[inline(always)]
     fn width(self) -> usize {
         match self {
@@ -80,7 +82,7 @@ pub struct ColumnSpec {
     #[serde(rename = "type")]
     pub kind: ColumnType,
     pub not_null: bool,
-    /// An SQL expression, which the engine only keeps.
+    /// The default, as an SQL expression. The engine stores it and never evaluates it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<String>,
     /// For a serial, the last value drawn.
@@ -96,27 +98,27 @@ pub struct Column {
     pub(super) offset: u16,
     pub(super) null_bit: u16,
     not_null: bool,
-    /// Of the fixed part, in bits, for shifting.
+    /// The column's width in the fixed part of a row, in bits.
     pub(super) width: u8,
 }
 
 impl Column {
-    /// Its type.
+    /// The column's type.
     pub fn kind(self) -> ColumnType {
         self.kind
     }
 
-    /// Whether it may hold NULL.
+    /// Whether the column may hold NULL.
     pub fn is_nullable(self) -> bool {
         !self.not_null
     }
 
-    /// Its position in the table, from 0.
+    /// The column's position in its table, from 0.
     pub fn number(self) -> usize {
         self.number.into()
     }
 
-    /// Its value in a row's words, if that is an integer.
+    /// The column's value in a row's words, or `None` if it is NULL or a text.
     #[inline(always)]
     pub(crate) fn int(self, words: &[u64]) -> Option<i64> {
         let offset = usize::from(self.offset);
@@ -224,7 +226,7 @@ impl Schema {
         self.specs.get(column.number()).map_or("?", |spec| &spec.name)
     }
 
-    /// The words of a row whose texts take `text_bytes`.
+    /// The length in words of a row whose texts take `text_bytes`.
     pub fn row_words(&self, text_bytes: usize) -> usize {
         self.fixed_bytes.saturating_add(text_bytes).div_ceil(8)
     }
@@ -239,7 +241,10 @@ impl Schema {
         }
     }
 
-    /// Refuses a row that may not be stored.
+    /// Refuses a row that has a NULL in a NOT NULL column, or that was read through a projection.
+    ///
+    /// Follows `ExecConstraints` in `executor/execMain.c`.
+    #[doc(alias = "ExecConstraints")]
     #[inline]
     pub fn check(&self, words: &[u64]) -> Result<()> {
         let nulls = self.required.iter().zip(words).any(|(required, word)| required & word != 0);
@@ -262,7 +267,7 @@ impl Schema {
     }
 }
 
-/// The offset stored at byte `at`.
+/// Reads the end offset of a text, which is stored at byte `at` of a row.
 #[inline(always)]
 pub(super) fn text_end(words: &[u64], at: usize) -> usize {
     words.get(at / 8).map_or(0, |word| usize::from((word >> (at % 8 * 8)) as u16))

@@ -9,7 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 #[derive(Clone, Debug)]
 pub struct Row {
     words: Vec<u64>,
-    /// Reads copy no more than this.
+    /// The most words that a read copies into this row.
     wanted_words: usize,
     schema: Arc<Schema>,
 }
@@ -39,8 +39,8 @@ impl Row {
         row
     }
 
-    /// Makes every column NULL, whatever the words held. An optimistic read that was thrown away
-    /// may have left those of another table's row.
+    /// Makes every column NULL, whatever the words held. A discarded optimistic read may have left
+    /// the words of another table's row.
     pub(crate) fn clear(&mut self) {
         let Self { words, schema, .. } = self;
         words.clear();
@@ -61,13 +61,14 @@ impl Row {
         &self.schema
     }
 
-    /// How much of a stored row of `words` a read copies.
+    /// How many words a read copies from a stored row of length `words`.
     #[inline(always)]
     pub(crate) fn wanted(&self, words: usize) -> usize {
         words.min(self.wanted_words)
     }
 
-    /// Where to copy the wanted part of a stored row of `words`.
+    /// Resizes this row to take the wanted part of a stored row of length `words`, and returns the
+    /// place to copy to.
     #[inline(always)]
     pub(crate) fn make_room(&mut self, words: usize) -> &mut [u64] {
         let words = self.wanted(words);
@@ -156,7 +157,8 @@ impl Row {
     /// Makes a column NULL.
     pub fn set_null(&mut self, column: Column) {
         if column.kind.is_text() {
-            // Only a partial row can refuse, and that is never stored.
+            // This fails only for a row that was read through a projection, and such a row is never
+            // stored.
             let _ = self.resize_text(column, 0);
         } else {
             store(&mut self.words, column.offset.into(), column.width, 0);
@@ -176,7 +178,7 @@ impl Row {
         })
     }
 
-    /// Makes a text `bytes` long, moving those after it, and returns its place.
+    /// Makes a text `bytes` long by moving the texts after it, and returns the text's bytes.
     fn resize_text(&mut self, column: Column, bytes: usize) -> Result<&mut [u8]> {
         let length = self.schema.length(&self.words);
         let is_whole = |span: &std::ops::Range<usize>| {

@@ -1,9 +1,9 @@
 //! Vector comparison of a page's words, with the instructions chosen at run time.
 //!
-//! Rust has no atomic vector load, and a plain one that races with a writer is undefined. So the
-//! loads are in assembly, which the compiler cannot see into. Each block behaves as some sequence of
-//! relaxed loads would: every aligned 8-byte lane is read whole, and a caller that raced discards the
-//! result. No result is used unchecked as an address.
+//! Rust has no atomic vector load, and a plain vector load that races with a writer is undefined
+//! behaviour. So the loads are in assembly, which the compiler cannot see into. Each assembly block
+//! behaves as some sequence of relaxed loads would: every aligned 8-byte lane is read whole, and a
+//! caller that raced discards the result. No result is used unchecked as an address.
 #![allow(unsafe_code, clippy::disallowed_types)]
 
 use std::arch::asm;
@@ -14,7 +14,7 @@ use latchlab_cpu::Ordering::Relaxed;
 /// Words compared at once: a cache line's worth.
 pub const WINDOW: usize = 8;
 
-/// Bit `i` is set if word `i`, as a signed number, is below `key`.
+/// Returns a mask in which bit `i` is set if word `i`, as a signed number, is below `key`.
 #[inline(always)]
 pub fn below_mask(window: &[AtomicU64; WINDOW], key: i64) -> u32 {
     vector_mask(window, key).unwrap_or_else(|| scalar_mask(window, key))
@@ -89,6 +89,7 @@ fn vector_mask(window: &[AtomicU64; WINDOW], key: i64) -> Option<u32> {
     Some(((lanes & LANE_BITS).wrapping_mul(0x0101_0101_0101_0101) >> 56) as u32)
 }
 
+/// Starts to load the cache line that holds `start`.
 #[inline(always)]
 pub fn prefetch<T>(start: &T) {
     // SAFETY: a prefetch neither faults nor changes anything that a program can see.

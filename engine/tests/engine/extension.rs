@@ -118,7 +118,8 @@ fn fill_pages(db: &Database, seed: u64, tables: &[&str], rows: i64) -> Counters 
     total.into_inner()
 }
 
-/// A split waits for the slot under its leaf's latch, while the slot's holder looks for a victim.
+/// A split waits for the extension lock under its leaf's content lock, while the extension lock's
+/// holder looks for a victim buffer.
 #[test]
 fn heaps_and_splitting_indexes_share_one_slot_without_deadlock() {
     const EACH: i64 = 400;

@@ -1,8 +1,8 @@
 //! `extension_batch=bulk`: PostgreSQL 16 and later.
 //!
-//! Adds what the statement needs, and as much again for each client at the lock, up to 64 pages.
-//! Buffers are emptied before the lock is taken, the file grows in one call, and the surplus enters
-//! the free space map afterwards.
+//! Adds the pages that the statement needs, and as many again for each waiter at the extension
+//! lock, up to 64 pages. Victim buffers are found before the lock is taken, the file grows in one
+//! call, and the surplus pages enter the free space map afterwards.
 //!
 //! Left out: asking the system for the file's size, which here is a shared word.
 
@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use latchlab_cpu::Cpu;
 
-use super::{Demand, Exclusive, Heap, Policy, Result};
+use super::{Demand, Exclusive, ExtensionBatchVariant, Heap, Result};
 use crate::mechanism::Variant;
 
 const MOST_PAGES: u32 = 64;
@@ -24,7 +24,11 @@ impl Variant for Bulk {
         "up to 64 pages in one call, prepared outside the lock (PostgreSQL 16 and later)";
 }
 
-impl Policy for Bulk {
+impl ExtensionBatchVariant for Bulk {
+    /// Adds a batch of pages, and returns the first.
+    ///
+    /// Follows `RelationAddBlocks` in `access/heap/hio.c`.
+    #[doc(alias = "RelationAddBlocks")]
     fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,
@@ -33,7 +37,7 @@ impl Policy for Bulk {
     ) -> Result<Exclusive<'a, C>> {
         let (backend, method) = (heap.backend, demand.method);
         let is_copy = method.ring.is_some();
-        // With no map and no bulk state, nobody could find a surplus.
+        // Without the free space map or a bulk insert's state, no client could find surplus pages.
         let waiters = if is_copy || method.use_fsm {
             backend.extension_lock(heap.files.rows).waiters()
         } else {

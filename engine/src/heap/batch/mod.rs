@@ -1,4 +1,5 @@
-//! How many pages an extension adds, and what it does under the lock.
+//! The mechanism `extension_batch`: how many pages an extension adds to a heap, and how much of the
+//! work it does under the extension lock.
 
 mod bulk;
 mod one;
@@ -16,7 +17,7 @@ use crate::mechanism::mechanism;
 
 mechanism! { $
     /// The setting `extension_batch`.
-    choice BatchKind, forward with_policy {
+    choice BatchKind, forward with_batch {
         one::One,
         waiters::Waiters,
         bulk::Bulk,
@@ -27,16 +28,17 @@ mechanism! { $
 /// What a statement still needs from one heap.
 pub struct Demand<'a> {
     pub method: InsertMethod<'a>,
-    /// For the next tuple.
+    /// The free space that the next tuple needs.
     pub bytes: usize,
-    /// For all that remain.
+    /// The pages that all the remaining tuples need.
     pub pages: u32,
     /// Pages that the statement has added so far.
     pub added: u32,
 }
 
-trait Policy: Copy {
-    /// Returns a page that probably has room, and may reserve more for the caller.
+trait ExtensionBatchVariant: Copy {
+    /// Extends the heap, and returns a locked page that probably has room. It may set `reserved` to
+    /// further pages that only the caller knows of.
     fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,
@@ -52,6 +54,6 @@ impl BatchKind {
         demand: &mut Demand<'_>,
         reserved: &mut Range<u32>,
     ) -> Result<Exclusive<'a, C>> {
-        with_policy!(self, policy => policy.extend(heap, demand, reserved))
+        with_batch!(self, batch => batch.extend(heap, demand, reserved))
     }
 }

@@ -1,8 +1,9 @@
 //! `extension_batch=one`: PostgreSQL up to 9.5.
 //!
-//! One page each time the lock is taken, with all the work under it: finding a buffer, which may
-//! flush the log and write another page out, writing a page of zeros, and latching it. The page stays
-//! out of the free space map, so in practice it is its client's own.
+//! Adds one page each time the extension lock is taken, and does all the work under that lock:
+//! finding a victim buffer, which may flush the WAL and write another page out, writing a page of
+//! zeros, and taking its content lock. The page stays out of the free space map, so in practice
+//! only the client that added it fills it.
 //!
 //! Left out: asking the system for the file's size, which here is a shared word.
 
@@ -10,7 +11,7 @@ use std::ops::Range;
 
 use latchlab_cpu::Cpu;
 
-use super::{Demand, Exclusive, Heap, Policy, Result};
+use super::{Demand, Exclusive, ExtensionBatchVariant, Heap, Result};
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
@@ -21,7 +22,7 @@ impl Variant for One {
     const SUMMARY: &'static str = "one page, with all the work under the lock (PostgreSQL to 9.5)";
 }
 
-impl Policy for One {
+impl ExtensionBatchVariant for One {
     fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,

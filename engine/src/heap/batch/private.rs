@@ -1,17 +1,19 @@
 //! `extension_batch=private`: ours. Each client adds an extent for itself, and tells nobody.
 //!
-//! Extents grow with the file, so that a small table wastes little. Their pages enter the free space
-//! map only when they are full, or when vacuum finds those that a client has left behind.
+//! Extents grow with the file, so that a small table wastes little. An extent's pages enter the
+//! free space map only when they are full, or when vacuum finds pages that a client has left
+//! unused.
 
 use std::ops::Range;
 
 use latchlab_cpu::Cpu;
 
-use super::{Demand, Exclusive, Heap, Policy, Result};
+use super::{Demand, Exclusive, ExtensionBatchVariant, Heap, Result};
 use crate::mechanism::Variant;
 
 const MOST_PAGES: u32 = 128;
-/// Rows that come one at a time would leave a larger extent empty in the pool for long.
+/// The limit for single-row inserts, which would leave a larger extent's pages empty in the pool
+/// for long.
 const MOST_PAGES_FOR_A_ROW: u32 = 16;
 /// An extent adds at most one part in this many to its file, beyond what the statement needs.
 const GROWTH: u32 = 64;
@@ -24,7 +26,7 @@ impl Variant for Private {
     const SUMMARY: &'static str = "up to 128 pages in one call, all for the client that adds them";
 }
 
-impl Policy for Private {
+impl ExtensionBatchVariant for Private {
     fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,

@@ -1,9 +1,10 @@
 //! `extension_batch=waiters`: PostgreSQL 9.6 to 15, in the form that it has from 12.
 //!
-//! A client that finds the lock free adds one page, as under `one`. One that had to wait first looks
-//! in the free space map again. If that has nothing, it adds 20 pages for each client at the lock,
-//! up to 512, and then its own. Each is found a buffer, written and entered in the map singly, all
-//! under the lock. Without the map nobody could find them, so `use_fsm=off` makes this `one`.
+//! A client that finds the extension lock free adds one page, as under `one`. A client that had to
+//! wait first looks in the free space map again. If the map has no page, the client adds 20 pages
+//! for each waiter at the lock, up to 512, and then its own page. Each page gets a buffer, is
+//! written and enters the map singly, all under the lock. Without the map no client could find the
+//! extra pages, so `use_fsm=off` makes this variant behave as `one`.
 //!
 //! Left out: asking the system for the file's size, which here is a shared word. Before 12 the extra
 //! pages were initialised and made dirty, and there was one more of them.
@@ -13,7 +14,7 @@ use std::ops::Range;
 use latchlab_cpu::Cpu;
 
 use super::one::One;
-use super::{Demand, Exclusive, Heap, Policy, Result};
+use super::{Demand, Exclusive, ExtensionBatchVariant, Heap, Result};
 use crate::heap::page::EMPTY_PAGE_SPACE;
 use crate::mechanism::Variant;
 
@@ -29,7 +30,11 @@ impl Variant for Waiters {
         "20 more pages for each waiter, one at a time under the lock (PostgreSQL 9.6 to 15)";
 }
 
-impl Policy for Waiters {
+impl ExtensionBatchVariant for Waiters {
+    /// Adds one page for the caller, and more for the waiters if the lock was contended.
+    ///
+    /// Follows `RelationAddExtraBlocks` in `access/heap/hio.c` of PostgreSQL 9.6 to 15.
+    #[doc(alias = "RelationAddExtraBlocks")]
     fn extend<'a, C: Cpu>(
         self,
         heap: &Heap<'a, C>,

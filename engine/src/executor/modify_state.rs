@@ -11,55 +11,58 @@ use crate::heap::{BatchKind, Heap, HeapFiles, InsertMethod, PruningKind, Target}
 use crate::instance::Instance;
 use crate::storage::{FileId, RowId, Xid};
 
-/// Dead versions are reported in batches, so that the count is no hot line of its own.
-const GARBAGE_PER_REPORT: u32 = 16;
+/// Dead tuples are reported in batches, so that a relation's count does not become a contended
+/// cache line.
+const DEAD_TUPLES_PER_REPORT: u32 = 16;
 
-/// A connection's dealings with one heap.
+/// What a connection remembers about one heap.
 #[derive(Clone, Default)]
-struct HeapUse {
+struct HeapState {
     target: Target,
-    unreported_garbage: u32,
-    /// By the current transaction. They become garbage if it rolls back.
+    unreported_dead_tuples: u32,
+    /// The tuples that the current transaction has inserted. They become dead if it rolls back.
     inserted: u64,
 }
 
-/// A row that one part of the transaction locked, and a subtransaction then ended.
-pub struct TakenLock {
+/// A row lock of this transaction that a later subtransaction overwrote, by updating or deleting
+/// the tuple. The lock must be restored if that subtransaction rolls back.
+pub struct OverwrittenLock {
     pub heap: HeapFiles,
     pub id: RowId,
     pub locker: Xid,
-    pub ender: Xid,
+    pub updater: Xid,
 }
 
-pub struct Writer {
+/// A connection's insert targets, counts of dead tuples and reusable scratch space.
+pub struct ModifyState {
     batch: BatchKind,
     use_fsm: bool,
     pruning: PruningKind,
     /// One ring serves all of a client's copies, as it would one long `COPY`.
     ring: Ring,
-    /// By file id.
-    heaps: Vec<HeapUse>,
+    /// Indexed by the heap's file id.
+    heaps: Vec<HeapState>,
     /// The heaps that the current transaction has inserted into.
     filled: Vec<FileId>,
-    /// Oldest first, so those since any open savepoint come last.
-    pub taken_locks: Vec<TakenLock>,
+    /// Oldest first, so the locks overwritten since any open savepoint come last.
+    pub overwritten_locks: Vec<OverwrittenLock>,
     /// The partition and position of each row of a batch.
     pub routes: Vec<(u32, u32)>,
     /// The rows that a statement is to change.
     pub found: Vec<(usize, RowId)>,
-    /// The keys of a row before its update, by index.
+    /// A row's key in each index, before its update.
     pub old_keys: Vec<Option<i64>>,
 }
 
-fn entry(heaps: &mut Vec<HeapUse>, heap: FileId) -> &mut HeapUse {
+fn heap_state(heaps: &mut Vec<HeapState>, heap: FileId) -> &mut HeapState {
     let index = heap.0 as usize;
     if index >= heaps.len() {
-        heaps.resize(index + 1, HeapUse::default());
+        heaps.resize(index + 1, HeapState::default());
     }
     &mut heaps[index]
 }
 
-impl Writer {
+impl ModifyState {
     pub fn new(instance: &Instance) -> Self {
         Self {
             batch: instance.settings.extension_batch,
@@ -68,16 +71,16 @@ impl Writer {
             ring: Ring::for_bulk_write(&instance.shared.pool),
             heaps: Vec::new(),
             filled: Vec::new(),
-            taken_locks: Vec::new(),
+            overwritten_locks: Vec::new(),
             routes: Vec::new(),
             found: Vec::new(),
             old_keys: Vec::new(),
         }
     }
 
-    /// How and where to look for room in a heap.
+    /// How to look for free space in a heap, and the page to try first.
     #[inline]
-    pub fn placing(
+    pub fn insert_target(
         &mut self,
         relation: &Relation,
         is_copy: bool,
@@ -88,36 +91,38 @@ impl Writer {
             pruning: self.pruning,
             ring: is_copy.then_some(&self.ring),
         };
-        (method, &mut entry(&mut self.heaps, relation.heap.rows).target)
+        (method, &mut heap_state(&mut self.heaps, relation.heap.rows).target)
     }
 
     #[inline]
     pub fn count_inserted(&mut self, relation: &Relation, rows: usize) {
-        let heap = entry(&mut self.heaps, relation.heap.rows);
+        let heap = heap_state(&mut self.heaps, relation.heap.rows);
         if heap.inserted == 0 {
             self.filled.push(relation.heap.rows);
         }
         heap.inserted += rows as u64;
     }
 
-    /// Counts versions that only vacuum can wholly remove.
-    pub fn count_garbage(&mut self, cpu: &impl Cpu, relation: &Relation, versions: u32) {
-        let unreported = &mut entry(&mut self.heaps, relation.heap.rows).unreported_garbage;
+    /// Counts dead tuples that only vacuum can wholly remove.
+    pub fn count_dead_tuples(&mut self, cpu: &impl Cpu, relation: &Relation, versions: u32) {
+        let unreported =
+            &mut heap_state(&mut self.heaps, relation.heap.rows).unreported_dead_tuples;
         *unreported += versions;
-        if *unreported >= GARBAGE_PER_REPORT {
+        if *unreported >= DEAD_TUPLES_PER_REPORT {
             relation.garbage.fetch_add(cpu, std::mem::take(unreported).into(), Relaxed);
         }
     }
 
-    /// Gives rows back to their lockers, before the subtransactions from `first` on roll back.
+    /// Restores the row locks that the subtransactions from `first` on overwrote, before those
+    /// subtransactions roll back.
     pub fn restore_locks<C: Cpu>(
         &mut self,
         instance: &Instance,
         backend: &Backend<'_, C>,
         first: Xid,
     ) -> Result<()> {
-        while let Some(TakenLock { heap, id, locker, .. }) =
-            self.taken_locks.pop_if(|taken| taken.ender >= first)
+        while let Some(OverwrittenLock { heap, id, locker, .. }) =
+            self.overwritten_locks.pop_if(|taken| taken.updater >= first)
         {
             instance.make_log_room(backend)?;
             Heap { backend, files: heap }.restore_lock(id, locker)?;
@@ -125,13 +130,13 @@ impl Writer {
         Ok(())
     }
 
-    /// Counts the transaction's inserts so far as garbage. After a rollback to a savepoint that may
-    /// be too many, which only brings a vacuum forward.
+    /// Counts the transaction's inserts so far as dead tuples. After a rollback to a savepoint the
+    /// count may be too high, which only brings a vacuum forward.
     pub fn count_aborted(&mut self, cpu: &impl Cpu, instance: &Instance) {
         for relation in
             instance.tables.iter().flat_map(Table::relations).filter(|_| !self.filled.is_empty())
         {
-            if let inserted @ 1.. = entry(&mut self.heaps, relation.heap.rows).inserted {
+            if let inserted @ 1.. = heap_state(&mut self.heaps, relation.heap.rows).inserted {
                 relation.garbage.fetch_add(cpu, inserted, Relaxed);
             }
         }
@@ -141,13 +146,13 @@ impl Writer {
     #[inline(always)]
     fn forget_inserted(&mut self) {
         while let Some(heap) = self.filled.pop() {
-            entry(&mut self.heaps, heap).inserted = 0;
+            heap_state(&mut self.heaps, heap).inserted = 0;
         }
     }
 
     #[inline(always)]
     pub fn end_transaction(&mut self) {
         self.forget_inserted();
-        self.taken_locks.clear();
+        self.overwritten_locks.clear();
     }
 }
