@@ -6,6 +6,7 @@ use crate::support::{Ended, MIX, items, latchlab, listing, needs_administrator, 
 
 /// What to try of each setting that takes more than its named values.
 const NUMBERS: &[(&str, &[&str])] = &[
+    ("lwlock_stripes", &["1", "16"]),
     ("buffer_partitions", &["1", "128", "65536"]),
     ("old_snapshot_threshold", &["-1", "0", "10"]),
     ("clog_buffers", &["4", "20", "1024"]),

@@ -92,3 +92,28 @@ fn every_listed_workload_runs() {
     }
     assert_eq!(run("-b select -t 1")["scripts"][0]["name"], "select-only", "as in pgbench");
 }
+
+#[test]
+fn the_lwlocks_of_each_name_can_have_a_variant_of_their_own() {
+    let listing = listing();
+    let names: Vec<_> = items(&listing["lwlocks"]).iter().map(|it| it.as_str().unwrap()).collect();
+    let variants = ["striped", "guarded", "read-biased", "fetch-add", "list-walk"];
+    for shift in 0..variants.len() {
+        let chosen = || names.iter().zip(variants.iter().cycle().skip(shift));
+        let flags: String =
+            chosen().map(|(name, it)| format!(" --set lwlock.{name}={it}")).collect();
+        let result = run(&format!("{MIX} -t 30 --set statement_stats=lwlock{flags}"));
+        assert!(chosen().all(|(name, it)| result["settings"][format!("lwlock.{name}")] == *it));
+    }
+    let reset = run("-t 1 --set lwlock.procarray=striped --set lwlock.ProcArray=default");
+    assert!(reset["settings"].get("lwlock.ProcArray").is_none());
+}
+
+#[test]
+fn an_lwlock_setting_that_cannot_apply_is_refused_with_the_reason() {
+    let refusal = |flags: &str| Ended::of(&mut latchlab(&format!("run -t 1 {flags}")));
+    refusal("--set lwlock.ProcArrayLock=striped").assert_error(2, &["XidGen", "WALWrite"]);
+    refusal("--set lwlock.ProcArray=stripey").assert_error(2, &["lwlock.ProcArray", "striped"]);
+    refusal("--set lwlock.BufferContent=striped --set buffer_lock=in-state")
+        .assert_error(2, &["lwlock.BufferContent", "buffer_lock=in-state"]);
+}

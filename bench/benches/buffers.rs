@@ -19,7 +19,8 @@ fn table_of(variant: &Variant, pages: u32) -> Case<'_, ()> {
 
 fn hit(criterion: &mut Criterion) {
     for (name, pages) in [("buffers/hot-page", 1), ("buffers/hit", 512)] {
-        for variant in variants(&[each("buffer_mapping"), each("buffer_pin")]) {
+        for variant in variants(&[each("buffer_mapping"), each("buffer_pin"), each("buffer_lock")])
+        {
             table_of(&variant.with_pool(8), pages)
                 .check(|round| assert_eq!(round.counters.buffers().hits, round.iterations))
                 .run(criterion, name, |client| {

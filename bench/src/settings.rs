@@ -36,7 +36,11 @@ fn as_json() -> serde_json::Value {
     let presets = Preset::all()
         .iter()
         .map(|preset| (preset.name(), preset.settings().iter().collect::<BTreeMap<_, _>>()));
-    json!({ "settings": settings.collect::<Vec<_>>(), "presets": BTreeMap::from_iter(presets) })
+    json!({
+        "settings": settings.collect::<Vec<_>>(),
+        "lwlocks": Settings::lwlock_names().collect::<Vec<_>>(),
+        "presets": BTreeMap::from_iter(presets),
+    })
 }
 
 struct Listing;
@@ -60,6 +64,10 @@ impl Display for Listing {
                 writeln!(f, "    or {syntax}")?;
             }
         }
+
+        let names = Settings::lwlock_names().collect::<Vec<_>>().join(", ");
+        writeln!(f, "\nlwlock.NAME: Any value of lwlock, for the locks of one name")?;
+        writeln!(f, "{}", textwrap::indent(&textwrap::fill(&names, 96), "    "))?;
 
         writeln!(f, "\nPresets, for --preset NAME, and where they differ from the defaults.")?;
         for preset in Preset::all() {

@@ -96,8 +96,9 @@ impl Mismatches {
             // Settings are compared only if the flags and the command agree, since a mismatch in
             // those already explains different settings.
             if self.note(&of_arm("the command"), before, after) && same_flags {
-                for (name, value) in &now.settings {
-                    self.note(&of_arm(name), saved.settings.get(name).map_or("", |old| old), value);
+                // Results that an earlier release saved lack the settings that were added since.
+                for (name, old) in &saved.settings {
+                    self.note(&of_arm(name), &**old, now.settings.get(name).map_or("", |new| new));
                 }
             }
         }

@@ -119,7 +119,12 @@ impl Arm {
     fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
         let differing =
             self.settings.iter().filter(|&(name, ours)| other.settings.get(name) != Some(ours));
-        differing.map(|(name, _)| name.as_str())
+        // An arm has a setting `lwlock.NAME` only if it was set.
+        let only_theirs =
+            other.settings.iter().filter(|(name, _)| !self.settings.contains_key(*name));
+        differing
+            .chain(only_theirs.filter(|_| self.command.is_none()))
+            .map(|(name, _)| name.as_str())
     }
 }
 

@@ -25,6 +25,7 @@ const MECHANISMS: &[(&str, &[&str])] = &[
     ("buffer_mapping", &["BufferMapping"]),
     ("buffer_partitions", &["BufferMapping"]),
     ("buffer_pin", &["BufferHeader", "BufferContent"]),
+    ("buffer_lock", &["BufferContent"]),
     ("buffer_eviction", &["BufFreelist", "BufferStrategy", "BufferHeader"]),
     ("snapshot", &["ProcArray", "CSNLog"]),
     ("procarray_group_clear", &["ProcArray"]),
@@ -249,7 +250,12 @@ fn uncontended(results: &Results) -> Option<Warning> {
 fn idle_mechanisms(results: &Results, part: &Part, arms: [&Arm; 2]) -> Vec<String> {
     let (mut settings, mut locks) = (Vec::new(), Vec::<&str>::new());
     for name in arms[0].differences(arms[1]) {
-        if let Some((_, names)) = MECHANISMS.iter().find(|(prefix, _)| name.starts_with(prefix)) {
+        if let Some(lock) = name.strip_prefix("lwlock.") {
+            settings.push(name);
+            locks.push(lock);
+        } else if let Some((_, names)) =
+            MECHANISMS.iter().find(|(prefix, _)| name.starts_with(prefix))
+        {
             settings.push(name);
             locks.extend(*names);
         }

@@ -4,13 +4,13 @@
 use latchlab_cpu::Cpu;
 
 use super::client::BufferClient;
-use super::descriptor::{BufferId, State, Usage};
+use super::descriptor::{BufferId, BufferState, Usage};
 use super::guards::Pin;
 use super::ring::Ring;
 use super::{BufferConfig, MIN_BUFFERS_PER_CLIENT};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::{Block, FileId, PageId};
-use crate::sync::{Mode, SpinDelay};
+use crate::sync::SpinDelay;
 
 /// The checkpointer, the background writer and vacuum.
 const WRITING_WORKERS: usize = 3;
@@ -35,8 +35,11 @@ impl BufferConfig {
 pub struct Blank<'a, C: Cpu>(Vec<Pin<'a, C>>);
 
 impl<C: Cpu> BufferClient<'_, C> {
-    /// Pins a buffer that holds no page, and that no other client can claim.
-    pub(super) fn claim_empty(&self, ring: Option<&Ring>) -> Result<Pin<'_, C>> {
+    /// Pins a buffer that holds no page, evicting a page if need be. No other client can take it.
+    ///
+    /// Follows `GetVictimBuffer` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "GetVictimBuffer")]
+    pub(super) fn get_victim_buffer(&self, ring: Option<&Ring>) -> Result<Pin<'_, C>> {
         loop {
             let reused =
                 ring.and_then(Ring::advance).and_then(|buffer| self.claim(buffer, Usage::Once));
@@ -53,41 +56,47 @@ impl<C: Cpu> BufferClient<'_, C> {
         }
     }
 
-    /// Pins a buffer if nobody has, and it has been used no more than `usage` allows.
+    /// Pins a buffer as a victim, if it has no pin and its usage count is at most `usage`.
     pub(super) fn claim(&self, buffer: BufferId, usage: Usage) -> Option<Pin<'_, C>> {
-        let mut header = self.pool.descriptor(buffer).lock_header(&self.cx);
-        (header.state.pins() == 0 && header.state.usage() <= usage as u32).then(|| {
+        let mut header = self.handle(buffer).lock_header();
+        (header.state.pins() == 0 && header.state.usage() <= usage as u64).then(|| {
             header.state = header.state.pinned(Usage::None);
             Pin::adopt(self, buffer)
         })
     }
 
-    /// Takes a claimed buffer's page away, unless another client has taken an interest in it.
+    /// Writes a victim's page out if it is dirty, and removes it from the mapping. Returns false if
+    /// another client has pinned, locked or dirtied the page meanwhile.
+    ///
+    /// Follows `InvalidateVictimBuffer` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "InvalidateVictimBuffer")]
     fn evict(&self, victim: &Pin<'_, C>) -> Result<bool> {
         let state = victim.descriptor.state(&self.cx.cpu);
-        if state.has(State::DIRTY) {
-            let Some(_latch) = victim.latch().try_acquire(&self.cx, Mode::Shared) else {
+        if state.has(BufferState::DIRTY) {
+            let Some(_lock) = victim.try_shared() else {
                 return Ok(false);
             };
             self.write_back(victim)?;
         }
-        let is_idle = |state: State| state.pins() == 1 && !state.has(State::DIRTY);
-        Ok(!state.has(State::MAPPED) || self.unmap_if(victim.buffer, victim.id(), is_idle))
+        let is_idle = |state: BufferState| state.pins() == 1 && !state.has(BufferState::DIRTY);
+        Ok(!state.has(BufferState::MAPPED) || self.unmap_if(victim.buffer, victim.id(), is_idle))
     }
 
+    /// Takes `page` out of `buffer` and the mapping, if the buffer still holds it and its state is
+    /// `allowed`.
     fn unmap_if(
         &self,
         buffer: BufferId,
         page: PageId,
-        allowed: impl FnOnce(State) -> bool,
+        allowed: impl FnOnce(BufferState) -> bool,
     ) -> bool {
         let (mapping, descriptor) = (&self.pool.mapping, self.pool.descriptor(buffer));
         let partition = mapping.lock(&self.cx, page);
-        let header = descriptor.lock_header(&self.cx);
+        let header = self.handle(buffer).lock_header();
         let unmapped = descriptor.page.get(&self.cx.cpu) == page && allowed(header.state);
         if unmapped {
             header.unmap();
-            mapping.remove(self, &partition, page, buffer);
+            mapping.remove(&self.cx.cpu, &partition, page, buffer);
         }
         unmapped
     }
@@ -96,7 +105,8 @@ impl<C: Cpu> BufferClient<'_, C> {
     pub(super) fn install<'a>(&'a self, page: PageId, empty: Pin<'a, C>) -> Pin<'a, C> {
         let mapping = &self.pool.mapping;
         let partition = mapping.lock(&self.cx, page);
-        if let Some(existing) = mapping.find(self, &partition, page) {
+        if let Some(existing) = mapping.find(&self.cx.cpu, &self.pool.descriptors, &partition, page)
+        {
             let (pin, _) = self.pin_buffer(existing, Usage::Once);
             drop(partition);
             let unused = empty.buffer;
@@ -104,27 +114,31 @@ impl<C: Cpu> BufferClient<'_, C> {
             self.pool.eviction.give_back(self, unused);
             return pin;
         }
-        let mut header = empty.descriptor.lock_header(&self.cx);
-        empty.descriptor.page.set(&self.cx.cpu, page);
-        header.state = header.state.newly_mapped();
-        drop(header);
-        mapping.insert(self, &partition, page, empty.buffer);
+        empty.handle().lock_header().map(page);
+        mapping.insert(&self.cx.cpu, &partition, page, empty.buffer);
         empty
     }
 
-    /// How many buffers a client may pin at once for extension, and leave others their share.
+    /// How many buffers a client may pin at once to extend a relation, so that others keep their share.
+    ///
+    /// Follows `LimitAdditionalPins` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "LimitAdditionalPins")]
     pub fn spare_pins(&self) -> u32 {
         self.pool.config.spare_pins()
     }
 
-    /// The slow half of an extension, which may write other pages out.
+    /// Gets `count` victim buffers and zeroes them. This is the slow half of an extension, as it may
+    /// write other pages out.
     pub fn blank_buffers(&self, count: u32, ring: Option<&Ring>) -> Result<Blank<'_, C>> {
-        let blank = |_| self.claim_empty(ring).inspect(|pin| pin.page_mut().clear());
+        let blank = |_| self.get_victim_buffer(ring).inspect(|pin| pin.page_mut().clear());
         (0..count).map(blank).collect::<Result<_>>().map(Blank)
     }
 
-    /// Grows `file` by the blank pages, under its extension lock, which `unlock` releases. Returns
-    /// the first page.
+    /// Grows `file` by the blank pages, and returns the first of them. The caller holds the relation's
+    /// extension lock, which `unlock` releases as soon as the file has grown.
+    ///
+    /// Follows `ExtendBufferedRelShared` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "ExtendBufferedRelShared")]
     pub fn append<'a>(
         &'a self,
         file: FileId,
@@ -137,7 +151,7 @@ impl<C: Cpu> BufferClient<'_, C> {
         for (block, empty) in (first..u32::MAX).zip(blank) {
             let zeroed = empty.buffer;
             let pin = self.install(file.page(Block(block)), empty);
-            let filling = self.begin_io(&pin, |state| !state.has(State::VALID));
+            let filling = self.begin_io(&pin, |state| !state.has(BufferState::VALID));
             // An extension that failed has left its mapping behind.
             if filling && pin.buffer != zeroed {
                 pin.page_mut().clear();
@@ -161,6 +175,9 @@ impl<C: Cpu> BufferClient<'_, C> {
     }
 
     /// Forgets the pages of files that no client can reach any more, dirty or not.
+    ///
+    /// Follows `DropRelationsAllBuffers` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "DropRelationsAllBuffers")]
     pub fn discard(&self, is_gone: impl Fn(FileId) -> bool) {
         for (index, descriptor) in self.pool.descriptors.iter().enumerate() {
             let (buffer, page) = (BufferId::new(index), descriptor.page.get(&self.cx.cpu));
@@ -183,7 +200,6 @@ impl<C: Cpu> BufferClient<'_, C> {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
-    use crate::buffer::{EvictionKind, MappingKind, PinKind};
 
     #[test]
     fn extensions_and_combined_writes_cannot_pin_the_whole_pool() {
@@ -192,11 +208,8 @@ mod tests {
                 let config = BufferConfig {
                     buffers: each * active_clients,
                     active_clients,
-                    partitions: 1,
-                    mapping: MappingKind::LockFree,
-                    pin: PinKind::Optimistic,
-                    eviction: EvictionKind::BatchedClock,
                     write_combine: 32,
+                    ..BufferConfig::FOR_TESTS
                 };
                 // The first page of an extension's write is one of those that it extends by.
                 let writing = config.pages_per_write() as usize;

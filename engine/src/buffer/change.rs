@@ -3,7 +3,7 @@
 use latchlab_cpu::Cpu;
 
 use super::client::BufferClient;
-use super::descriptor::{State, Usage};
+use super::descriptor::{BufferState, Usage};
 use super::guards::{Exclusive, Pin};
 use crate::error::Result;
 use crate::storage::{Lsn, PAGE_WORDS, Page, PageId, PageMut};
@@ -58,21 +58,27 @@ impl<'a, C: Cpu> PageEdit<'a, C> {
 
 impl<C: Cpu> BufferClient<'_, C> {
     #[inline(always)]
-    fn is_logged(&self, page: PageId) -> bool {
-        self.files.get(page.file()).is_ok_and(|file| file.is_logged())
+    fn is_logged(&self, page: PageId) -> Result<bool> {
+        self.files.get(page.file()).map(|file| file.is_logged())
     }
 
-    /// Changes one or more pages as one step, which a crash keeps or loses whole. After an error
-    /// either nothing has changed, or the log is poisoned.
+    /// Changes one or more pages, marks them dirty and logs one WAL record for them, so that a crash
+    /// keeps or loses the change whole. This is PostgreSQL's critical section around a page change.
+    ///
+    /// After an error either nothing has changed, or the log is poisoned.
     #[inline]
     pub fn modify<const N: usize, T>(
         &self,
-        latches: [&Exclusive<'_, C>; N],
+        locked: [&Exclusive<'_, C>; N],
         change: impl FnOnce(&mut [PageEdit<'_, C>; N]) -> T,
     ) -> Result<T> {
         let cpu = &self.cx.cpu;
-        let pins = latches.map(|latch| &latch.pin);
-        let logged = pins.map(|pin| Some(pin.id()).filter(|&page| self.is_logged(page)));
+        let pins = locked.map(|buffer| &*buffer.pin);
+        let mut logged = [None; N];
+        for (pin, logged) in pins.into_iter().zip(&mut logged) {
+            let page = pin.id();
+            *logged = self.is_logged(page)?.then_some(page);
+        }
         let any_logged = logged.iter().any(Option::is_some);
         let mut lists = any_logged.then(|| self.wal.begin_changes(cpu, N)).transpose()?;
 
@@ -84,8 +90,9 @@ impl<C: Cpu> BufferClient<'_, C> {
         }));
         for pin in pins {
             pin.descriptor.version.end_change(cpu);
-            // Before the record, so that a checkpoint which begins after it writes the page.
-            pin.mark_dirty();
+            // The page is dirty before its record exists. So a checkpoint whose redo pointer is past
+            // the record writes the page.
+            pin.handle().mark_dirty();
         }
 
         let mut end = None;
@@ -104,20 +111,27 @@ impl<C: Cpu> BufferClient<'_, C> {
         Ok(value)
     }
 
-    /// Has a latched page written for the sake of a hint. That write may be torn, so the log must
-    /// hold an image to repair it from. If it cannot, the hint lasts only as long as the buffer.
+    /// Marks a locked page dirty after a hint bit was set in it.
+    ///
+    /// The write that follows may be torn, so the WAL must first hold a full-page image to repair the
+    /// page from. If no image can be logged, the page stays clean, and the hint may be lost.
+    ///
+    /// Follows `MarkBufferDirtyHint` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "MarkBufferDirtyHint")]
     #[cold]
-    pub(super) fn keep_hint(&self, pin: &Pin<'_, C>) {
-        if !self.is_logged(pin.id()) {
-            return pin.mark_dirty();
+    pub(super) fn mark_dirty_hint(&self, pin: &Pin<'_, C>) {
+        let Ok(is_logged) = self.is_logged(pin.id()) else { return };
+        if !is_logged {
+            return pin.handle().mark_dirty();
         }
         let page = pin.page_mut().page();
         loop {
-            // A checkpoint moves the redo point and then locks each header. So either we see the
-            // new point, or it sees a dirty page and writes it while the older image still counts.
-            let mut header = pin.descriptor.lock_header(&self.cx);
+            // A checkpoint moves the redo pointer and then locks each header. So either this client sees
+            // the new pointer, or the checkpoint sees the page dirty, and writes it while recovery
+            // would still start before the older image.
+            let mut header = pin.handle().lock_header();
             if self.wal.log.has_image_of(page, &self.cx.cpu) {
-                header.state = header.state.with(State::DIRTIED);
+                header.state = header.state.with(BufferState::DIRTIED);
                 return;
             }
             drop(header);
@@ -126,7 +140,7 @@ impl<C: Cpu> BufferClient<'_, C> {
         }
     }
 
-    /// Makes a record's changes again. Those to a file that has since been dropped are passed over.
+    /// Replays a record's changes, except those to a file that has since been dropped.
     pub fn redo(&self, end: Lsn, record: PagesRecord<'_>) -> Result<()> {
         let cpu = &self.cx.cpu;
         for change in record.pages() {
@@ -135,29 +149,33 @@ impl<C: Cpu> BufferClient<'_, C> {
             if block.0 >= blocks {
                 file.grow(cpu, (block.0 - blocks).saturating_add(1))?;
             }
-            let latch = self.pin_for_redo(&change)?.exclusive();
-            let (page, version) = (latch.pin.page_mut(), &latch.pin.descriptor.version);
+            let locked = self.pin_for_redo(&change)?.exclusive();
+            let (page, version) = (locked.pin.page_mut(), &locked.pin.descriptor.version);
             version.begin_change(cpu);
             let applied = change.apply(&page);
             version.end_change(cpu);
             applied.map_err(|damage| file.damaged(block, damage))?;
             page.mark_written();
             page.set_lsn(end);
-            latch.pin.mark_dirty();
+            locked.pin.handle().mark_dirty();
         }
         Ok(())
     }
 
-    /// Does not read a page that starts from zeros, since it may be torn.
+    /// Pins the page of a change. If the change rebuilds the page from zeros, the page is not read,
+    /// since it may be torn.
+    ///
+    /// Follows `XLogReadBufferForRedoExtended` in `access/transam/xlogutils.c`.
+    #[doc(alias = "XLogReadBufferForRedoExtended")]
     fn pin_for_redo(&self, change: &PageChange<'_>) -> Result<Pin<'_, C>> {
         if !change.from_zeros {
             return self.pin(change.id);
         }
-        let pin = match self.pool.mapping.pin(self, change.id, Usage::Normal) {
+        let pin = match self.pin_if_mapped(change.id, Usage::Normal) {
             Some((pin, _)) => pin,
-            None => self.install(change.id, self.claim_empty(None)?),
+            None => self.install(change.id, self.get_victim_buffer(None)?),
         };
-        if self.begin_io(&pin, |state| !state.has(State::VALID)) {
+        if self.begin_io(&pin, |state| !state.has(BufferState::VALID)) {
             pin.page_mut().clear();
             self.end_fill(&pin, true);
         }

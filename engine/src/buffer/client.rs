@@ -5,9 +5,8 @@ use std::cell::{Cell, RefCell};
 use latchlab_cpu::Cpu;
 
 use super::BufferPool;
-use super::descriptor::{BufferId, State, Usage};
+use super::descriptor::{Buffer, BufferId, BufferState, DescriptorVariants, Usage};
 use super::guards::{Hints, Pin};
-use super::pin::PinKind;
 use super::ring::Ring;
 use crate::error::{Error, Result};
 use crate::storage::{Damage, FileSet, Page, PageId, PageImage};
@@ -16,7 +15,7 @@ use crate::wal::{Log, WalClient};
 
 /// Why a page read has no result.
 pub enum Stop {
-    /// The reader has to set a hint or consult another structure, which needs the latch.
+    /// The reader has to set a hint or consult another structure, which needs the content lock.
     NeedsLatch,
     Damaged(Damage),
     Failed(Error),
@@ -39,12 +38,12 @@ pub struct BufferClient<'db, C> {
     pub files: &'db FileSet,
     pub wal: WalClient<'db>,
     pub(super) pool: &'db BufferPool,
-    pub(super) pin_kind: PinKind,
+    pub(super) variants: DescriptorVariants<'db>,
     /// Where the clock's hand was at the last [`clean_ahead`](Self::clean_ahead).
     pub(super) last_hand: Cell<u64>,
-    /// Its next step, under a clock that hands out several at once.
+    /// The client's next step of the sweep, under a clock that hands out several steps at once.
     pub(super) own_hand: Cell<u64>,
-    /// Copies of the pages that it is writing.
+    /// Copies of the pages that the client is writing out.
     pub(super) outgoing: RefCell<Vec<PageImage>>,
 }
 
@@ -57,20 +56,30 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
     ) -> Self {
         let wal = WalClient::new(log, cx.id);
         let (last_hand, own_hand, outgoing) = Default::default();
-        Self { cx, files, wal, pool, pin_kind: pool.config.pin, last_hand, own_hand, outgoing }
+        Self {
+            cx,
+            files,
+            wal,
+            pool,
+            variants: DescriptorVariants::new(&pool.config, &pool.content_locks),
+            last_hand,
+            own_hand,
+            outgoing,
+        }
     }
 
     /// Reads a page with a closure that copies out, and that may be run more than once.
     ///
-    /// Without [`Hints`] it holds no latch and may be shown nonsense. It must then bound its loops,
-    /// change nothing that outlasts a rerun, and report what it cannot use as [`Damage`].
+    /// When the closure gets no [`Hints`], no content lock is held, and the page may be half changed.
+    /// So the closure must bound its loops, change nothing that outlasts a rerun, and report
+    /// contents that make no sense as [`Damage`].
     #[inline(always)]
     pub fn read<T>(
         &self,
         page: PageId,
         mut copy_out: impl FnMut(Page<'_, C>, Option<Hints<'_, C>>) -> Result<T, Stop>,
     ) -> Result<T> {
-        if let Some(value) = self.pin_kind.read_unpinned(
+        if let Some(value) = self.variants.pin.read_unpinned(
             self,
             page,
             #[inline(always)]
@@ -79,43 +88,51 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
             self.cx.counters.count(Event::BufferHit, 1);
             return Ok(value);
         }
-        self.read_latched(page, copy_out)
+        self.read_locked(page, copy_out)
     }
 
     #[inline(never)]
-    fn read_latched<T>(
+    fn read_locked<T>(
         &self,
         page: PageId,
         mut copy_out: impl FnMut(Page<'_, C>, Option<Hints<'_, C>>) -> Result<T, Stop>,
     ) -> Result<T> {
-        let copied = self.pin(page)?.shared(|page, hints| copy_out(page, Some(hints)));
+        let copied = self.pin(page)?.read_and_unpin(|page, hints| copy_out(page, Some(hints)));
         copied.map_err(|stop| self.explain(page, stop))
     }
 
-    /// The error for a read that stopped although it held a latch.
+    /// The error for a read that stopped although it held the content lock.
     #[cold]
     pub fn explain(&self, page: PageId, stop: impl Into<Stop>) -> Error {
         let damage = match stop.into() {
             Stop::Failed(error) => return error,
             Stop::Damaged(damage) => damage,
-            Stop::NeedsLatch => Damage("it cannot be read under its latch"),
+            Stop::NeedsLatch => Damage("it cannot be read under its content lock"),
         };
         self.files
             .get(page.file())
             .map_or_else(|error| error, |file| file.damaged(page.block(), damage))
     }
 
+    /// Pins a page, reading it from its file if it is not in the pool.
+    ///
+    /// Follows `ReadBuffer` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "ReadBuffer")]
     #[inline]
     pub fn pin(&self, page: PageId) -> Result<Pin<'_, C>> {
         self.pin_through(page, None)
     }
 
     /// As [`pin`](Self::pin), reusing the buffers of `ring` on a miss.
+    ///
+    /// Follows `ReadBufferExtended` and `BufferAlloc` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "ReadBufferExtended")]
+    #[doc(alias = "BufferAlloc")]
     #[inline]
     pub fn pin_through(&self, page: PageId, ring: Option<&Ring>) -> Result<Pin<'_, C>> {
         let usage = if ring.is_some() { Usage::Once } else { Usage::Normal };
-        match self.pool.mapping.pin(self, page, usage) {
-            Some((pin, state)) if state.has(State::VALID) => {
+        match self.pin_if_mapped(page, usage) {
+            Some((pin, state)) if state.has(BufferState::VALID) => {
                 self.cx.counters.count(Event::BufferHit, 1);
                 Ok(pin)
             }
@@ -126,14 +143,34 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
 
     #[cold]
     fn pin_missing(&self, page: PageId, ring: Option<&Ring>) -> Result<Pin<'_, C>> {
-        self.load(self.install(page, self.claim_empty(ring)?))
+        self.load(self.install(page, self.get_victim_buffer(ring)?))
+    }
+
+    /// Pins the buffer that the mapping has for `page`, whose contents may not be valid yet. A
+    /// mapping that takes no lock can miss a page while the table changes.
+    #[inline(always)]
+    pub(super) fn pin_if_mapped(
+        &self,
+        page: PageId,
+        usage: Usage,
+    ) -> Option<(Pin<'_, C>, BufferState)> {
+        self.pool.mapping.pin(
+            &self.cx,
+            &self.pool.descriptors,
+            page,
+            #[inline(always)]
+            |buffer| self.pin_buffer(buffer, usage),
+        )
     }
 
     #[inline(always)]
-    pub(super) fn pin_buffer(&self, buffer: BufferId, usage: Usage) -> (Pin<'_, C>, State) {
-        let state = self
-            .pin_kind
-            .update(self.pool.descriptor(buffer), &self.cx, |state| state.pinned(usage));
+    pub(super) fn pin_buffer(&self, buffer: BufferId, usage: Usage) -> (Pin<'_, C>, BufferState) {
+        let state = self.handle(buffer).pin(usage);
         (Pin::adopt(self, buffer), state)
+    }
+
+    #[inline(always)]
+    pub(super) fn handle(&self, id: BufferId) -> Buffer<'_, C> {
+        Buffer { cx: &self.cx, variants: &self.variants, id, descriptor: self.pool.descriptor(id) }
     }
 }

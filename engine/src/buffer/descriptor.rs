@@ -1,17 +1,23 @@
-//! A buffer's descriptor: one cache line, which pins and content latches both write.
+//! A buffer's descriptor: PostgreSQL's `BufferDesc`. It is one cache line, which pins and content
+//! locks both write.
 //!
 //! | Bits of `state` | Meaning |
 //! |---|---|
 //! | 0-17 | Pins |
 //! | 18-21 | Usage count |
-//! | 22 | The header is locked: nobody else changes `state` or `page` |
-//! | 23 on | The flags of [`State`] |
+//! | 22 | The header lock, `BM_LOCKED` |
+//! | 23-31 | The flags of [`BufferState`] |
+//! | 32-63 | For a variant of `buffer_lock` that keeps the content lock here |
+//!
+//! While the header is locked, no other client changes `page`, the flags or the usage count, and no
+//! other client adds a pin. A variant may remove a pin or change bits 32-63 meanwhile.
 
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Release};
 use latchlab_cpu::{Cpu, Label, RegionName, Word, fields, packed_newtype};
 
+use super::{BufferConfig, BufferLockKind, PinKind};
 use crate::storage::{Frame, Page, PageId};
-use crate::sync::{Context, LockName, LwLock, Signal, SpinDelay, Version, spin_until_set};
+use crate::sync::{Context, LockName, LwLock, Signal, SpinDelay, Version, WaitQueue};
 
 /// A buffer's place in the pool, counted from 1 so that a zero word is none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +26,7 @@ packed_newtype!(BufferId, u32);
 
 impl BufferId {
     pub const NONE: Self = Self(0);
-    /// In place of a free-list link.
+    /// The free-list link of a buffer that is not on the list.
     pub const NOT_FREE: Self = Self(u32::MAX);
 
     #[inline(always)]
@@ -45,88 +51,94 @@ pub enum Usage {
     Normal = 5,
     /// A bulk operation must not make its pages look hot.
     Once = 1,
-    /// Housekeeping is no use at all.
+    /// Writing a page out, or taking its buffer, does not count as using the page.
     None = 0,
 }
 
+/// A value of a descriptor's state word, without the header lock's bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct State(u32);
+pub struct BufferState(u64);
 
-const ONE_USAGE: u32 = 1 << 18;
-const PINS: u32 = ONE_USAGE - 1;
-const USAGE: u32 = 15 * ONE_USAGE;
-const LOCKED: u32 = 1 << 22;
+pub const ONE_PIN: u64 = 1;
+const ONE_USAGE: u64 = 1 << 18;
+const PINS: u64 = ONE_USAGE - 1;
+const USAGE: u64 = 15 * ONE_USAGE;
+const LOCKED: u64 = 1 << 22;
+const CONTENT_LOCK: u64 = !0 << 32;
 
-impl State {
-    /// `page` is set, and the buffer is in the mapping.
-    pub const MAPPED: u32 = 1 << 23;
+impl BufferState {
+    /// `page` is set, and the buffer is in the mapping: `BM_TAG_VALID`.
+    pub const MAPPED: u64 = 1 << 23;
     /// The frame holds that page's data.
-    pub const VALID: u32 = 1 << 24;
-    pub const DIRTY: u32 = 1 << 25;
+    pub const VALID: u64 = 1 << 24;
+    pub const DIRTY: u64 = 1 << 25;
     /// Dirtied since the current write began, so that write does not make it clean.
-    pub const JUST_DIRTIED: u32 = 1 << 26;
-    pub const IO_IN_PROGRESS: u32 = 1 << 27;
-    /// What a change sets.
-    pub const DIRTIED: u32 = Self::DIRTY | Self::JUST_DIRTIED;
+    pub const JUST_DIRTIED: u64 = 1 << 26;
+    pub const IO_IN_PROGRESS: u64 = 1 << 27;
+    /// The flags that a change to the page sets.
+    pub const DIRTIED: u64 = Self::DIRTY | Self::JUST_DIRTIED;
 
     #[inline(always)]
-    pub fn pins(self) -> u32 {
+    pub fn pins(self) -> u64 {
         self.0 & PINS
     }
 
     #[inline(always)]
-    pub fn usage(self) -> u32 {
+    pub fn usage(self) -> u64 {
         (self.0 & USAGE) / ONE_USAGE
     }
 
     #[inline(always)]
-    pub fn has(self, flags: u32) -> bool {
+    pub fn has(self, flags: u64) -> bool {
         self.0 & flags == flags
     }
 
     #[inline(always)]
-    pub fn with(self, flags: u32) -> Self {
+    pub fn with(self, flags: u64) -> Self {
         Self(self.0 | flags)
     }
 
-    pub fn without(self, flags: u32) -> Self {
+    pub fn without(self, flags: u64) -> Self {
         Self(self.0 & !flags)
     }
 
     #[inline(always)]
     pub fn pinned(self, usage: Usage) -> Self {
-        Self(self.0 + 1 + if self.usage() < usage as u32 { ONE_USAGE } else { 0 })
+        Self(self.0 + ONE_PIN + if self.usage() < usage as u64 { ONE_USAGE } else { 0 })
     }
 
     #[inline(always)]
     pub fn unpinned(self) -> Self {
-        Self(self.0 - 1)
+        Self(self.0 - ONE_PIN)
     }
 
     pub fn aged(self) -> Self {
         Self(self.0 - ONE_USAGE)
     }
 
-    /// With its pins, and nothing else.
-    pub fn emptied(self) -> Self {
-        Self(self.0 & PINS)
+    /// The state of a buffer that has lost its page: no flags, and no usage.
+    fn emptied(self) -> Self {
+        Self(self.0 & (PINS | CONTENT_LOCK))
     }
 
-    /// As a buffer that has just been given a page.
-    pub fn newly_mapped(self) -> Self {
-        Self(self.0 & PINS | ONE_USAGE | Self::MAPPED)
+    /// The state of a buffer that has just been given a page.
+    fn newly_mapped(self) -> Self {
+        Self(self.emptied().0 | ONE_USAGE | Self::MAPPED)
     }
 }
 
 #[repr(C, align(64))]
 pub struct Descriptor {
     pub page: Word<PageId>,
+    /// Lets a reader that has no pin learn whether the page changed under it.
     pub version: Version,
-    state: Word<u32>,
-    /// Under the clock's lock.
+    pub state: Word<u64>,
+    /// Guarded by the eviction variant's lock.
     pub next_free: Word<BufferId>,
-    /// Reached through `Pin::latch`, as a variant may keep it elsewhere.
-    pub content: LwLock,
+    /// Reached through [`Buffer::content_lwlock`], as a variant may keep the lock elsewhere.
+    content: LwLock,
+    /// The sleepers of a content lock that is not an LWLock. Guarded by the header lock.
+    pub lock_waiters: WaitQueue,
     pub io_done: Signal,
 }
 
@@ -135,7 +147,7 @@ const _: () = assert!(size_of::<Descriptor>() == 64);
 
 impl Descriptor {
     pub fn label() -> Label {
-        RegionName::Descriptors.label("buffer descriptor").fields(fields!(Descriptor { page, version, state, next_free, content as "LWLock:BufferContent", io_done }))
+        RegionName::Descriptors.label("buffer descriptor").fields(fields!(Descriptor { page, version, state, next_free, content as "LWLock:BufferContent", lock_waiters, io_done }))
     }
 
     /// All buffers start on the free list, in order.
@@ -150,16 +162,17 @@ impl Descriptor {
                 BufferId::NONE
             }),
             content: LwLock::new(LockName::BufferContent, ()),
+            lock_waiters: WaitQueue::default(),
             io_done: Signal::default(),
         }
     }
 
     #[inline(always)]
-    pub fn state(&self, cpu: &impl Cpu) -> State {
-        State(self.state.load(cpu, Acquire) & !LOCKED)
+    pub fn state(&self, cpu: &impl Cpu) -> BufferState {
+        BufferState(self.state.load(cpu, Acquire) & !LOCKED)
     }
 
-    /// What `copy_out` returns, if the buffer held `page` and stood still meanwhile.
+    /// Returns the result of `copy_out`, if the buffer held `page` and did not change meanwhile.
     #[inline(always)]
     pub fn read_unpinned<C: Cpu, T>(
         &self,
@@ -172,68 +185,176 @@ impl Descriptor {
             cpu,
             #[inline(always)]
             || {
-                // A pin must raise a usage count of zero, or the clock would take a page in use.
+                // A usage count of zero sends the reader to pin the page, which raises the count.
+                // Otherwise the clock sweep would evict a page that is in use.
                 let usable = self.page.get(cpu) == page && self.state(cpu).usage() > 0;
                 if usable { copy_out(Page::new(frame, cpu)) } else { None }
             },
         )?
     }
+}
 
-    #[inline]
-    pub fn lock_header<'a, C: Cpu>(&'a self, cx: &'a Context<'_, C>) -> Header<'a, C> {
-        let mut state = self.state.fetch_or(&cx.cpu, LOCKED, Acquire);
-        if state & LOCKED != 0 {
-            state =
-                cx.timed_wait(LockName::BufferHeader, || spin_until_set(cx, &self.state, LOCKED));
-        }
-        cx.counters.acquired(LockName::BufferHeader);
-        Header { descriptor: self, cpu: &cx.cpu, state: State(state) }
+/// A content LWLock on a cache line of its own.
+#[repr(align(64))]
+pub struct LockLine(pub LwLock);
+
+/// A client's own copy of the variants that work on descriptors.
+pub struct DescriptorVariants<'db> {
+    pub pin: PinKind,
+    pub lock: BufferLockKind,
+    /// Whether the state word can change while the header is locked.
+    bypass_header_lock: bool,
+    /// By buffer. Empty, unless these locks stand in for those in the descriptors.
+    content_locks: &'db [LockLine],
+}
+
+impl<'db> DescriptorVariants<'db> {
+    pub fn new(
+        &BufferConfig { pin, lock, .. }: &BufferConfig,
+        content_locks: &'db [LockLine],
+    ) -> Self {
+        let bypass_header_lock = pin.unpins_by_subtraction() || lock.bypasses_header_lock();
+        Self { pin, lock, bypass_header_lock, content_locks }
+    }
+}
+
+/// One client's handle on one buffer's descriptor. It holds nothing: the variants of `buffer_pin`
+/// and `buffer_lock` work through it, and the guards call them.
+pub struct Buffer<'a, C> {
+    pub cx: &'a Context<'a, C>,
+    pub variants: &'a DescriptorVariants<'a>,
+    pub id: BufferId,
+    pub descriptor: &'a Descriptor,
+}
+
+impl<C> Clone for Buffer<'_, C> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<C> Copy for Buffer<'_, C> {}
+
+impl<'a, C: Cpu> Buffer<'a, C> {
+    /// The buffer's content lock, under a variant of `buffer_lock` for which that is an LWLock.
+    #[inline(always)]
+    pub fn content_lwlock(self) -> &'a LwLock {
+        let apart = self.variants.content_locks.get(self.id.index());
+        apart.map_or(&self.descriptor.content, |line| &line.0)
     }
 
-    /// Changes the state without the header lock, and returns the new one. It cannot be an atomic
-    /// add, because the header's holder unlocks by storing the whole word.
+    /// Takes the header's spinlock.
+    ///
+    /// Follows `LockBufHdr` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "LockBufHdr")]
+    #[inline]
+    pub fn lock_header(self) -> LockedHeader<'a, C> {
+        let (cx, word) = (self.cx, &self.descriptor.state);
+        let mut state = word.fetch_or(&cx.cpu, LOCKED, Acquire);
+        if state & LOCKED != 0 {
+            state = lock_header_contended(cx, word);
+        }
+        cx.counters.acquired(LockName::BufferHeader);
+        LockedHeader { buffer: self, found: state | LOCKED, state: BufferState(state) }
+    }
+
+    /// Changes the state by a compare-and-swap loop that waits for the header lock without taking it,
+    /// and returns the new state.
     #[inline(always)]
-    pub fn exchange<C: Cpu>(&self, cx: &Context<'_, C>, change: impl Fn(State) -> State) -> State {
-        let mut state = self.state.get(&cx.cpu);
+    pub fn exchange(self, change: impl Fn(BufferState) -> BufferState) -> BufferState {
+        let (cx, word) = (self.cx, &self.descriptor.state);
+        let mut state = word.get(&cx.cpu);
         loop {
             if state & LOCKED != 0 {
-                state = self.wait_for_header(cx);
+                state = wait_for_header(cx, word);
             }
-            let new = change(State(state));
-            match self.state.compare_exchange(&cx.cpu, state, new.0, AcqRel) {
+            let new = change(BufferState(state));
+            match word.compare_exchange(&cx.cpu, state, new.0, AcqRel) {
                 Ok(()) => return new,
                 Err(current) => state = current,
             }
         }
     }
-
-    #[cold]
-    fn wait_for_header<C: Cpu>(&self, cx: &Context<'_, C>) -> u32 {
-        SpinDelay::new(cx).wait_while(&self.state, LOCKED);
-        self.state.get(&cx.cpu) & !LOCKED
-    }
 }
 
-/// A locked header. `state` is stored when it is dropped.
+/// Takes the header lock after a first attempt has failed, and returns the state before.
+#[cold]
+fn lock_header_contended<C: Cpu>(cx: &Context<'_, C>, word: &Word<u64>) -> u64 {
+    cx.timed_wait(LockName::BufferHeader, || {
+        let mut delay = SpinDelay::new(cx);
+        loop {
+            delay.wait_while(word, LOCKED);
+            let state = word.fetch_or(&cx.cpu, LOCKED, Acquire);
+            if state & LOCKED == 0 {
+                return state;
+            }
+        }
+    })
+}
+
+/// Spins until the header is unlocked, and returns the state that the caller should then expect.
+///
+/// Follows `WaitBufHdrUnlocked` in `storage/buffer/bufmgr.c`.
+#[doc(alias = "WaitBufHdrUnlocked")]
+#[cold]
+fn wait_for_header<C: Cpu>(cx: &Context<'_, C>, word: &Word<u64>) -> u64 {
+    SpinDelay::new(cx).wait_while(word, LOCKED);
+    word.get(&cx.cpu) & !LOCKED
+}
+
+/// A held header lock. Changes to `state` reach the descriptor when this is dropped.
 #[must_use]
-pub struct Header<'a, C: Cpu> {
-    descriptor: &'a Descriptor,
-    cpu: &'a C,
-    pub state: State,
+pub struct LockedHeader<'a, C: Cpu> {
+    buffer: Buffer<'a, C>,
+    /// The state word as it was once this client had locked it.
+    found: u64,
+    pub state: BufferState,
 }
 
-impl<C: Cpu> Header<'_, C> {
-    /// Takes the buffer's page away. The caller then removes it from the mapping.
+impl<C: Cpu> LockedHeader<'_, C> {
+    /// Gives an empty buffer its page, and unlocks. The caller then adds the page to the mapping.
+    pub fn map(mut self, page: PageId) {
+        self.buffer.descriptor.page.set(&self.buffer.cx.cpu, page);
+        self.state = self.state.newly_mapped();
+    }
+
+    /// Takes the buffer's page away, and unlocks. The caller then removes the page from the mapping.
     pub fn unmap(mut self) {
-        self.descriptor.version.begin_change(self.cpu);
-        self.descriptor.page.set(self.cpu, PageId::NONE);
+        let (cpu, descriptor) = (&self.buffer.cx.cpu, self.buffer.descriptor);
+        descriptor.version.begin_change(cpu);
+        descriptor.page.set(cpu, PageId::NONE);
         self.state = self.state.emptied();
     }
+
+    /// Unlocks, and in the same step clears and then sets bits of the content lock. `state` must be
+    /// unchanged. Other clients change those bits too, so this takes a compare-and-swap loop.
+    pub fn unlock_changing(self, clear: u64, set: u64) {
+        debug_assert!(self.state.0 | LOCKED == self.found && (clear | set) & !CONTENT_LOCK == 0);
+        let (cpu, word) = (&self.buffer.cx.cpu, &self.buffer.descriptor.state);
+        std::mem::forget(self);
+        let mut state = word.get(cpu);
+        while let Err(current) =
+            word.compare_exchange(cpu, state, state & !(LOCKED | clear) | set, AcqRel)
+        {
+            state = current;
+        }
+    }
 }
 
-impl<C: Cpu> Drop for Header<'_, C> {
+impl<C: Cpu> Drop for LockedHeader<'_, C> {
+    /// Stores the new state, as up to PostgreSQL 18. Where a variant may have changed the word
+    /// meanwhile, a store would undo that change, so the difference is added instead.
+    ///
+    /// Follows `UnlockBufHdr` in `storage/buf_internals.h`.
+    #[doc(alias = "UnlockBufHdr")]
     #[inline(always)]
     fn drop(&mut self) {
-        self.descriptor.state.store(self.cpu, self.state.0, Release);
+        let (cpu, word) = (&self.buffer.cx.cpu, &self.buffer.descriptor.state);
+        // Loom may order a waiter's failed attempt after a plain store, and then spins for ever.
+        if self.buffer.variants.bypass_header_lock || cfg!(loom) {
+            word.fetch_add(cpu, self.state.0.wrapping_sub(self.found), Release);
+        } else {
+            word.store(cpu, self.state.0, Release);
+        }
     }
 }

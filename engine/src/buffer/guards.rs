@@ -1,13 +1,16 @@
-//! Pins and latches. A latch owns its pin, so it cannot outlive it.
+//! The guards of pins and content locks. A content lock's guard owns or borrows the pin, so the
+//! lock cannot outlive the pin.
+
+use std::mem::ManuallyDrop;
 
 use latchlab_cpu::Cpu;
 
 use super::client::BufferClient;
-use super::descriptor::{BufferId, Descriptor, State};
+use super::descriptor::{Buffer, BufferId, BufferState, Descriptor};
 use crate::storage::{Block, Page, PageId, PageMut};
-use crate::sync::{LwGuard, LwLock, Mode};
+use crate::sync::Mode;
 
-/// Keeps a page in its buffer.
+/// Keeps a page in its buffer, until this is dropped.
 #[must_use]
 pub struct Pin<'a, C: Cpu> {
     pub(super) client: &'a BufferClient<'a, C>,
@@ -16,12 +19,19 @@ pub struct Pin<'a, C: Cpu> {
 }
 
 impl<'a, C: Cpu> Pin<'a, C> {
-    /// Takes charge of a pin that has been counted in the buffer's state.
+    /// The guard of a pin that the caller has already counted in the buffer's state.
     #[inline(always)]
     pub(super) fn adopt(client: &'a BufferClient<'a, C>, buffer: BufferId) -> Self {
         Self { client, buffer, descriptor: client.pool.descriptor(buffer) }
     }
 
+    #[inline(always)]
+    pub(super) fn handle(&self) -> Buffer<'a, C> {
+        let Self { client, buffer, descriptor } = *self;
+        Buffer { cx: &client.cx, variants: &client.variants, id: buffer, descriptor }
+    }
+
+    /// The pinned page: PostgreSQL's buffer tag.
     #[inline(always)]
     pub fn id(&self) -> PageId {
         self.descriptor.page.get(&self.client.cx.cpu)
@@ -32,48 +42,64 @@ impl<'a, C: Cpu> Pin<'a, C> {
         PageMut::new(self.client.pool.frame(self.buffer), &self.client.cx.cpu)
     }
 
-    #[inline(always)]
-    pub(super) fn latch(&self) -> &'a LwLock {
-        let apart = self.client.pool.latches.get(self.buffer.index());
-        apart.map_or(&self.descriptor.content, |line| &line.0)
-    }
-
-    /// Runs `read` under the shared latch.
+    /// Runs `read` under the shared content lock, and keeps the pin.
     #[inline(always)]
     pub fn shared<T>(&self, read: impl FnOnce(Page<'_, C>, Hints<'_, C>) -> T) -> T {
-        let _latch = self.latch().acquire(&self.client.cx, Mode::Shared);
+        self.handle().lock_content(Mode::Shared);
+        let _lock = SharedLock(self);
         read(self.page_mut().page(), Hints(self))
     }
 
+    /// Runs `read` under the shared content lock, and then gives up the lock and the pin together.
+    #[inline(always)]
+    pub fn read_and_unpin<T>(self, read: impl FnOnce(Page<'_, C>, Hints<'_, C>) -> T) -> T {
+        self.handle().lock_content(Mode::Shared);
+        let locked = LockedBuffer::<C, false> { pin: ManuallyDrop::new(self) };
+        read(locked.page(), locked.hints())
+    }
+
+    /// Takes the shared content lock only if that needs no wait.
+    pub(super) fn try_shared(&self) -> Option<SharedLock<'_, C>> {
+        self.handle().try_lock_content(Mode::Shared).then(|| SharedLock(self))
+    }
+
+    /// Takes the exclusive content lock.
     #[inline]
     pub fn exclusive(self) -> Exclusive<'a, C> {
-        Exclusive { _latch: self.latch().acquire(&self.client.cx, Mode::Exclusive), pin: self }
+        self.handle().lock_content(Mode::Exclusive);
+        LockedBuffer { pin: ManuallyDrop::new(self) }
     }
 
-    /// Takes the exclusive latch only if that needs no wait.
+    /// Takes the exclusive content lock if that needs no wait, and otherwise returns the pin.
     #[inline]
     pub fn try_exclusive(self) -> Result<Exclusive<'a, C>, Self> {
-        match self.latch().try_acquire(&self.client.cx, Mode::Exclusive) {
-            Some(latch) => Ok(Exclusive { _latch: latch, pin: self }),
-            None => Err(self),
+        if self.handle().try_lock_content(Mode::Exclusive) {
+            Ok(LockedBuffer { pin: ManuallyDrop::new(self) })
+        } else {
+            Err(self)
         }
-    }
-
-    pub(super) fn mark_dirty(&self) {
-        self.client
-            .pin_kind
-            .update(self.descriptor, &self.client.cx, |state| state.with(State::DIRTIED));
     }
 }
 
 impl<C: Cpu> Drop for Pin<'_, C> {
     #[inline]
     fn drop(&mut self) {
-        self.client.pin_kind.update(self.descriptor, &self.client.cx, State::unpinned);
+        self.handle().unpin();
     }
 }
 
-/// The right to set hint bits, which comes with either latch.
+/// A shared content lock on a buffer whose pin lasts longer.
+#[must_use]
+pub(super) struct SharedLock<'a, C: Cpu>(&'a Pin<'a, C>);
+
+impl<C: Cpu> Drop for SharedLock<'_, C> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.handle().unlock_content(Mode::Shared);
+    }
+}
+
+/// The right to set hint bits, which comes with a content lock in either mode.
 pub struct Hints<'a, C: Cpu>(&'a Pin<'a, C>);
 
 impl<C: Cpu> Clone for Hints<'_, C> {
@@ -85,29 +111,34 @@ impl<C: Cpu> Clone for Hints<'_, C> {
 impl<C: Cpu> Copy for Hints<'_, C> {}
 
 impl<C: Cpu> Hints<'_, C> {
-    /// Sets a word whose value never matters, so the page does not become dirty.
+    /// Sets a word that is only advice, such as where a search should start. The page stays clean.
     pub fn set_volatile(self, word: usize, value: u64) {
         self.0.page_mut().set(word, value);
     }
 
+    /// Sets hint bits in a word, and marks the page dirty if that can be done safely.
     pub fn set_bits(self, word: usize, bits: u64) {
         let pin = self.0;
         pin.page_mut().page().set_bits(word, bits);
-        if !pin.descriptor.state(&pin.client.cx.cpu).has(State::DIRTIED) {
-            pin.client.keep_hint(pin);
+        if !pin.descriptor.state(&pin.client.cx.cpu).has(BufferState::DIRTIED) {
+            pin.client.mark_dirty_hint(pin);
         }
     }
 }
 
-/// A pinned page under its exclusive latch.
+/// A pin and a content lock, which are given up together when this is dropped.
 #[must_use]
-pub struct Exclusive<'a, C: Cpu> {
-    // Dropped before the pin.
-    _latch: LwGuard<'a, C>,
-    pub(super) pin: Pin<'a, C>,
+pub struct LockedBuffer<'a, C: Cpu, const EXCLUSIVE: bool> {
+    /// Never dropped: the variant of `buffer_lock` removes the pin, perhaps in one step with the lock.
+    pub(super) pin: ManuallyDrop<Pin<'a, C>>,
 }
 
-impl<'a, C: Cpu> Exclusive<'a, C> {
+/// A pinned page under its exclusive content lock.
+pub type Exclusive<'a, C> = LockedBuffer<'a, C, true>;
+
+impl<'a, C: Cpu, const EXCLUSIVE: bool> LockedBuffer<'a, C, EXCLUSIVE> {
+    const MODE: Mode = if EXCLUSIVE { Mode::Exclusive } else { Mode::Shared };
+
     #[inline(always)]
     pub fn page(&self) -> Page<'_, C> {
         self.pin.page_mut().page()
@@ -118,12 +149,23 @@ impl<'a, C: Cpu> Exclusive<'a, C> {
         self.pin.id().block()
     }
 
+    #[inline(always)]
     pub fn hints(&self) -> Hints<'_, C> {
         Hints(&self.pin)
     }
 
-    /// Releases the latch, and keeps the pin.
+    /// Releases the content lock, and keeps the pin.
     pub fn unlatch(self) -> Pin<'a, C> {
-        self.pin
+        let Pin { client, buffer, descriptor } = *ManuallyDrop::new(self).pin;
+        let pin = Pin { client, buffer, descriptor };
+        pin.handle().unlock_content(Self::MODE);
+        pin
+    }
+}
+
+impl<C: Cpu, const EXCLUSIVE: bool> Drop for LockedBuffer<'_, C, EXCLUSIVE> {
+    #[inline]
+    fn drop(&mut self) {
+        self.pin.handle().unlock_content_and_unpin(Self::MODE);
     }
 }

@@ -1,39 +1,54 @@
-//! Reading and writing buffers. One client at a time does a buffer's I/O; others wait, then look
-//! again, since it may have failed.
+//! Reading and writing buffers. One client at a time does a buffer's I/O. Others wait for it, and
+//! then test the buffer's state again, since the I/O may have failed.
 
 use latchlab_cpu::Cpu;
 
 use super::client::BufferClient;
-use super::descriptor::{BufferId, State, Usage};
+use super::descriptor::{BufferId, BufferState, Usage};
 use super::guards::Pin;
 use crate::error::Result;
 use crate::storage::{Block, PageImage};
-use crate::sync::{Event, LockName, Mode};
+use crate::sync::{Event, LockName};
 
 impl<C: Cpu> BufferClient<'_, C> {
-    /// Claims the buffer's I/O, if `is_needed` once any other has ended.
-    pub(super) fn begin_io(&self, pin: &Pin<'_, C>, is_needed: impl Fn(State) -> bool) -> bool {
+    /// Waits for any I/O on the buffer to end. Then, if I/O still `is_needed`, reserves it for this
+    /// client and returns true.
+    ///
+    /// Follows `StartBufferIO` and `WaitIO` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "StartBufferIO")]
+    #[doc(alias = "WaitIO")]
+    pub(super) fn begin_io(
+        &self,
+        pin: &Pin<'_, C>,
+        is_needed: impl Fn(BufferState) -> bool,
+    ) -> bool {
         let (cx, descriptor) = (&self.cx, pin.descriptor);
         loop {
-            let mut header = descriptor.lock_header(cx);
-            if !header.state.has(State::IO_IN_PROGRESS) {
+            let mut header = pin.handle().lock_header();
+            if !header.state.has(BufferState::IO_IN_PROGRESS) {
                 let needed = is_needed(header.state);
                 if needed {
-                    header.state =
-                        header.state.with(State::IO_IN_PROGRESS).without(State::JUST_DIRTIED);
+                    header.state = header
+                        .state
+                        .with(BufferState::IO_IN_PROGRESS)
+                        .without(BufferState::JUST_DIRTIED);
                 }
                 return needed;
             }
             drop(header);
-            let is_done = || !descriptor.state(&cx.cpu).has(State::IO_IN_PROGRESS);
+            let is_done = || !descriptor.state(&cx.cpu).has(BufferState::IO_IN_PROGRESS);
             cx.timed_wait(LockName::BufferIo, || descriptor.io_done.wait_until(&cx.cpu, is_done));
             cx.counters.acquired(LockName::BufferIo);
         }
     }
 
-    fn end_io(&self, pin: &Pin<'_, C>, outcome: impl FnOnce(State) -> State) {
-        let mut header = pin.descriptor.lock_header(&self.cx);
-        header.state = outcome(header.state).without(State::IO_IN_PROGRESS);
+    /// Applies the `outcome` of this client's I/O to the buffer's state, and wakes those who wait for it.
+    ///
+    /// Follows `TerminateBufferIO` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "TerminateBufferIO")]
+    fn end_io(&self, pin: &Pin<'_, C>, outcome: impl FnOnce(BufferState) -> BufferState) {
+        let mut header = pin.handle().lock_header();
+        header.state = outcome(header.state).without(BufferState::IO_IN_PROGRESS);
         drop(header);
         pin.descriptor.io_done.notify(&self.cx.cpu);
     }
@@ -43,19 +58,23 @@ impl<C: Cpu> BufferClient<'_, C> {
         if succeeded {
             pin.descriptor.version.end_change(&self.cx.cpu);
         }
-        self.end_io(pin, |state| if succeeded { state.with(State::VALID) } else { state });
+        self.end_io(pin, |state| if succeeded { state.with(BufferState::VALID) } else { state });
     }
 
-    /// Makes a mapped buffer valid.
+    /// Reads a mapped buffer's page from its file, unless another client does so first.
+    ///
+    /// Follows `WaitReadBuffers` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "WaitReadBuffers")]
     #[cold]
     pub(super) fn load<'a>(&'a self, pin: Pin<'a, C>) -> Result<Pin<'a, C>> {
         let file = self.files.get(pin.id().file())?;
-        if !self.begin_io(&pin, |state| !state.has(State::VALID)) {
+        if !self.begin_io(&pin, |state| !state.has(BufferState::VALID)) {
             self.cx.counters.count(Event::BufferHit, 1);
             return Ok(pin);
         }
         self.cx.counters.count(Event::BufferMiss, 1);
-        // Through a private copy, as optimistic readers of the last page may still be in the frame.
+        // The read goes to a private copy, as optimistic readers of the buffer's last page may still
+        // be reading the frame.
         let mut image = PageImage::ZERO;
         let read = file.read(&self.cx.cpu, pin.id().block(), &mut image);
         if read.is_ok() {
@@ -65,11 +84,14 @@ impl<C: Cpu> BufferClient<'_, C> {
         read.map(|()| pin)
     }
 
-    /// Writes a page if it is dirty, and with it as many of the next as `write_combine` allows. The
-    /// caller holds a latch.
+    /// Writes a page if it is dirty, after flushing the WAL up to the page's LSN. The file's next pages
+    /// go in the same call, as far as `write_combine` allows. The caller holds a content lock.
+    ///
+    /// Follows `FlushBuffer` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "FlushBuffer")]
     pub(super) fn write_back(&self, pin: &Pin<'_, C>) -> Result<()> {
         let (file, first) = (self.files.get(pin.id().file())?, pin.id().block());
-        if !self.begin_io(pin, |state| state.has(State::DIRTY)) {
+        if !self.begin_io(pin, |state| state.has(BufferState::DIRTY)) {
             return Ok(());
         }
         // A private copy keeps the checksum right while others set hint bits.
@@ -80,14 +102,11 @@ impl<C: Cpu> BufferClient<'_, C> {
         };
         copy_out(0, pin);
         let next = |place: u32| {
-            let next = self
-                .pool
-                .mapping
-                .pin(self, file.page(Block(first.0.checked_add(place)?)), Usage::None)?
-                .0;
-            let latch = next.latch().try_acquire(&self.cx, Mode::Shared)?;
+            let page = file.page(Block(first.0.checked_add(place)?));
+            let (next, _) = self.pin_if_mapped(page, Usage::None)?;
+            let lock = next.try_shared()?;
             self.try_begin_idle_write(&next).then(|| copy_out(place as usize, &next))?;
-            drop(latch);
+            drop(lock);
             Some(next)
         };
         let others: Vec<_> = (1..self.pool.config.pages_per_write()).map_while(next).collect();
@@ -99,30 +118,34 @@ impl<C: Cpu> BufferClient<'_, C> {
         let written = needed.map_or(Ok(()), |lsn| log.flush(&self.cx, lsn)).and_then(|()| {
             file.write(cpu, first, images).inspect_err(|cause| log.poison(cpu, cause))
         });
-        let is_clean = |state: State| written.is_ok() && !state.has(State::JUST_DIRTIED);
+        let is_clean =
+            |state: BufferState| written.is_ok() && !state.has(BufferState::JUST_DIRTIED);
         for pin in std::iter::once(pin).chain(&others) {
-            self.end_io(
-                pin,
-                |state| if is_clean(state) { state.without(State::DIRTY) } else { state },
-            );
+            self.end_io(pin, |state| {
+                if is_clean(state) { state.without(BufferState::DIRTY) } else { state }
+            });
         }
         written
     }
 
-    /// Claims the I/O of a dirty page that nobody else is using.
+    /// Reserves the write of a dirty page, if no other client has it pinned.
     fn try_begin_idle_write(&self, pin: &Pin<'_, C>) -> bool {
-        let mut header = pin.descriptor.lock_header(&self.cx);
-        // Whoever does I/O holds a pin.
-        let is_due = header.state.has(State::DIRTY) && header.state.pins() == 1;
+        let mut header = pin.handle().lock_header();
+        // A client that does I/O holds a pin, so a sole pin also shows that no I/O is in progress.
+        let is_due = header.state.has(BufferState::DIRTY) && header.state.pins() == 1;
         if is_due {
-            header.state = header.state.with(State::IO_IN_PROGRESS).without(State::JUST_DIRTIED);
+            header.state =
+                header.state.with(BufferState::IO_IN_PROGRESS).without(BufferState::JUST_DIRTIED);
         }
         is_due
     }
 
-    /// Writes a buffer's page if its state `is_due`, and says whether it was.
-    fn write_if(&self, buffer: BufferId, is_due: impl Fn(State) -> bool) -> Result<bool> {
-        let mut header = self.pool.descriptor(buffer).lock_header(&self.cx);
+    /// Writes a buffer's page if its state `is_due`, and returns whether it was due.
+    ///
+    /// Follows `SyncOneBuffer` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "SyncOneBuffer")]
+    fn write_if(&self, buffer: BufferId, is_due: impl Fn(BufferState) -> bool) -> Result<bool> {
+        let mut header = self.handle(buffer).lock_header();
         if !is_due(header.state) {
             return Ok(false);
         }
@@ -132,19 +155,26 @@ impl<C: Cpu> BufferClient<'_, C> {
         pin.shared(|_, _| self.write_back(&pin)).map(|()| true)
     }
 
-    /// Writes every page that is dirty now.
+    /// Writes every page that is dirty now, for a checkpoint.
+    ///
+    /// Follows `BufferSync` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "BufferSync")]
     pub fn write_all(&self) -> Result<()> {
         for buffer in (0..self.pool.buffers()).map(BufferId::new) {
-            self.write_if(buffer, |state| state.has(State::DIRTY))?;
+            self.write_if(buffer, |state| state.has(BufferState::DIRTY))?;
         }
         Ok(())
     }
 
-    /// One round of the background writer, which returns the pages written. It cleans the next
-    /// victims, looking twice as far ahead of the clock's hand as that has moved since last time.
+    /// Runs one round of the background writer, and returns the number of pages written. It writes the
+    /// next victims, looking twice as far ahead of the clock hand as the hand moved in the last round.
+    ///
+    /// Follows `BgBufferSync` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "BgBufferSync")]
     pub fn clean_ahead(&self) -> Result<u32> {
         const MOST_WRITES: u32 = 100;
-        let is_due = |state: State| state.has(State::DIRTY) && state.pins() + state.usage() == 0;
+        let is_due =
+            |state: BufferState| state.has(BufferState::DIRTY) && state.pins() + state.usage() == 0;
         let (hand, buffers) = (self.pool.eviction.hand(self), self.pool.buffers() as u64);
         let reach = (2 * (hand - self.last_hand.replace(hand))).min(buffers);
         let mut writes = 0;

@@ -4,13 +4,13 @@
 //!
 //! 1. A [`Pin`] keeps a buffer's page in place. Only a client that holds the sole pin may take the
 //!    page away, and only if it is clean.
-//! 2. A page's contents change under an [`Exclusive`] latch, and only through
-//!    [`BufferClient::modify`]. Hint bits alone may be set under a shared latch.
+//! 2. A page's contents change under an [`Exclusive`] content lock, and only through
+//!    [`BufferClient::modify`]. Hint bits alone may be set under a shared content lock.
 //! 3. A buffer's version is odd while its contents change, and from the loss of one page until the
 //!    next is valid. So an optimistic reader that finds the right tag inside an unchanged, even
 //!    version has read that page whole.
 //! 4. Readers copy out, and keep nothing that points into a page. So moving tuples needs no
-//!    cleanup lock, only the exclusive latch.
+//!    cleanup lock, only the exclusive content lock.
 //! 5. A page is in the mapping before its data has been read. Whoever pins it then either does the
 //!    read or waits for it.
 //! 6. A page of a logged file is written only after the log up to its position. While it is dirty,
@@ -19,18 +19,22 @@
 //!
 //! # Lock order
 //!
-//! Content latches, then one mapping partition, then the clock's lock, then a buffer header. A
-//! victim's latch is only tried, as its claimant may hold other latches. The log's locks come
-//! after content latches, and a buffer's I/O.
+//! Content locks, then one mapping partition, then the clock's lock, then a buffer header. A
+//! victim's content lock is only tried, as the client that evicts it may hold other content locks.
+//! The log's locks come
+//! after content locks, and after a buffer's I/O.
 
 mod allocate;
 mod change;
 mod client;
+mod content_lock;
 mod descriptor;
 mod direct;
 mod eviction;
 mod guards;
 mod io;
+#[cfg(all(test, loom))]
+mod loom_tests;
 mod mapping;
 mod pin;
 #[cfg(all(test, not(loom)))]
@@ -43,6 +47,7 @@ use latchlab_cpu::{Arena, RegionName, SharedSlice};
 
 pub use change::PageEdit;
 pub use client::{BufferClient, Stop};
+pub use content_lock::BufferLockKind;
 pub use direct::Direct;
 pub use eviction::EvictionKind;
 pub use guards::{Exclusive, Hints, Pin};
@@ -52,7 +57,7 @@ pub use ring::Ring;
 
 use crate::storage::{Frame, PageId};
 use crate::sync::{LockName, LwLock};
-use descriptor::{BufferId, Descriptor};
+use descriptor::{BufferId, Descriptor, LockLine};
 
 /// The fewest buffers that each active client needs, so that all can pin what they must.
 pub const MIN_BUFFERS_PER_CLIENT: usize = 16;
@@ -66,27 +71,44 @@ pub struct BufferConfig {
     pub partitions: usize,
     pub mapping: MappingKind,
     pub pin: PinKind,
+    pub lock: BufferLockKind,
     pub eviction: EvictionKind,
     /// The most pages in one write. At least 1.
     pub write_combine: u32,
 }
 
-#[repr(align(64))]
-struct LatchLine(LwLock);
+#[cfg(test)]
+impl BufferConfig {
+    /// A small pool with PostgreSQL 18's variants.
+    const FOR_TESTS: Self = Self {
+        buffers: 16,
+        active_clients: 1,
+        partitions: 4,
+        mapping: MappingKind::Partitioned,
+        pin: PinKind::Cas,
+        lock: BufferLockKind::ContentLwLock,
+        eviction: EvictionKind::AtomicClock,
+        write_combine: 1,
+    };
+}
 
 pub struct BufferPool {
     config: BufferConfig,
     frames: SharedSlice<Frame>,
     descriptors: SharedSlice<Descriptor>,
-    /// Empty, unless they stand in for the latches in the descriptors.
-    latches: SharedSlice<LatchLine>,
+    /// Empty, unless these locks stand in for those in the descriptors.
+    content_locks: SharedSlice<LockLine>,
     mapping: mapping::Mapping,
     eviction: eviction::Eviction,
 }
 
 impl BufferPool {
     pub fn new(arena: &mut Arena, config: BufferConfig) -> Self {
-        let latches = if config.pin.keeps_latches_apart() { config.buffers } else { 0 };
+        let locks_apart = if config.pin.keeps_content_locks_apart() && config.lock.uses_lwlocks() {
+            config.buffers
+        } else {
+            0
+        };
         Self {
             config,
             frames: arena.per_buffer(RegionName::Buffers.label("buffer"), config.buffers, |_| {
@@ -95,10 +117,10 @@ impl BufferPool {
             descriptors: arena.per_buffer(Descriptor::label(), config.buffers, |index| {
                 Descriptor::new(index, config.buffers)
             }),
-            latches: arena.per_buffer(
+            content_locks: arena.per_buffer(
                 RegionName::Descriptors.label(LockName::BufferContent.as_str()),
-                latches,
-                |_| LatchLine(LwLock::new(LockName::BufferContent, ())),
+                locks_apart,
+                |_| LockLine(LwLock::new(LockName::BufferContent, ())),
             ),
             mapping: mapping::Mapping::new(config.mapping, arena, config),
             eviction: eviction::Eviction::new(config.eviction, arena, config),

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use latchlab_cpu::{Cpu, Native};
 use latchlab_numa::seeded::seeds;
 
-use super::descriptor::State;
+use super::descriptor::BufferState;
 use super::*;
 use crate::error::{ErrorKind, Result};
 use crate::storage::{
@@ -58,6 +58,7 @@ fn pool(seed: u64) -> BufferPool {
         partitions: 4,
         mapping: rotate(turn),
         pin: rotate(turn),
+        lock: rotate(turn),
         eviction: rotate(turn),
         write_combine: 1,
     };
@@ -226,7 +227,7 @@ impl Fixture {
         self.pool
             .descriptors
             .iter()
-            .filter(|buffer| buffer.state(&Native).has(State::DIRTY))
+            .filter(|buffer| buffer.state(&Native).has(BufferState::DIRTY))
             .count()
     }
 }

@@ -1,4 +1,5 @@
-//! A private ring of buffers, which keeps a bulk operation from flushing the whole pool.
+//! A private ring of buffers, which keeps a bulk operation from evicting the whole pool: PostgreSQL's
+//! `BufferAccessStrategy`.
 
 use std::cell::{Cell, RefCell};
 
@@ -13,7 +14,7 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// PostgreSQL's bulk-write ring: 16 MB. Its owner writes each page out when it comes round again.
+    /// PostgreSQL's bulk-write ring: 16 MB. The ring's owner writes a page out when it reuses the buffer.
     pub fn for_bulk_write(pool: &BufferPool) -> Self {
         Self::new(pool, 16 << 20)
     }
@@ -23,18 +24,28 @@ impl Ring {
         Self::new(pool, 2 << 20)
     }
 
+    /// A ring of `bytes`, but of at most an eighth of the pool.
+    ///
+    /// Follows `GetAccessStrategy` in `storage/buffer/freelist.c`.
+    #[doc(alias = "GetAccessStrategy")]
     fn new(pool: &BufferPool, bytes: usize) -> Self {
         let capacity = (bytes / PAGE_BYTES).min(pool.buffers() / 8).max(1);
         Self { buffers: RefCell::default(), capacity, current: Cell::new(capacity - 1) }
     }
 
     /// Moves to the next slot, and returns the buffer in it.
+    ///
+    /// Follows `GetBufferFromRing` in `storage/buffer/freelist.c`.
+    #[doc(alias = "GetBufferFromRing")]
     pub(super) fn advance(&self) -> Option<BufferId> {
         self.current.set((self.current.get() + 1) % self.capacity);
         self.buffers.borrow().get(self.current.get())?.some()
     }
 
     /// Puts a buffer in the current slot.
+    ///
+    /// Follows `AddBufferToRing` in `storage/buffer/freelist.c`.
+    #[doc(alias = "AddBufferToRing")]
     pub(super) fn keep(&self, buffer: BufferId) {
         let mut buffers = self.buffers.borrow_mut();
         buffers.resize(self.capacity, BufferId::NONE);

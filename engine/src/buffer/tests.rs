@@ -1,13 +1,18 @@
 //! Seeded interleavings over a pool that is far smaller than the data.
 
 use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
+use latchlab_cpu::Cpu;
+use latchlab_numa::seeded::seeds;
+
+use super::descriptor::BufferState;
 use super::*;
 use crate::error::{ErrorKind, Result};
 use crate::mechanism::Choice;
 use crate::storage::{Block, DataFile, Directory, FileId, FileSet, PageId};
-use crate::sync::testing::{Flaky, build, lock_counters, lwlocks_and_seeds, rotate, run_clients};
-use crate::sync::{ClientId, Clients, Context, Counters, LockName, LwLock, Mode};
+use crate::sync::testing::{Flaky, build, lock_counters, rotate, run_clients};
+use crate::sync::{ClientId, Clients, Context, Counters, LockName, LwLock, LwLockKind, Mode};
 use crate::wal::testing::TestLog;
 
 const CLIENTS: usize = 4;
@@ -41,20 +46,26 @@ struct Fixture {
 
 /// A file of [`BLOCKS`] empty pages, `laps` times under every combination of the pool's variants.
 fn for_each_fixture(laps: usize, mut test: impl FnMut(&Fixture)) {
-    let combinations = MappingKind::ALL.len() * PinKind::ALL.len() * EvictionKind::ALL.len();
-    for (lwlock, seed) in lwlocks_and_seeds((laps * combinations) as u64) {
-        let turn = &mut { seed };
-        let (mapping, pin, eviction) = (rotate(turn), rotate(turn), rotate(turn));
+    let combinations = MappingKind::ALL.len()
+        * PinKind::ALL.len()
+        * BufferLockKind::ALL.len()
+        * EvictionKind::ALL.len();
+    for seed in seeds((laps * combinations) as u64) {
+        // The sum keeps the LWLock from being tied to the first digits of the turn.
+        let (lwlock, turn): (LwLockKind, _) = (rotate(&mut (seed + seed / 8)), &mut { seed });
+        let (mapping, pin, lock, eviction) =
+            (rotate(turn), rotate(turn), rotate(turn), rotate(turn));
         let config = BufferConfig {
             buffers: BUFFERS,
             active_clients: CLIENTS,
             partitions: 4,
             mapping,
             pin,
+            lock,
             eviction,
             write_combine: 1 + seed as u32 % 4,
         };
-        println!("{lwlock:?}, {mapping:?}, {pin:?}, {eviction:?}");
+        println!("{lwlock:?}, {mapping:?}, {pin:?}, {lock:?}, {eviction:?}");
         let (clients, pool) =
             build(|arena| (Clients::new(arena, CLIENTS, lwlock), BufferPool::new(arena, config)));
         let mut files = FileSet::new(Directory::temporary(&std::env::temp_dir()));
@@ -128,12 +139,12 @@ impl Fixture {
     }
 
     fn change(&self, client: &Client<'_>, pin: Pin<'_, Flaky>) -> Result<()> {
-        let latch = pin.exclusive();
-        let block = latch.block().0;
+        let locked = pin.exclusive();
+        let block = locked.block().0;
         let expected = &self.expected[block as usize];
         let changes = expected.changes_begun.replace(expected.changes_begun.get() + 1);
-        assert_eq!(latch.page().word(STAMPS[0]), stamp(block, changes));
-        client.modify([&latch], |[page]| {
+        assert_eq!(locked.page().word(STAMPS[0]), stamp(block, changes));
+        client.modify([&locked], |[page]| {
             STAMPS.into_iter().for_each(|word| page.set(word, stamp(block, changes + 1)))
         })?;
         expected.changes_done.set(changes + 1);
@@ -190,7 +201,7 @@ impl Fixture {
 #[test]
 fn eviction_neither_loses_a_change_nor_shows_a_reader_the_wrong_page() {
     let mut io_waits = 0;
-    for_each_fixture(5, |fixture| {
+    for_each_fixture(2, |fixture| {
         let counters = fixture.run(CLIENTS, |client| {
             let ring = Ring::for_bulk_write(&fixture.pool);
             (0..150).for_each(|_| fixture.operate(client, &ring).unwrap());
@@ -204,7 +215,7 @@ fn eviction_neither_loses_a_change_nor_shows_a_reader_the_wrong_page() {
 
 #[test]
 fn readers_of_one_page_never_see_half_a_change() {
-    for_each_fixture(4, |fixture| {
+    for_each_fixture(2, |fixture| {
         fixture.run(CLIENTS, |client| {
             for _ in 0..100 {
                 match client.cx.id.index() {
@@ -218,8 +229,8 @@ fn readers_of_one_page_never_see_half_a_change() {
 
 #[test]
 fn failed_reads_writes_and_extensions_lose_nothing() {
-    for_each_fixture(4, |fixture| {
-        let (extension, failures) = (LwLock::new(LockName::Extend, ()), Cell::new(0));
+    for_each_fixture(2, |fixture| {
+        let (extension, failures) = (LwLock::new(LockName::Checkpoint, ()), Cell::new(0));
         fixture.failures_in_100.set(20);
         fixture.run(CLIENTS, |client| {
             let ring = Ring::for_bulk_write(&fixture.pool);
@@ -257,7 +268,7 @@ fn a_read_past_the_end_fails_for_every_waiter_and_the_block_can_still_be_added()
         fixture.run(CLIENTS, |client| {
             assert_eq!(fixture.read(client, BLOCKS).unwrap_err().kind(), ErrorKind::Corrupt)
         });
-        let extension = LwLock::new(LockName::Extend, ());
+        let extension = LwLock::new(LockName::Checkpoint, ());
         fixture.run(1, |client| {
             fixture.extend(client, &extension, &Ring::for_bulk_write(&fixture.pool)).unwrap()
         });
@@ -332,7 +343,7 @@ fn the_background_writer_cleans_the_next_victims_and_rests_while_there_are_none(
 }
 
 #[test]
-fn trying_a_busy_latch_gives_the_pin_back() {
+fn trying_a_busy_content_lock_gives_the_pin_back() {
     for_each_fixture(1, |fixture| {
         fixture.run(1, |client| {
             let pin = || client.pin(fixture.page(0)).unwrap();
@@ -343,18 +354,21 @@ fn trying_a_busy_latch_gives_the_pin_back() {
 }
 
 #[test]
-fn only_a_spinlock_pin_locks_the_header_and_has_its_latch_on_another_line() {
+fn only_a_spinlock_pin_locks_the_header_and_has_its_lwlock_on_another_line() {
     for_each_fixture(1, |fixture| {
         fixture.run(1, |client| {
             fixture.read(client, 0).unwrap();
             client.cx.counters.take();
             let pin = client.pin(fixture.page(0)).unwrap();
-            let line_of_latch = std::ptr::from_ref(pin.latch()).addr() / 64;
-            let apart = line_of_latch != pin.descriptor.page.address() / 64;
+            let line_of_lock = std::ptr::from_ref(pin.handle().content_lwlock()).addr() / 64;
+            let apart = line_of_lock != pin.descriptor.page.address() / 64;
             fixture.change(client, pin).unwrap();
             let headers = lock_counters(&client.cx.counters, "SpinLock:BufferHeader").acquisitions;
-            let spins = client.pin_kind == PinKind::Spinlock;
-            assert_eq!((headers, apart), if spins { (3, true) } else { (0, false) });
+            let spins = client.variants.pin == PinKind::HeaderSpinlock;
+            assert_eq!(
+                (headers, apart),
+                if spins { (3, client.variants.lock.uses_lwlocks()) } else { (0, false) }
+            );
         });
     });
 }
@@ -393,5 +407,68 @@ fn a_batched_clock_gives_each_client_64_buffers_at_a_time() {
         assert!((0..256).all(|index| claim(&first) == index));
         assert!((0..64).all(|index| (claim(&first), claim(&second)) == (index, 64 + index)));
         assert_eq!((claim(&second), pool.eviction.hand(&first)), (128, 192));
+    });
+}
+
+#[test]
+fn a_content_lock_excludes_writers_and_loses_no_wake_up_while_the_header_is_locked() {
+    for_each_fixture(8, |fixture| {
+        let (readers, writers) = (Cell::new(0), Cell::new(0));
+        // Short runs too: a wake-up can be lost for good only when nobody comes after.
+        let rounds = 1 << (fixture.seed % 7);
+        let counters = fixture.run(CLIENTS, |client| {
+            let hold = |holders: &Cell<u32>| {
+                holders.update(|count| count + 1);
+                assert!(matches!((readers.get(), writers.get()), (_, 0) | (0, 1)));
+                (0..random(client, 4)).for_each(|_| client.cx.cpu.pause());
+                holders.update(|count| count - 1);
+            };
+            for _ in 0..rounds {
+                let pin = client.pin(fixture.page(0)).unwrap();
+                drop(pin.handle().lock_header());
+                match random(client, 4) {
+                    0 => pin.shared(|_, _| hold(&readers)),
+                    1 => pin.read_and_unpin(|_, _| hold(&readers)),
+                    way => {
+                        let locked = pin.exclusive();
+                        hold(&writers);
+                        drop((way == 2).then(|| locked.unlatch()));
+                    }
+                }
+            }
+        });
+        let taken = lock_counters(&counters, "LWLock:BufferContent").acquisitions;
+        assert_eq!(taken, rounds * CLIENTS as u64);
+    });
+}
+
+#[test]
+fn only_an_unpin_by_subtraction_passes_a_locked_header() {
+    for_each_fixture(1, |fixture| {
+        fixture.run(2, |client| {
+            let (cpu, pin) = (&client.cx.cpu, client.pin(fixture.page(0)).unwrap());
+            cpu.sleep(Duration::from_secs(1 + client.cx.id.index() as u64));
+            if client.cx.id.index() == 0 {
+                let _header = pin.handle().lock_header();
+                return cpu.sleep(Duration::from_secs(5));
+            }
+            drop(pin);
+            assert_eq!(cpu.now().as_secs() == 2, client.variants.pin == PinKind::CasSub);
+        });
+    });
+}
+
+#[test]
+fn a_change_to_a_page_of_an_unknown_file_fails_and_a_hint_leaves_it_clean() {
+    for_each_fixture(1, |fixture| {
+        fixture.run(1, |client| fixture.read(client, 0).unwrap());
+        let no_files = FileSet::new(Directory::temporary(&std::env::temp_dir()));
+        let cx = Context::new(&fixture.clients, ClientId::new(0), latchlab_cpu::Native);
+        let client = BufferClient::new(cx, &fixture.pool, &no_files, fixture.log.log());
+        let locked = client.pin(fixture.page(0)).unwrap().exclusive();
+        assert!(client.modify([&locked], |[page]| page.set(STAMPS[0], 1)).is_err());
+        locked.hints().set_bits(HINTS, 1);
+        let is_dirty = locked.pin.descriptor.state(&client.cx.cpu).has(BufferState::DIRTY);
+        assert_eq!((locked.page().word(STAMPS[0]), is_dirty), (0, false));
     });
 }

@@ -52,8 +52,11 @@ impl<C: Cpu> Heap<'_, C> {
     /// LSN only after an optimistic reader can see the change.
     #[cold]
     fn fail_if_changed_since(&self, block: Block, since: Lsn) -> Result<()> {
-        let changed =
-            self.backend.buffers.pin(self.page_id(block))?.shared(|page, _| page.lsn() > since);
+        let changed = self
+            .backend
+            .buffers
+            .pin(self.page_id(block))?
+            .read_and_unpin(|page, _| page.lsn() > since);
         if changed { Err(too_old()) } else { Ok(()) }
     }
 

@@ -251,7 +251,7 @@ impl<'a, C: Cpu> FreeSpaceMap<'_, 'a, C> {
         let mut address = FsmAddress::ROOT;
         while self.exists(address)? {
             let (found, most) =
-                self.0.backend.buffers.pin(self.page_id(address))?.shared(|page, hints| {
+                self.0.backend.buffers.pin(self.page_id(address))?.read_and_unpin(|page, hints| {
                     let found = next_fit(page, category_needed(bytes));
                     if let Some(entry) = found {
                         hints.set_volatile(

@@ -32,7 +32,7 @@ impl<C: Cpu> Heap<'_, C> {
     #[doc(alias = "HeapTupleSatisfiesDirty")]
     pub fn key_use(&self, root: RowId, snapshot: &Snapshot) -> Result<KeyUse> {
         let (buffers, id) = (&self.backend.buffers, self.page_id(root.block()));
-        let verdict = buffers.pin(id)?.shared(|page, hints| -> Result<_, Stop> {
+        let verdict = buffers.pin(id)?.read_and_unpin(|page, hints| -> Result<_, Stop> {
             let (mut chain, mut verdict) = (HeapPage(page).chain(root.slot()), KeyUse::Dead);
             while let Some((tuple, header)) = chain.advance()? {
                 match self.xid_status(&tuple, TupleXid::xmin(header), snapshot, hints)? {

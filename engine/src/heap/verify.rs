@@ -29,8 +29,8 @@ impl<C: Cpu> Heap<'_, C> {
         mut check_row: impl FnMut(&Row, Option<RowId>) -> Result<(), Damage>,
     ) -> Result<()> {
         let (buffers, id) = (&self.backend.buffers, self.page_id(block));
-        let checked =
-            buffers.pin_through(id, Some(ring))?.shared(|page, hints| -> Result<(), Stop> {
+        let checked = buffers.pin_through(id, Some(ring))?.read_and_unpin(
+            |page, hints| -> Result<(), Stop> {
                 let page = HeapPage(page);
                 page.check_layout()?;
                 let (roots, next_xid) =
@@ -53,7 +53,8 @@ impl<C: Cpu> Heap<'_, C> {
                     check_row(row, is_visible.then_some(RowId::new(block, root)))?;
                 }
                 Ok(())
-            });
+            },
+        );
         checked.map_err(|stop| buffers.explain(id, stop))
     }
 

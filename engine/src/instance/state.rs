@@ -10,10 +10,11 @@ use super::capacity::{Capacity, MAX_CLIENTS};
 use crate::buffer::{BufferConfig, BufferPool, MIN_BUFFERS_PER_CLIENT};
 use crate::error::{Error, Result};
 use crate::lock::{LockConfig, LockManager};
+use crate::mechanism::Choice;
 use crate::settings::Settings;
-use crate::statements::{Statistics, StatsKind};
+use crate::statements::{MAX_ENTRIES, Statistics, StatsKind};
 use crate::storage::{Lsn, PAGE_BYTES, Xid};
-use crate::sync::{Clients, LockName, LwLock, LwLockKind};
+use crate::sync::{Clients, LockName, LwLock, LwLockConfig};
 use crate::txn::{AgeLimit, Transactions, TxnConfig};
 use crate::units::ByteSize;
 use crate::wal::{Wal, WalConfig};
@@ -39,7 +40,7 @@ const MOST_PLACED_SLOTS: usize = 48_000;
 /// Each layer's sizes and variants, checked to be compatible.
 pub struct Config {
     pub placement: Placement,
-    lwlock: LwLockKind,
+    lwlocks: LwLockConfig,
     wait_spins: u32,
     locks: LockConfig,
     buffers: BufferConfig,
@@ -72,7 +73,7 @@ impl Config {
         settings.clog.check_buffers(clog_buffers)?;
         Ok(Self {
             placement,
-            lwlock: settings.lwlock,
+            lwlocks: lwlocks(settings, buffers, clog_buffers, clients)?,
             wait_spins: settings.wait_spins.0 as u32,
             statements: settings.statement_stats,
             locks: LockConfig {
@@ -93,6 +94,7 @@ impl Config {
                 partitions: settings.buffer_partitions.0,
                 mapping: settings.buffer_mapping,
                 pin: settings.buffer_pin,
+                lock: settings.buffer_lock,
                 eviction: settings.buffer_eviction,
                 write_combine: settings.write_combine.0 as u32,
             },
@@ -121,6 +123,37 @@ impl Config {
             },
         })
     }
+}
+
+fn lwlocks(
+    settings: &Settings,
+    buffers: usize,
+    clog_buffers: usize,
+    clients: usize,
+) -> Result<LwLockConfig> {
+    /// No LWLock whose number is fixed has more instances than this.
+    const MOST_FIXED: usize = 128;
+    let has_content_lwlocks = settings.buffer_lock.uses_lwlocks();
+    if !has_content_lwlocks && settings.lwlock_overrides.get(LockName::BufferContent).is_some() {
+        return Err(Error::invalid(format_args!(
+            "lwlock.BufferContent cannot apply under buffer_lock={}, where a content lock is not an LWLock",
+            settings.buffer_lock.name()
+        )));
+    }
+    let mut most_locks = [MOST_FIXED; _];
+    for (name, count) in [
+        (LockName::BufferContent, if has_content_lwlocks { buffers } else { 0 }),
+        (LockName::BufferMapping, settings.buffer_partitions.0),
+        (LockName::LockFastPath, clients),
+        (LockName::StatementEntry, MAX_ENTRIES),
+        (LockName::WalInsert, settings.wal_insert_locks.0 as usize),
+        (LockName::XactSlru, clog_buffers),
+        (LockName::XactBuffer, clog_buffers),
+    ] {
+        most_locks[name as usize] = count;
+    }
+    let stripes = settings.lwlock_stripes.0 as usize;
+    Ok(LwLockConfig { kinds: settings.lwlock_kinds(), most_locks, stripes })
 }
 
 fn placement(settings: &Settings, capacity: &Capacity) -> Result<Placement> {
@@ -202,7 +235,7 @@ impl SharedState {
     #[doc(alias = "CreateSharedMemoryAndSemaphores")]
     pub fn new(arena: &mut Arena, config: &Config) -> Self {
         Self {
-            clients: Clients::new(arena, config.txn.clients, config.lwlock)
+            clients: Clients::new(arena, config.txn.clients, config.lwlocks)
                 .spinning(config.wait_spins),
             connected: arena
                 .defaults(RegionName::ProcArray.label("connection slot"), config.txn.clients),

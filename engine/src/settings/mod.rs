@@ -1,5 +1,6 @@
 //! Settings and presets. Each setting is one entry in the list below.
 
+mod lwlocks;
 mod placement;
 mod preset;
 mod value;
@@ -8,14 +9,15 @@ use std::time::Duration;
 
 use latchlab_cpu::{Affinity, HugePages, MemoryPolicy};
 
+use lwlocks::LwLockOverrides;
 use placement::Override;
 pub use preset::Preset;
 pub use value::ReadPath;
-use value::{Auto, Count, Minutes, PowerOfTwo, ShortTime, Value};
+use value::{Auto, Count, Minutes, PowerOfTwo, SettingValue, ShortTime};
 
 use crate::backend::IndexExtension;
 use crate::btree_page::IndexSearchKind;
-use crate::buffer::{EvictionKind, MappingKind, PinKind};
+use crate::buffer::{BufferLockKind, EvictionKind, MappingKind, PinKind};
 use crate::error::{Error, Result, unknown_name};
 use crate::heap::{BatchKind, PruningKind};
 use crate::lock::{ExtensionLockKind, WeakLockKind};
@@ -29,21 +31,21 @@ macro_rules! settings {
     ($(#[doc = $summary:literal] $name:ident $(as $shown:literal)?: $kind:ty = $default:expr,)+) => {
         /// A value for every setting. The default is the preset `pg18`.
         #[derive(Clone, Debug, PartialEq)]
-        pub struct Settings { $(#[doc = $summary] pub(crate) $name: $kind,)+ }
+        pub struct Settings { $(#[doc = $summary] pub(crate) $name: $kind,)+ pub(crate) lwlock_overrides: LwLockOverrides }
 
         impl Default for Settings {
             fn default() -> Self {
-                Self { $($name: $default,)+ }
+                Self { $($name: $default,)+ lwlock_overrides: LwLockOverrides::default() }
             }
         }
 
         const SETTINGS: &[Setting] = &[$(Setting {
             name: [$($shown,)? stringify!($name)][0],
             summary: $summary,
-            values: <$kind as Value>::values,
-            syntax: <$kind as Value>::SYNTAX,
+            values: <$kind as SettingValue>::values,
+            syntax: <$kind as SettingValue>::SYNTAX,
             get: |settings| settings.$name.show(),
-            set: |settings, text| Value::parse(text).map(|value| settings.$name = value),
+            set: |settings, text| SettingValue::parse(text).map(|value| settings.$name = value),
         },)+];
     };
 }
@@ -51,6 +53,8 @@ macro_rules! settings {
 settings! {
     /// How lightweight locks are taken and released
     lwlock: LwLockKind = LwLockKind::Atomic,
+    /// How many locks one lock is made of, under lwlock=striped
+    lwlock_stripes: Count<1, 1024> = Count(16),
     /// The most turns for which a client spins before it sleeps on a lock
     wait_spins: Count<0, 1_000_000> = Count(0),
     /// After how many writing transactions a client offers its CPU to others; 0 is never
@@ -61,6 +65,8 @@ settings! {
     buffer_partitions: PowerOfTwo<1, 65536> = PowerOfTwo(128),
     /// How a reader keeps a page in place
     buffer_pin: PinKind = PinKind::Cas,
+    /// What a buffer's content lock is
+    buffer_lock: BufferLockKind = BufferLockKind::ContentLwLock,
     /// How a key is found within an index page
     index_search: IndexSearchKind = IndexSearchKind::Binary,
     /// Whether a lookup by key may take the direct path, which pins and locks no page
@@ -165,6 +171,9 @@ impl Settings {
 
     /// Changes one setting.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        if let Some(lock) = LwLockOverrides::lock_of(name) {
+            return self.lwlock_overrides.set(lock?, value.trim());
+        }
         let setting = Setting::named(name)
             .ok_or_else(|| unknown_name("setting", name, SETTINGS.iter().map(Setting::name)))?;
         (setting.set)(self, value.trim())
@@ -173,16 +182,20 @@ impl Settings {
 
     /// One setting's value, as [`set`](Self::set) takes it.
     pub fn get(&self, name: &str) -> Option<String> {
-        Setting::named(name).map(|setting| (setting.get)(self))
+        match LwLockOverrides::lock_of(name) {
+            Some(lock) => Some(self.lwlock_overrides.show(lock.ok()?)),
+            None => Setting::named(name).map(|setting| (setting.get)(self)),
+        }
     }
 
-    /// Each setting's name and value.
+    /// Each setting's name and value. Of the settings `lwlock.NAME`, it gives only those that are set.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, String)> {
-        SETTINGS.iter().map(|setting| (setting.name, (setting.get)(self)))
+        let listed = SETTINGS.iter().map(|setting| (setting.name, (setting.get)(self)));
+        listed.chain(self.lwlock_overrides.iter())
     }
 
-    /// The size of the pool, or `None` for `auto`. The engine takes that as the least that suits its
-    /// clients, and at least 128 MB; a caller that knows the size of its data can do better.
+    /// The size of the pool, or `None` for `auto`. Under `auto` the engine chooses the smallest pool
+    /// that suits its clients, and at least 128 MB. A caller that knows its data's size can do better.
     pub fn shared_buffers(&self) -> Option<ByteSize> {
         self.shared_buffers.0
     }
@@ -199,7 +212,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    /// Every setting.
+    /// Every setting, apart from those of the form `lwlock.NAME`.
     pub fn all() -> &'static [Self] {
         SETTINGS
     }
@@ -208,22 +221,22 @@ impl Setting {
         SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name.trim()))
     }
 
-    /// Its name.
+    /// The name that [`Settings::set`] takes.
     pub fn name(&self) -> &'static str {
         self.name
     }
 
-    /// What it controls, in a line.
+    /// What the setting controls, in one line.
     pub fn summary(&self) -> &'static str {
         self.summary.trim_start()
     }
 
-    /// Its named values, each with a line about it that may be empty.
+    /// The setting's named values, each with a one-line summary that may be empty.
     pub fn values(&self) -> Vec<(&'static str, &'static str)> {
         (self.values)()
     }
 
-    /// What it takes besides its named values, such as "a size".
+    /// What the setting takes besides its named values, such as "a size".
     pub fn syntax(&self) -> Option<&'static str> {
         self.syntax
     }

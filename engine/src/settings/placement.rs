@@ -5,11 +5,11 @@ use std::str::FromStr;
 use latchlab_cpu::{Affinity, HugePages, MemoryPolicy, RegionName};
 
 use super::Settings;
-use super::value::Value;
+use super::value::SettingValue;
 use crate::error::{Error, Result, unknown_name};
 
 /// For a name that is merely misspelt, suggests the right one.
-fn parse<T: Value + FromStr<Err = String>>(text: &str) -> Result<T> {
+fn parse<T: SettingValue + FromStr<Err = String>>(text: &str) -> Result<T> {
     text.parse().map_err(|cause: String| {
         let near = unknown_name("value", text, T::values().into_iter().map(|(name, _)| name));
         if near.to_string().contains("did you mean") && !text.contains(':') {
@@ -20,7 +20,7 @@ fn parse<T: Value + FromStr<Err = String>>(text: &str) -> Result<T> {
     })
 }
 
-impl Value for Affinity {
+impl SettingValue for Affinity {
     const SYNTAX: Option<&'static str> = Some("cpus:LIST, such as cpus:0-3,8");
 
     fn values() -> Vec<(&'static str, &'static str)> {
@@ -41,7 +41,7 @@ impl Value for Affinity {
     }
 }
 
-impl Value for MemoryPolicy {
+impl SettingValue for MemoryPolicy {
     const SYNTAX: Option<&'static str> = Some("bind:NODE");
 
     fn values() -> Vec<(&'static str, &'static str)> {
@@ -61,7 +61,7 @@ impl Value for MemoryPolicy {
     }
 }
 
-impl Value for HugePages {
+impl SettingValue for HugePages {
     fn values() -> Vec<(&'static str, &'static str)> {
         vec![
             ("transparent", "huge where the kernel can manage it"),
@@ -83,7 +83,7 @@ impl Value for HugePages {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Override(pub Option<MemoryPolicy>);
 
-impl Value for Override {
+impl SettingValue for Override {
     const SYNTAX: Option<&'static str> = Some("any value of memory");
 
     fn values() -> Vec<(&'static str, &'static str)> {

@@ -22,7 +22,7 @@ const PRESETS: &[Preset] = &[
     },
 ];
 
-// Each version, as first released, is told as its differences from the next.
+// Each preset is a version as first released, and lists its differences from the next newer preset.
 
 fn pg15() -> Settings {
     Settings {
@@ -48,7 +48,7 @@ fn pg9_4() -> Settings {
     Settings {
         lwlock: LwLockKind::Guarded,
         buffer_partitions: PowerOfTwo(16),
-        buffer_pin: PinKind::Spinlock,
+        buffer_pin: PinKind::HeaderSpinlock,
         buffer_eviction: EvictionKind::LockedClock,
         procarray_group_clear: false,
         clog_buffers: Auto(Some(Count(32))),
@@ -84,17 +84,17 @@ impl Preset {
         PRESETS
     }
 
-    /// Its name.
+    /// The name that [`Settings::preset`] takes.
     pub fn name(&self) -> &'static str {
         self.name
     }
 
-    /// What it is, in a line.
+    /// What the preset stands for, in one line.
     pub fn summary(&self) -> &'static str {
         self.summary
     }
 
-    /// Its value for every setting.
+    /// The preset's value for every setting.
     pub fn settings(&self) -> Settings {
         (self.settings)()
     }

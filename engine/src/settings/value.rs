@@ -6,7 +6,7 @@ use crate::error::{Error, Result, unknown_name};
 use crate::mechanism::Choice;
 use crate::units::ByteSize;
 
-pub trait Value: Sized {
+pub trait SettingValue: Sized {
     const SYNTAX: Option<&'static str> = None;
 
     fn values() -> Vec<(&'static str, &'static str)> {
@@ -18,7 +18,7 @@ pub trait Value: Sized {
     fn show(&self) -> String;
 }
 
-impl<T: Choice> Value for T {
+impl<T: Choice> SettingValue for T {
     fn values() -> Vec<(&'static str, &'static str)> {
         T::ALL.iter().map(|choice| (choice.name(), choice.summary())).collect()
     }
@@ -58,12 +58,12 @@ impl Choice for ReadPath {
     }
 }
 
-impl Value for bool {
+impl SettingValue for bool {
     fn values() -> Vec<(&'static str, &'static str)> {
         vec![("on", ""), ("off", "")]
     }
 
-    /// With PostgreSQL's synonyms.
+    /// Accepts PostgreSQL's synonyms for on and off.
     fn parse(text: &str) -> Result<Self> {
         match text.to_ascii_lowercase().as_str() {
             "on" | "true" | "yes" | "1" => Ok(true),
@@ -77,7 +77,7 @@ impl Value for bool {
     }
 }
 
-impl Value for ByteSize {
+impl SettingValue for ByteSize {
     const SYNTAX: Option<&'static str> = Some("a size, such as 512MB");
 
     fn parse(text: &str) -> Result<Self> {
@@ -92,7 +92,7 @@ impl Value for ByteSize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count<const MIN: u64, const MAX: u64>(pub u64);
 
-impl<const MIN: u64, const MAX: u64> Value for Count<MIN, MAX> {
+impl<const MIN: u64, const MAX: u64> SettingValue for Count<MIN, MAX> {
     const SYNTAX: Option<&'static str> = Some("a number");
 
     fn parse(text: &str) -> Result<Self> {
@@ -107,11 +107,11 @@ impl<const MIN: u64, const MAX: u64> Value for Count<MIN, MAX> {
     }
 }
 
-/// `None` is `-1`.
+/// A number of minutes, or `None` for `-1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Minutes(pub Option<u32>);
 
-impl Value for Minutes {
+impl SettingValue for Minutes {
     const SYNTAX: Option<&'static str> = Some("a number of minutes");
 
     fn values() -> Vec<(&'static str, &'static str)> {
@@ -134,11 +134,11 @@ impl Value for Minutes {
     }
 }
 
-/// Or zero, if `MIN` is.
+/// A power of two from `MIN` to `MAX`. Zero is allowed too if `MIN` is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PowerOfTwo<const MIN: u64, const MAX: u64>(pub usize);
 
-impl<const MIN: u64, const MAX: u64> Value for PowerOfTwo<MIN, MAX> {
+impl<const MIN: u64, const MAX: u64> SettingValue for PowerOfTwo<MIN, MAX> {
     const SYNTAX: Option<&'static str> = Some("a power of two");
 
     fn parse(text: &str) -> Result<Self> {
@@ -156,15 +156,15 @@ impl<const MIN: u64, const MAX: u64> Value for PowerOfTwo<MIN, MAX> {
     }
 }
 
-/// From 0 to a second, to the nanosecond.
+/// A time from 0 to a second, to the nanosecond.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShortTime(pub Duration);
 
-/// In nanoseconds.
+/// Each unit, and its length in nanoseconds.
 const TIME_UNITS: [(&str, f64); 5] =
     [("s", 1e9), ("ms", 1e6), ("us", 1e3), ("µs", 1e3), ("ns", 1.0)];
 
-impl Value for ShortTime {
+impl SettingValue for ShortTime {
     const SYNTAX: Option<&'static str> = Some("a time of up to 1s, such as 30us or 1.5ms");
 
     fn parse(text: &str) -> Result<Self> {
@@ -190,11 +190,11 @@ impl Value for ShortTime {
     }
 }
 
-/// `None` is `auto`.
+/// A value, or `None` for `auto`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Auto<T>(pub Option<T>);
 
-impl<T: Value> Value for Auto<T> {
+impl<T: SettingValue> SettingValue for Auto<T> {
     const SYNTAX: Option<&'static str> = T::SYNTAX;
 
     fn values() -> Vec<(&'static str, &'static str)> {

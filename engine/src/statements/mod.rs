@@ -33,6 +33,7 @@ pub use hooks::Hooks;
 pub use query::{Protocol, Query, QueryId};
 pub use report::{QueryStats, StatementStats};
 pub use sample::{Phase, Sample, Stopwatch};
+pub use shared_hash::MAX_ENTRIES;
 pub use timing::Timing;
 
 mechanism! { $

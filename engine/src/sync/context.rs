@@ -10,10 +10,10 @@ use latchlab_cpu::{
 };
 
 use super::counters::{Counters, LockName};
-use super::lwlock::{LwLockKind, QueueLink, ReadMarks};
+use super::lwlock::{LwLockChoices, LwLockConfig, PartLocks, QueueLink, ReadMarks};
 use super::spinlock::SpinTuning;
 
-/// A connection's slot in every per-client array.
+/// A client's slot in every per-client array: PostgreSQL's `ProcNumber`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClientId(u16);
 packed_newtype!(ClientId, u16);
@@ -25,7 +25,7 @@ impl ClientId {
         Self(index as u16)
     }
 
-    /// Its slot.
+    /// The index of the client's slot.
     #[inline(always)]
     pub fn index(self) -> usize {
         self.0.into()
@@ -52,36 +52,40 @@ impl Packed for ClientLink {
 
 /// Where one client sleeps: PostgreSQL's process semaphore, process latch and wait-list links.
 #[derive(Default)]
-pub struct Sleeper {
+pub struct WaitSlot {
     /// A futex, holding [`WAITING`] from [`Context::prepare_to_sleep`] until [`Context::wake`].
     state: Word<u32>,
-    /// The same for a heavyweight lock. Its waiter takes LWLocks while still queued, to look for a
-    /// deadlock or to give up, and must not mistake one kind of wake for the other.
+    /// A second futex, for the wait for a heavyweight lock. A client in that wait takes LWLocks to
+    /// look for a deadlock or to give up, and must not mistake one kind of wake-up for the other.
     grant: Word<u32>,
     pub(super) queue: QueueLink,
     pub(super) marks: ReadMarks,
 }
 
 const WAITING: u32 = 1;
-/// Changes the futex's value, so that a nudge just before the sleep is not lost.
+/// What an interrupt stores in `grant`. The futex's value changes, so an interrupt that comes just
+/// before the sleep is not lost.
 const NUDGED: u32 = 2;
-/// However seldom spinning pays, a client spins for one part in this many of the most.
+/// However seldom spinning ends a wait, a client still spins for `wait_spins` divided by this.
 const LEAST_SPIN_SHARE: u32 = 8;
 
-/// What all clients share at this layer.
+/// Every client's wait slot, and the settings for waiting and locking that all clients have.
 pub struct Clients {
-    sleepers: SharedSlice<CachePadded<Sleeper>>,
+    sleepers: SharedSlice<CachePadded<WaitSlot>>,
     interrupted: Shared<Word<bool>>,
-    lwlock: LwLockKind,
+    lwlocks: LwLockChoices,
+    /// By [`LockName`].
+    part_locks: Vec<Option<PartLocks>>,
     most_spins: u32,
 }
 
 impl Clients {
-    /// Room for `count` clients, who all use one kind of LWLock.
-    pub fn new(arena: &mut Arena, count: usize, lwlock: LwLockKind) -> Self {
+    /// Makes the slots of `count` clients, who all use the LWLock variants of `lwlocks`.
+    pub fn new(arena: &mut Arena, count: usize, lwlocks: impl Into<LwLockConfig>) -> Self {
+        let lwlocks = lwlocks.into();
         Self {
             sleepers: arena.per_client(
-                RegionName::ProcArray.label("sleep slot").fields(fields!(Sleeper {
+                RegionName::ProcArray.label("sleep slot").fields(fields!(WaitSlot {
                     state,
                     grant,
                     queue,
@@ -92,7 +96,8 @@ impl Clients {
                 Default::default,
             ),
             interrupted: arena.one(RegionName::ProcArray.label("interrupt flag"), Word::default),
-            lwlock,
+            lwlocks: LwLockChoices::new(&lwlocks),
+            part_locks: PartLocks::for_each_name(arena, &lwlocks),
             most_spins: 0,
         }
     }
@@ -102,7 +107,7 @@ impl Clients {
         Self { most_spins, ..self }
     }
 
-    /// Starts or stops ending every interruptible sleep at once.
+    /// Sets or clears the interrupt flag. While it is set, every interruptible sleep ends at once.
     pub fn set_interrupted(&self, cpu: &impl Cpu, interrupted: bool) {
         self.interrupted.store(cpu, interrupted, SeqCst);
         cpu.fence(SeqCst);
@@ -128,9 +133,11 @@ pub struct Context<'db, C> {
     pub cpu: C,
     pub(crate) id: ClientId,
     pub(crate) counters: Counters,
-    pub(super) lwlock: LwLockKind,
+    pub(super) lwlocks: LwLockChoices,
+    /// How many parts of an LWLock the client's last failed attempt left it holding.
+    pub(super) parts_held: Cell<usize>,
     pub(super) spin: Cell<SpinTuning>,
-    /// How long its next wait spins before it sleeps.
+    /// For how many turns the client's next wait spins before it sleeps.
     spins: Cell<u32>,
     has_light_fence: bool,
     clients: &'db Clients,
@@ -145,21 +152,23 @@ impl<'db, C: Cpu> Context<'db, C> {
             cpu,
             id,
             counters: Counters::default(),
-            lwlock: clients.lwlock,
+            lwlocks: clients.lwlocks,
+            parts_held: Cell::new(0),
             spin,
             spins: clients.most_spins.into(),
             clients,
         }
     }
 
-    /// Pairs with another client's [`Cpu::heavy_fence`], and is free where the machine allows.
+    /// A fence that pairs with another client's [`Cpu::heavy_fence`]. Where the kernel has
+    /// `membarrier`, it costs no instruction.
     #[inline(always)]
     pub(crate) fn light_fence(&self) {
         if self.has_light_fence { self.cpu.light_fence() } else { self.cpu.fence(SeqCst) }
     }
 
-    /// Spins for a while until something `holds`, if the setting allows. Each wait that this does not
-    /// end halves the next, since its holder probably has no CPU.
+    /// Spins until the condition `holds`, for at most `wait_spins` turns. A spin that fails halves the
+    /// next one, since the lock's holder has probably lost its CPU.
     #[inline]
     pub(crate) fn spin_briefly(&self, mut holds: impl FnMut() -> bool) {
         let (most, spins) = (self.clients.most_spins, self.spins.get());
@@ -177,12 +186,17 @@ impl<'db, C: Cpu> Context<'db, C> {
         }
     }
 
-    pub(super) fn sleeper(&self, client: ClientId) -> &'db Sleeper {
+    pub(super) fn sleeper(&self, client: ClientId) -> &'db WaitSlot {
         &self.clients.sleepers[client.index()]
     }
 
+    #[inline(always)]
+    pub(super) fn part_locks(&self, name: LockName) -> Option<&'db PartLocks> {
+        self.clients.part_locks.get(name as usize)?.as_ref()
+    }
+
     /// Every client's slot, connected or not.
-    pub(super) fn sleepers(&self) -> impl ExactSizeIterator<Item = &'db Sleeper> {
+    pub(super) fn sleepers(&self) -> impl ExactSizeIterator<Item = &'db WaitSlot> {
         self.clients.sleepers.iter().map(|sleeper| &**sleeper)
     }
 
@@ -217,7 +231,7 @@ impl<'db, C: Cpu> Context<'db, C> {
         let state = &self.sleeper(self.id).grant;
         self.spin_briefly(|| state.get(&self.cpu) == 0);
         let deadline = timeout.map(|timeout| self.cpu.now().saturating_add(timeout));
-        // Pairs with `set_interrupted`: it sees us waiting, or we see its flag.
+        // Pairs with `set_interrupted`: the interrupter sees this wait, or this client sees the flag.
         self.cpu.fence(SeqCst);
         loop {
             match state.load(&self.cpu, Acquire) {
@@ -244,7 +258,8 @@ impl<'db, C: Cpu> Context<'db, C> {
         self.await_grant_interruptibly(Some(time)) != Awoken::Interrupted
     }
 
-    /// Wakes a client that the caller has taken off a wait list, and whose links it has done with.
+    /// Wakes a client that the caller has taken off a wait list. The caller must not read that client's
+    /// links afterwards.
     pub(crate) fn wake(&self, client: ClientId) {
         wake_on(&self.cpu, &self.sleeper(client).state);
     }

@@ -1,61 +1,84 @@
-//! What each client counts. Counters are private while they run, and summed afterwards.
+//! What each client counts. A client's counters are private to it, and are summed after a run.
 
 use std::cell::Cell;
 use std::ops::AddAssign;
 use std::time::Duration;
 
 macro_rules! lock_names {
-    ($($variant:ident = $name:literal,)+) => {
+    (lwlocks { $($lwlock:ident = $bare:literal,)+ } others { $($other:ident = $name:literal,)+ }) => {
         /// A kind of lock, under PostgreSQL's wait-event name.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[allow(missing_docs)]
-        pub enum LockName { $($variant,)+ }
-        const LOCK_NAMES: &[&str] = &[$($name,)+];
+        pub enum LockName { $($lwlock,)+ $($other,)+ }
+        const LOCK_NAMES: &[&str] = &[$(concat!("LWLock:", $bare),)+ $($name,)+];
+        const LWLOCKS: &[LockName] = &[$(LockName::$lwlock,)+];
+        const LWLOCK_SETTINGS: &[&str] = &[$(concat!("lwlock.", $bare),)+];
     };
 }
 
 lock_names! {
-    ProcArray = "LWLock:ProcArray",
-    XidGen = "LWLock:XidGen",
-    XactSlru = "LWLock:XactSLRU",
-    XactBuffer = "LWLock:XactBuffer",
-    SubtransSlru = "LWLock:SubtransSLRU",
-    SubtransBuffer = "LWLock:SubtransBuffer",
-    CsnSlru = "LWLock:CSNLogSLRU",
-    CsnBuffer = "LWLock:CSNLogBuffer",
-    OldSnapshotTimeMap = "LWLock:OldSnapshotTimeMap",
-    OldSnapshotCurrent = "SpinLock:OldSnapshotCurrent",
-    OldSnapshotLatestXmin = "SpinLock:OldSnapshotLatestXmin",
-    OldSnapshotThreshold = "SpinLock:OldSnapshotThreshold",
-    Checkpoint = "LWLock:Checkpoint",
-    BufferMapping = "LWLock:BufferMapping",
-    BufferContent = "LWLock:BufferContent",
-    BufFreelist = "LWLock:BufFreelist",
-    LockManager = "LWLock:LockManager",
-    LockFastPath = "LWLock:LockFastPath",
-    WalInsert = "LWLock:WALInsert",
-    WalWrite = "LWLock:WALWrite",
-    Statements = "LWLock:pg_stat_statements",
-    StatementEntry = "LWLock:StatementEntry",
-    Relation = "Lock:relation",
-    Extend = "Lock:extend",
-    TransactionId = "Lock:transactionid",
-    Tuple = "Lock:tuple",
-    LwLockGuard = "SpinLock:LWLock",
-    BufferHeader = "SpinLock:BufferHeader",
-    BufferStrategy = "SpinLock:BufferStrategy",
-    HashFreeList = "SpinLock:HashFreeList",
-    StrongLockCounts = "SpinLock:FastPathStrongRelationLocks",
-    WalInsertPosition = "SpinLock:WALInsertPos",
-    StatementEntrySpin = "SpinLock:StatementEntry",
-    BufferIo = "IPC:BufferIo",
-    ProcArrayGroupUpdate = "IPC:ProcarrayGroupUpdate",
-    XactGroupUpdate = "IPC:XactGroupUpdate",
+    lwlocks {
+        ProcArray = "ProcArray",
+        XidGen = "XidGen",
+        XactSlru = "XactSLRU",
+        XactBuffer = "XactBuffer",
+        SubtransSlru = "SubtransSLRU",
+        SubtransBuffer = "SubtransBuffer",
+        CsnSlru = "CSNLogSLRU",
+        CsnBuffer = "CSNLogBuffer",
+        OldSnapshotTimeMap = "OldSnapshotTimeMap",
+        Checkpoint = "Checkpoint",
+        BufferMapping = "BufferMapping",
+        BufferContent = "BufferContent",
+        BufFreelist = "BufFreelist",
+        LockManager = "LockManager",
+        LockFastPath = "LockFastPath",
+        WalInsert = "WALInsert",
+        WalWrite = "WALWrite",
+        Statements = "pg_stat_statements",
+        StatementEntry = "StatementEntry",
+    }
+    others {
+        OldSnapshotCurrent = "SpinLock:OldSnapshotCurrent",
+        OldSnapshotLatestXmin = "SpinLock:OldSnapshotLatestXmin",
+        OldSnapshotThreshold = "SpinLock:OldSnapshotThreshold",
+        Relation = "Lock:relation",
+        Extend = "Lock:extend",
+        TransactionId = "Lock:transactionid",
+        Tuple = "Lock:tuple",
+        LwLockGuard = "SpinLock:LWLock",
+        BufferHeader = "SpinLock:BufferHeader",
+        BufferStrategy = "SpinLock:BufferStrategy",
+        HashFreeList = "SpinLock:HashFreeList",
+        StrongLockCounts = "SpinLock:FastPathStrongRelationLocks",
+        WalInsertPosition = "SpinLock:WALInsertPos",
+        StatementEntrySpin = "SpinLock:StatementEntry",
+        BufferIo = "IPC:BufferIo",
+        ProcArrayGroupUpdate = "IPC:ProcarrayGroupUpdate",
+        XactGroupUpdate = "IPC:XactGroupUpdate",
+    }
 }
 
 impl LockName {
+    pub const COUNT: usize = LOCK_NAMES.len();
+
+    /// The names of LWLocks. They come first, so each has its own position in this list.
+    pub fn lwlocks() -> impl Iterator<Item = Self> {
+        LWLOCKS.iter().copied()
+    }
+
     pub fn as_str(self) -> &'static str {
         LOCK_NAMES[self as usize]
+    }
+
+    /// The name without its class, such as `ProcArray`.
+    pub fn bare(self) -> &'static str {
+        self.as_str().split_once(':').map_or("", |(_, bare)| bare)
+    }
+
+    /// The setting that chooses an LWLock's variant, such as `lwlock.ProcArray`.
+    pub fn setting(self) -> Option<&'static str> {
+        LWLOCK_SETTINGS.get(self as usize).copied()
     }
 }
 
@@ -69,7 +92,7 @@ pub enum Event {
     BufferWrite,
 }
 
-const LOCKS: usize = LOCK_NAMES.len();
+const LOCKS: usize = LockName::COUNT;
 const EVENTS: usize = Event::BufferWrite as usize + 1;
 
 /// The use of one kind of lock.
@@ -78,11 +101,11 @@ const EVENTS: usize = Event::BufferWrite as usize + 1;
 pub struct LockCounters {
     /// PostgreSQL's wait-event name, such as `LWLock:ProcArray`.
     pub name: &'static str,
-    /// Times taken.
+    /// How often a lock of this name was taken.
     pub acquisitions: u64,
-    /// Those of them that had to wait.
+    /// How many of those acquisitions had to wait.
     pub contended: u64,
-    /// Their total wait.
+    /// The total time of those waits.
     pub wait_ns: u64,
 }
 
@@ -184,7 +207,7 @@ impl Counters {
         add(&self.wait_ns[name as usize], time.as_nanos() as u64);
     }
 
-    /// The counts so far, leaving zeros.
+    /// Returns the counts so far, and resets them to zero.
     pub(crate) fn take(&self) -> Self {
         let taken = self.clone();
         self.cells().for_each(|cell| cell.set(0));

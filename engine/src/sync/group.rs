@@ -21,15 +21,16 @@ pub struct GroupMember {
 }
 
 impl Group {
-    /// Whoever joined last. Only a hint, as the group may be served at any moment.
+    /// The client that joined last. It is only a hint, as the group may be served at any moment.
     pub fn newest(&self, cpu: &impl Cpu) -> Option<ClientId> {
         self.top.load(cpu, Acquire).0
     }
 
-    /// Returns once `serve` has run for this client, here or in the group's leader.
+    /// Joins the group, and returns once `serve` has run for this client.
     ///
-    /// The leader closes the group only after `lock` has returned, so that all who arrive while it
-    /// waits are served together.
+    /// The first member is the leader. It calls `lock`, and then `serve` for each member, while the
+    /// others sleep. The leader closes the group only after `lock` has returned, so that all who
+    /// arrive during its wait are served together.
     pub fn join<'m, C: Cpu, Guard>(
         &self,
         cx: &Context<'_, C>,
@@ -54,7 +55,7 @@ impl Group {
         }
 
         let mut guard = lock();
-        // Taking the whole stack at once leaves no room for ABA.
+        // Taking the whole stack at once avoids the ABA problem that popping members would have.
         let top = self.top.swap(cpu, ClientLink(None), AcqRel).0;
         let members = || std::iter::successors(top, |&client| member(client).next.get(cpu).0);
         for client in members() {

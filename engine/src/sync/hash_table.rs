@@ -1,4 +1,4 @@
-//! A shared hash table of fixed capacity, partitioned as PostgreSQL's are.
+//! A shared hash table of fixed capacity, partitioned as PostgreSQL's `HTAB` is.
 //!
 //! A key's hash picks its partition, and the partition's LWLock protects the key's bucket and entry.
 //! Unused entries lie on a few free lists, each under a spinlock.
@@ -40,10 +40,10 @@ impl HashKey {
     }
 }
 
-/// The locks of one or more tables' partitions.
+/// The LWLock of each partition. Several tables may share one set.
 pub struct PartitionLocks(SharedSlice<CachePadded<LwLock>>);
 
-/// A locked partition: the proof that a [`HashTable`] asks for.
+/// A locked partition. Each method of [`HashTable`] takes one, as proof that its key is protected.
 pub struct Partition<'a, C: Cpu> {
     cx: &'a Context<'a, C>,
     _guard: LwGuard<'a, C>,
@@ -83,7 +83,7 @@ impl EntryId {
 }
 
 #[repr(C)]
-struct Entry<V> {
+struct HashEntry<V> {
     next: Word<EntryId>,
     key: [Word<u64>; 2],
     value: V,
@@ -91,20 +91,20 @@ struct Entry<V> {
 
 pub struct HashTable<V> {
     buckets: SharedSlice<Word<EntryId>>,
-    entries: SharedSlice<Entry<V>>,
+    entries: SharedSlice<HashEntry<V>>,
     free_lists: SharedSlice<SpinLock<Word<EntryId>>>,
 }
 
 impl<V: Sync + Default> HashTable<V> {
     pub fn new(arena: &mut Arena, label: Label, capacity: usize, partitions: usize) -> Self {
-        let entries = label.part("entry").fields(fields!(Entry<V> { next, key, value }));
+        let entries = label.part("entry").fields(fields!(HashEntry<V> { next, key, value }));
         let entry_at = |index: usize| {
             Word::new(if index < capacity { EntryId(index as u32 + 1) } else { EntryId::NONE })
         };
         Self {
             buckets: arena
                 .defaults(label.part("bucket"), capacity.max(partitions).next_power_of_two()),
-            entries: arena.slice(entries, capacity, |index| Entry {
+            entries: arena.slice(entries, capacity, |index| HashEntry {
                 next: entry_at(index + FREE_LISTS),
                 key: Default::default(),
                 value: V::default(),
@@ -115,7 +115,7 @@ impl<V: Sync + Default> HashTable<V> {
     }
 
     #[inline(always)]
-    fn entry(&self, id: EntryId) -> &Entry<V> {
+    fn entry(&self, id: EntryId) -> &HashEntry<V> {
         &self.entries[id.0 as usize - 1]
     }
 
@@ -143,6 +143,10 @@ impl<V: Sync + Default> HashTable<V> {
         &self.entry(id).value
     }
 
+    /// The entry of `key`, if the table has one.
+    ///
+    /// Follows `hash_search_with_hash_value` in `utils/hash/dynahash.c`.
+    #[doc(alias = "hash_search_with_hash_value")]
     #[inline(always)]
     pub fn find<C: Cpu>(&self, partition: &Partition<'_, C>, key: HashKey) -> Option<EntryId> {
         self.search(&partition.cx.cpu, key).map(|(_, id)| id)
@@ -163,8 +167,11 @@ impl<V: Sync + Default> HashTable<V> {
         }
     }
 
-    /// Adds a key that is absent, unless the table is full. The value is whatever was last there.
-    /// Needs the partition exclusively.
+    /// Adds a key that is absent, or returns `None` if the table is full. The entry's value is what
+    /// its last user left there. The caller holds the partition exclusively.
+    ///
+    /// Follows `get_hash_entry` in `utils/hash/dynahash.c`.
+    #[doc(alias = "get_hash_entry")]
     pub fn insert<C: Cpu>(&self, partition: &Partition<'_, C>, key: HashKey) -> Option<EntryId> {
         let cpu = &partition.cx.cpu;
         let id = (0..FREE_LISTS).find_map(|step| {
@@ -182,7 +189,7 @@ impl<V: Sync + Default> HashTable<V> {
         Some(id)
     }
 
-    /// Needs the partition exclusively.
+    /// Removes `key` if it is present. The caller holds the partition exclusively.
     pub fn remove<C: Cpu>(&self, partition: &Partition<'_, C>, key: HashKey) {
         let cpu = &partition.cx.cpu;
         let Some((link, id)) = self.search(cpu, key) else { return };

@@ -4,7 +4,7 @@
 //!
 //! - Data behind a lock is [`Word`](latchlab_cpu::Word)s, read and written plainly through the
 //!   lock's guard. The lock orders those accesses.
-//! - A client is on at most one heavyweight lock's queue and one other wait list, and its `Sleeper`
+//! - A client is on at most one heavyweight lock's queue and one other wait list, and its `WaitSlot`
 //!   has a futex for each.
 //! - An acquisition is counted once, in the lock's own `acquire`, in the client's private counters.
 //!   The clock is read only after a first attempt has failed.
@@ -34,7 +34,7 @@ pub use context::{Awoken, ClientId, ClientLink, Clients, Context};
 pub use counters::{BufferCounters, Counters, Event, LockCounters, LockName, WalCounters};
 pub use group::{Group, GroupMember};
 pub use hash_table::{EntryId, HashKey, HashTable, Partition, PartitionLocks};
-pub use lwlock::{LwGuard, LwLock, LwLockKind, Mode};
+pub use lwlock::{LwGuard, LwLock, LwLockConfig, LwLockKind, Mode, WaitQueue};
 pub use signal::Signal;
-pub use spinlock::{SpinDelay, SpinLock, spin_until_set};
+pub use spinlock::{SpinDelay, SpinLock};
 pub use version::Version;

@@ -26,7 +26,7 @@ pub enum Weaken {
 #[derive(Clone)]
 pub struct Model {
     weaken: Weaken,
-    /// Stands for every futex. A wake meant for another is an early return, which is allowed.
+    /// Stands for every futex. A waiter may so be woken for another futex, which `Cpu::wait` allows.
     futex: Rc<(Mutex<()>, Condvar)>,
 }
 

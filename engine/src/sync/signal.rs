@@ -1,4 +1,4 @@
-//! A condition variable in one word.
+//! A condition variable in one word, in place of PostgreSQL's `ConditionVariable`.
 
 use latchlab_cpu::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use latchlab_cpu::{Cpu, Word};
@@ -21,10 +21,14 @@ impl Signal {
         self.wait_until(&cx.cpu, holds);
     }
 
+    /// Sleeps until the condition `holds`.
+    ///
+    /// Follows `ConditionVariableSleep` in `storage/lmgr/condition_variable.c`.
+    #[doc(alias = "ConditionVariableSleep")]
     pub fn wait_until(&self, cpu: &impl Cpu, mut holds: impl FnMut() -> bool) {
         while !holds() {
             let epoch = self.0.fetch_or(cpu, HAS_SLEEPERS, Acquire) | HAS_SLEEPERS;
-            // Pairs with `notify`: it sees the bit, or we see the condition.
+            // Pairs with the fence in `notify`: the notifier sees the bit, or this client sees the condition.
             cpu.fence(SeqCst);
             if holds() {
                 return;
@@ -33,6 +37,10 @@ impl Signal {
         }
     }
 
+    /// Wakes every sleeper, so that each tests its condition again.
+    ///
+    /// Follows `ConditionVariableBroadcast` in `storage/lmgr/condition_variable.c`.
+    #[doc(alias = "ConditionVariableBroadcast")]
     #[inline]
     pub fn notify(&self, cpu: &impl Cpu) {
         cpu.fence(SeqCst);

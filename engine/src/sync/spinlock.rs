@@ -9,7 +9,7 @@ use std::ops::{Deref, RangeInclusive};
 use std::time::Duration;
 
 use latchlab_cpu::Ordering::{Acquire, Release};
-use latchlab_cpu::{Cpu, Word};
+use latchlab_cpu::{Cpu, Packed, Word};
 
 use super::context::{ClientId, Context};
 use super::counters::LockName;
@@ -31,7 +31,7 @@ impl SpinTuning {
     }
 }
 
-/// The backoff of one contended acquisition.
+/// The backoff of one contended acquisition: PostgreSQL's `SpinDelayStatus`.
 pub struct SpinDelay<'a, C> {
     cx: &'a Context<'a, C>,
     spins: u32,
@@ -45,7 +45,10 @@ impl<'a, C: Cpu> SpinDelay<'a, C> {
     }
 
     /// Backs off after a failed attempt, until `word` has no bit of `mask`.
-    pub fn wait_while(&mut self, word: &Word<u32>, mask: u32) {
+    ///
+    /// Follows `perform_spin_delay` in `storage/lmgr/s_lock.c`.
+    #[doc(alias = "perform_spin_delay")]
+    pub fn wait_while<T: Packed + Into<u64>>(&mut self, word: &Word<T>, mask: T) {
         let limit = self.cx.spin.get().spins_per_delay;
         loop {
             self.cx.cpu.pause();
@@ -80,7 +83,11 @@ impl<'a, C: Cpu> SpinDelay<'a, C> {
 }
 
 impl<C> Drop for SpinDelay<'_, C> {
-    /// Spinning that paid is done much longer next time, and spinning that did not a little less.
+    /// Adapts `spins_per_delay`: much higher after a wait that needed no sleep, and a little lower
+    /// after one that did.
+    ///
+    /// Follows `finish_spin_delay` in `storage/lmgr/s_lock.c`.
+    #[doc(alias = "finish_spin_delay")]
     fn drop(&mut self) {
         let tuning = self.cx.spin.get();
         let wanted = if self.next_sleep.is_zero() {
@@ -93,16 +100,14 @@ impl<C> Drop for SpinDelay<'_, C> {
     }
 }
 
-/// Sets `bit`, as a lock inside a word with other uses, after a first attempt has failed. Returns
-/// the rest of the word.
+/// Takes a spinlock that is one `bit` of a word with other uses, after a first attempt has failed.
 #[cold]
-pub fn spin_until_set<C: Cpu>(cx: &Context<'_, C>, word: &Word<u32>, bit: u32) -> u32 {
+pub fn spin_until_set<C: Cpu>(cx: &Context<'_, C>, word: &Word<u32>, bit: u32) {
     let mut delay = SpinDelay::new(cx);
     loop {
         delay.wait_while(word, bit);
-        let before = word.fetch_or(&cx.cpu, bit, Acquire);
-        if before & bit == 0 {
-            return before;
+        if word.fetch_or(&cx.cpu, bit, Acquire) & bit == 0 {
+            return;
         }
     }
 }
@@ -120,6 +125,10 @@ impl<T> SpinLock<T> {
         Self { held: Word::default(), data }
     }
 
+    /// Takes the spinlock, and counts the acquisition under `name`.
+    ///
+    /// Follows `SpinLockAcquire` in `storage/spin.h`.
+    #[doc(alias = "SpinLockAcquire")]
     #[inline]
     pub fn lock<'a, C: Cpu>(
         &'a self,
@@ -129,13 +138,17 @@ impl<T> SpinLock<T> {
         SpinGuard::lock(&self.held, &self.data, cx, name)
     }
 
-    /// The data without the lock, for a protocol that says why a racing read is safe.
+    /// The data, without the lock. The caller must say why its racing read is safe.
     #[inline(always)]
     pub fn unlocked(&self) -> &T {
         &self.data
     }
 }
 
+/// Takes a spinlock after a first attempt has failed.
+///
+/// Follows `s_lock` in `storage/lmgr/s_lock.c`.
+#[doc(alias = "s_lock")]
 #[cold]
 fn lock_contended<C: Cpu>(held: &Word<u32>, cx: &Context<'_, C>) {
     let mut delay = SpinDelay::new(cx);

@@ -1,4 +1,4 @@
-//! The counter that lets a reader take no lock, and learn afterwards whether it read a whole state.
+//! A sequence lock: a reader takes no lock, and learns afterwards whether a writer overlapped it.
 
 use latchlab_cpu::Ordering::{Acquire, Relaxed, Release};
 use latchlab_cpu::{Cpu, Word};
@@ -10,7 +10,8 @@ use latchlab_cpu::{Cpu, Word};
 pub struct Version(Word<u64>);
 
 impl Version {
-    /// Makes readers fail, from before the caller's next write. Does nothing more if they already do.
+    /// Makes the version odd, so that any reader who sees the caller's next write fails. A version
+    /// that is odd already stays as it is.
     #[inline(always)]
     pub fn begin_change(&self, cpu: &impl Cpu) {
         self.0.modify(cpu, |version| version | 1);
@@ -22,8 +23,8 @@ impl Version {
         self.0.store(cpu, (self.0.get(cpu) | 1) + 1, Release);
     }
 
-    /// What `copy_out` returns, unless a writer overlapped it. It may be shown nonsense, so it must
-    /// bound its loops and act on nothing.
+    /// Returns the result of `copy_out`, or `None` if a writer overlapped it. `copy_out` may see half
+    /// of a change, so it must bound its loops and have no side effects.
     #[inline(always)]
     pub fn read<T>(&self, cpu: &impl Cpu, copy_out: impl FnOnce() -> T) -> Option<T> {
         let before = self.0.load(cpu, Acquire);
@@ -31,7 +32,7 @@ impl Version {
             return None;
         }
         let value = copy_out();
-        // Having seen any new word, we also see the odd version or a later one.
+        // With this fence, a reader that saw any changed word also sees the odd version, or a later one.
         cpu.fence(Acquire);
         (self.0.load(cpu, Relaxed) == before).then_some(value)
     }

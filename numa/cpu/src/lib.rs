@@ -114,9 +114,9 @@ pub trait Cpu: Clone {
     /// turns taken.
     #[doc(hidden)]
     #[inline]
-    fn poll_while(&self, word: &Word<u32>, mask: u32, limit: u32) -> u32 {
+    fn poll_while<T: Packed + Into<u64>>(&self, word: &Word<T>, mask: T, limit: u32) -> u32 {
         let mut turns = 0;
-        while turns < limit && word.get(self) & mask != 0 {
+        while turns < limit && word.get(self).into() & mask.into() != 0 {
             self.pause();
             turns += 1;
         }

@@ -1,25 +1,26 @@
 //! `buffer_eviction=atomic-clock`: PostgreSQL 9.5 to 18.
 //!
-//! Each step of the sweep is one atomic add on a shared hand, and each claim adds to a statistics
-//! counter on the same line. A spinlock there guards the free list.
+//! Each step of the sweep is one atomic add on a shared hand, and each request for a victim adds to
+//! a statistics counter on the same cache line. A spinlock on that line guards the free list.
 //!
 //! Left out: the spinlock taken once a lap to wrap the hand, which here has 64 bits.
 
 use latchlab_cpu::Ordering::Relaxed;
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word, fields};
 
-use super::{BufferClient, BufferConfig, BufferId, Clock, FreeList, Pin, Usage, sweep};
+use super::{BufferClient, BufferConfig, BufferId, EvictionVariant, FreeList, Pin, Usage, sweep};
 use crate::mechanism::Variant;
 use crate::sync::{LockName, SpinLock};
 
+/// PostgreSQL's `BufferStrategyControl`.
 #[repr(C)]
-struct Control {
+struct StrategyControl {
     free: SpinLock<FreeList>,
     hand: Word<u64>,
     claims: Word<u64>,
 }
 
-pub struct AtomicClock(Shared<Control>);
+pub struct AtomicClock(Shared<StrategyControl>);
 
 impl Variant for AtomicClock {
     const NAME: &'static str = "atomic-clock";
@@ -29,21 +30,19 @@ impl Variant for AtomicClock {
 
 impl AtomicClock {
     pub fn new(arena: &mut Arena, _: BufferConfig) -> Self {
-        Self(
-            arena.one(
-                RegionName::Descriptors
-                    .label("buffer strategy")
-                    .fields(fields!(Control { free as "SpinLock:BufferStrategy", hand, claims })),
-                || Control {
-                    free: SpinLock::new(FreeList::of_all_buffers()),
-                    hand: Word::default(),
-                    claims: Word::default(),
-                },
+        Self(arena.one(
+            RegionName::Descriptors.label("buffer strategy").fields(
+                fields!(StrategyControl { free as "SpinLock:BufferStrategy", hand, claims }),
             ),
-        )
+            || StrategyControl {
+                free: SpinLock::new(FreeList::of_all_buffers()),
+                hand: Word::default(),
+                claims: Word::default(),
+            },
+        ))
     }
 
-    /// Counts a claim, and serves it from the free list if it can.
+    /// Counts a request for a victim, and serves it from the free list if that has a usable buffer.
     pub(super) fn claim_free<'a, C: Cpu>(
         &self,
         client: &'a BufferClient<'a, C>,
@@ -59,13 +58,16 @@ impl AtomicClock {
         None
     }
 
-    /// Takes the hand's next `steps`, and returns the first.
+    /// Moves the hand by `steps`, and returns where it was.
+    ///
+    /// Follows `ClockSweepTick` in `storage/buffer/freelist.c`.
+    #[doc(alias = "ClockSweepTick")]
     pub(super) fn advance(&self, cpu: &impl Cpu, steps: u64) -> u64 {
         self.0.hand.fetch_add(cpu, steps, Relaxed)
     }
 }
 
-impl Clock for AtomicClock {
+impl EvictionVariant for AtomicClock {
     fn claim<'a, C: Cpu>(&self, client: &'a BufferClient<'a, C>) -> Option<Pin<'a, C>> {
         self.claim_free(client).or_else(|| sweep(client, || self.advance(&client.cx.cpu, 1)))
     }

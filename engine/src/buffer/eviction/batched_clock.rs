@@ -1,14 +1,14 @@
 //! `buffer_eviction=batched-clock`: after a proposal of 2026 by Mlodgenski and Burd; not in PostgreSQL.
 //!
 //! As `atomic-clock`, but one atomic add takes 64 steps of the hand, which the client then sweeps on
-//! its own, over as many claims as they last. Each claim still adds to the statistics counter.
+//! its own, over as many victims as the steps last. Each victim still adds to the statistics counter.
 //!
-//! Left out: any choice of the batch by the machine's shape. It is 64, or the whole of a smaller pool.
+//! Left out: any choice of the batch by the machine's shape. A batch is 64 steps, or the whole of a smaller pool.
 
 use latchlab_cpu::{Arena, Cpu};
 
 use super::atomic_clock::AtomicClock;
-use super::{BufferClient, BufferConfig, BufferId, Clock, Pin, sweep};
+use super::{BufferClient, BufferConfig, BufferId, EvictionVariant, Pin, sweep};
 use crate::mechanism::Variant;
 
 const BATCH: usize = 64;
@@ -28,7 +28,8 @@ impl BatchedClock {
         Self { clock: AtomicClock::new(arena, config), batch: BATCH.min(config.buffers) as u64 }
     }
 
-    /// Batches start at multiples of their size, so a client at one has used its own up.
+    /// The client's next step. Batches start at multiples of their size, so a client that has reached
+    /// such a multiple has used its batch up.
     fn step<C: Cpu>(&self, client: &BufferClient<'_, C>) -> u64 {
         let mut step = client.own_hand.get();
         if step.is_multiple_of(self.batch) {
@@ -39,7 +40,7 @@ impl BatchedClock {
     }
 }
 
-impl Clock for BatchedClock {
+impl EvictionVariant for BatchedClock {
     fn claim<'a, C: Cpu>(&self, client: &'a BufferClient<'a, C>) -> Option<Pin<'a, C>> {
         self.clock.claim_free(client).or_else(|| sweep(client, || self.step(client)))
     }

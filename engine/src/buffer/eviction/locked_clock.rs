@@ -3,22 +3,22 @@
 //! One exclusive LWLock covers the free list and the whole sweep, however many steps that takes.
 //! The hand and the statistics counter are plain words, on another line than the lock.
 //!
-//! Left out: waking the background writer from a claim.
+//! Left out: waking the background writer when a victim is requested.
 
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word};
 
-use super::{BufferClient, BufferConfig, BufferId, Clock, FreeList, Pin, Usage, sweep};
+use super::{BufferClient, BufferConfig, BufferId, EvictionVariant, FreeList, Pin, Usage, sweep};
 use crate::mechanism::Variant;
 use crate::sync::{LockName, LwLock, Mode};
 
 #[repr(C, align(128))]
-struct Control {
+struct LockedStrategy {
     hand: Word<u64>,
     free: FreeList,
     claims: Word<u64>,
 }
 
-pub struct LockedClock(Shared<LwLock<Control>>);
+pub struct LockedClock(Shared<LwLock<LockedStrategy>>);
 
 impl Variant for LockedClock {
     const NAME: &'static str = "locked-clock";
@@ -29,13 +29,13 @@ impl LockedClock {
     pub fn new(arena: &mut Arena, _: BufferConfig) -> Self {
         Self(arena.one(RegionName::Descriptors.label("LWLock:BufFreelist and the clock"), || {
             let free = FreeList::of_all_buffers();
-            let control = Control { hand: Word::default(), free, claims: Word::default() };
+            let control = LockedStrategy { hand: Word::default(), free, claims: Word::default() };
             LwLock::new(LockName::BufFreelist, control)
         }))
     }
 }
 
-impl Clock for LockedClock {
+impl EvictionVariant for LockedClock {
     fn claim<'a, C: Cpu>(&self, client: &'a BufferClient<'a, C>) -> Option<Pin<'a, C>> {
         let cpu = &client.cx.cpu;
         let control = self.0.acquire(&client.cx, Mode::Exclusive);

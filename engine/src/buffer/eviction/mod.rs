@@ -15,7 +15,7 @@ use crate::mechanism::mechanism;
 
 mechanism! { $
     /// The setting `buffer_eviction`.
-    choice EvictionKind, state Eviction(BufferConfig), forward with_clock {
+    choice EvictionKind, state Eviction(BufferConfig), forward with_variant {
         locked_clock::LockedClock,
         atomic_clock::AtomicClock,
         batched_clock::BatchedClock,
@@ -23,8 +23,9 @@ mechanism! { $
     }
 }
 
-trait Clock {
-    /// Pins a buffer that nobody is using. `None` if all are pinned.
+/// One design of the clock sweep.
+trait EvictionVariant {
+    /// Pins a victim: a buffer with no pin and no usage. Returns `None` if all buffers are pinned.
     fn claim<'a, C: Cpu>(&self, client: &'a BufferClient<'a, C>) -> Option<Pin<'a, C>>;
 
     /// Offers a buffer that holds no page for the next claim.
@@ -40,24 +41,33 @@ trait Clock {
 }
 
 impl Eviction {
+    /// Chooses a victim buffer and pins it. Returns `None` if all buffers are pinned.
+    ///
+    /// Follows `StrategyGetBuffer` in `storage/buffer/freelist.c`.
+    #[doc(alias = "StrategyGetBuffer")]
     pub fn claim<'a, C: Cpu>(&self, client: &'a BufferClient<'a, C>) -> Option<Pin<'a, C>> {
-        with_clock!(self, clock => clock.claim(client))
+        with_variant!(self, clock => clock.claim(client))
     }
 
+    /// Offers a buffer that holds no page as the next victim.
+    ///
+    /// Follows `StrategyFreeBuffer` in `storage/buffer/freelist.c`.
+    #[doc(alias = "StrategyFreeBuffer")]
     pub fn give_back<C: Cpu>(&self, client: &BufferClient<'_, C>, buffer: BufferId) {
-        with_clock!(self, clock => clock.give_back(client, buffer));
+        with_variant!(self, clock => clock.give_back(client, buffer));
     }
 
     pub fn hand<C: Cpu>(&self, client: &BufferClient<'_, C>) -> u64 {
-        with_clock!(self, clock => clock.hand(client))
+        with_variant!(self, clock => clock.hand(client))
     }
 
     pub fn ahead(&self, cpu: &impl Cpu, hand: u64, steps: u64) -> u64 {
-        with_clock!(self, clock => clock.ahead(cpu, hand, steps))
+        with_variant!(self, clock => clock.ahead(cpu, hand, steps))
     }
 }
 
-/// Ages the buffers at the steps that `tick` gives until one is unused, and pins that.
+/// Visits the buffers that `tick` points to, lowering each usage count. Pins the first buffer that has
+/// no pin and a usage count of zero.
 fn sweep<'a, C: Cpu>(
     client: &'a BufferClient<'a, C>,
     mut tick: impl FnMut() -> u64,
@@ -65,7 +75,7 @@ fn sweep<'a, C: Cpu>(
     let mut pinned_in_a_row = 0;
     while pinned_in_a_row < client.pool.buffers() {
         let buffer = BufferId::new(tick() as usize % client.pool.buffers());
-        let mut header = client.pool.descriptor(buffer).lock_header(&client.cx);
+        let mut header = client.handle(buffer).lock_header();
         if header.state.pins() > 0 {
             pinned_in_a_row += 1;
         } else if header.state.usage() > 0 {
@@ -80,7 +90,7 @@ fn sweep<'a, C: Cpu>(
 }
 
 /// Buffers that have held no page since they were listed. The sweep may have taken one meanwhile,
-/// so whoever pops it checks. Each variant keeps the list behind its own lock.
+/// so a client that pops a buffer checks that it is unused. Each variant keeps the list behind its own lock.
 struct FreeList(Word<BufferId>);
 
 impl FreeList {

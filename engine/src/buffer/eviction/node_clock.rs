@@ -1,7 +1,7 @@
 //! `buffer_eviction=node-clock`: after Tomas Vondra's partitioned clock sweep; not in PostgreSQL.
 //!
 //! Each node's slice of the pool has its own hand. A client sweeps its own node's slice, unless that
-//! hand is half a lap ahead of another, which it then moves instead. So all slices age at one rate,
+//! hand is half a lap ahead of the slowest hand; then it sweeps the slowest hand's slice. So all slices age at one rate,
 //! and a lone client uses the whole pool. The slices are local only under `memory=partitioned`.
 //!
 //! Left out: the proposal's weights, which a background process rebalances, and the free list.
@@ -12,7 +12,7 @@ use crossbeam_utils::CachePadded;
 use latchlab_cpu::Ordering::Relaxed;
 use latchlab_cpu::{Arena, Cpu, Placement, RegionName, SharedSlice, Word};
 
-use super::{BufferClient, BufferConfig, BufferId, Clock, Pin, sweep};
+use super::{BufferClient, BufferConfig, BufferId, EvictionVariant, Pin, sweep};
 use crate::mechanism::Variant;
 
 /// A client looks at the other nodes' hands only once in this many steps.
@@ -57,7 +57,8 @@ impl NodeClock {
         if local.0 - last.0 > LAPS_AHEAD { last.1 } else { local.1 }
     }
 
-    /// The client's own word counts its steps, and holds its choice above them.
+    /// The client's next step. `own_hand` holds the chosen slice, times [`STEPS_PER_CHOICE`], plus the
+    /// steps taken since that choice.
     fn step<C: Cpu>(&self, client: &BufferClient<'_, C>) -> u64 {
         let (cpu, mut own) = (&client.cx.cpu, client.own_hand.get());
         if own.is_multiple_of(STEPS_PER_CHOICE) {
@@ -72,7 +73,7 @@ impl NodeClock {
     }
 }
 
-impl Clock for NodeClock {
+impl EvictionVariant for NodeClock {
     fn claim<'a, C: Cpu>(&self, client: &'a BufferClient<'a, C>) -> Option<Pin<'a, C>> {
         sweep(client, || self.step(client)).or_else(|| {
             // A pool's worth of steps need not have passed every slice, as some hands may lag.
@@ -101,7 +102,7 @@ impl Clock for NodeClock {
 mod tests {
     use super::*;
     use crate::buffer::descriptor::Usage;
-    use crate::buffer::{BufferPool, EvictionKind, MappingKind, PinKind};
+    use crate::buffer::{BufferPool, EvictionKind};
     use crate::mechanism::Choice;
     use crate::storage::{Directory, FileSet};
     use crate::sync::testing::{build, run_clients};
@@ -110,12 +111,8 @@ mod tests {
 
     const CONFIG: BufferConfig = BufferConfig {
         buffers: 4096,
-        active_clients: 1,
-        partitions: 1,
-        mapping: MappingKind::Partitioned,
-        pin: PinKind::Cas,
         eviction: EvictionKind::NodeClock,
-        write_combine: 1,
+        ..BufferConfig::FOR_TESTS
     };
 
     fn on_four_nodes() -> NodeClock {

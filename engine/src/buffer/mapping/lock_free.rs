@@ -1,7 +1,7 @@
 //! `buffer_mapping=lock-free`: not in PostgreSQL.
 //!
 //! Lookups take no lock and write nothing. They follow a chain of buffers and compare each
-//! descriptor's own tag, so an answer can be stale but is always checked. Inserts and removals,
+//! descriptor's own tag, so the buffer found may have lost the page since. The caller checks. Inserts and removals,
 //! which come with I/O anyway, still lock a partition.
 //!
 //! A file's blocks fall in consecutive buckets. Chains then stay near one link, and the buckets in
@@ -11,7 +11,7 @@ use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 
 use super::{
-    BufferClient, BufferConfig, BufferId, Context, PageId, Partition, Pin, State, Table, Usage,
+    BufferConfig, BufferId, BufferState, Context, Descriptor, MappingVariant, PageId, Partition,
 };
 use crate::mechanism::Variant;
 use crate::sync::{LockName, Mode, PartitionLocks};
@@ -22,7 +22,7 @@ const LONGEST_WALK: usize = 64;
 pub struct LockFree {
     locks: PartitionLocks,
     buckets: SharedSlice<Word<BufferId>>,
-    /// By buffer.
+    /// The next buffer in each buffer's chain.
     links: SharedSlice<Word<BufferId>>,
 }
 
@@ -31,7 +31,7 @@ impl Variant for LockFree {
     const SUMMARY: &'static str = "lookups take no lock, and check the descriptor's tag";
 }
 
-/// Multiplying by the golden ratio keeps successive files far apart in the low bits.
+/// A page's bucket, before it is masked. Multiplying by the golden ratio keeps successive files far apart in the low bits.
 #[inline(always)]
 pub fn position(page: PageId) -> usize {
     page.file().0.wrapping_mul(0x9E37_79B9).wrapping_add(page.block().0) as usize
@@ -57,17 +57,18 @@ impl LockFree {
         &self.buckets[position(page) & (self.buckets.len() - 1)]
     }
 
+    /// Follows the page's chain for at most `limit` links.
     #[inline(always)]
-    fn walk<C: Cpu>(
+    fn walk(
         &self,
-        client: &BufferClient<'_, C>,
+        cpu: &impl Cpu,
+        descriptors: &[Descriptor],
         page: PageId,
         limit: usize,
     ) -> Option<BufferId> {
-        let cpu = &client.cx.cpu;
         let mut buffer = self.bucket(page).load(cpu, Acquire);
         for _ in 0..limit {
-            if client.pool.descriptors.get(buffer.index())?.page.get(cpu) == page {
+            if descriptors.get(buffer.index())?.page.get(cpu) == page {
                 return Some(buffer);
             }
             buffer = self.links.get(buffer.index())?.load(cpu, Acquire);
@@ -76,26 +77,35 @@ impl LockFree {
     }
 }
 
-impl Table for LockFree {
+impl MappingVariant for LockFree {
     fn buckets(&self) -> Option<&[Word<BufferId>]> {
         Some(&self.buckets)
     }
 
     #[inline(always)]
-    fn locate<C: Cpu>(&self, client: &BufferClient<'_, C>, page: PageId) -> Option<BufferId> {
-        self.walk(client, page, LONGEST_WALK)
+    fn locate<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        descriptors: &[Descriptor],
+        page: PageId,
+    ) -> Option<BufferId> {
+        self.walk(&cx.cpu, descriptors, page, LONGEST_WALK)
     }
 
     #[inline]
-    fn pin<'a, C: Cpu>(
+    fn pin<C: Cpu, P>(
         &self,
-        client: &'a BufferClient<'a, C>,
+        cx: &Context<'_, C>,
+        descriptors: &[Descriptor],
         page: PageId,
-        usage: Usage,
-    ) -> Option<(Pin<'a, C>, State)> {
-        let (pin, state) = client.pin_buffer(self.locate(client, page)?, usage);
-        // A buffer that was mapped when we pinned it keeps its page.
-        (state.has(State::MAPPED) && pin.id() == page).then_some((pin, state))
+        pin: impl FnOnce(BufferId) -> (P, BufferState),
+    ) -> Option<(P, BufferState)> {
+        let buffer = self.locate(cx, descriptors, page)?;
+        let (pin, state) = pin(buffer);
+        // A buffer that was mapped when it was pinned keeps its page, so the tag is stable now.
+        let is_right =
+            state.has(BufferState::MAPPED) && descriptors[buffer.index()].page.get(&cx.cpu) == page;
+        is_right.then_some((pin, state))
     }
 
     fn lock<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>, page: PageId) -> Partition<'a, C> {
@@ -104,33 +114,21 @@ impl Table for LockFree {
 
     fn find<C: Cpu>(
         &self,
-        client: &BufferClient<'_, C>,
+        cpu: &C,
+        descriptors: &[Descriptor],
         _: &Partition<'_, C>,
         page: PageId,
     ) -> Option<BufferId> {
-        self.walk(client, page, usize::MAX)
+        self.walk(cpu, descriptors, page, usize::MAX)
     }
 
-    fn insert<C: Cpu>(
-        &self,
-        client: &BufferClient<'_, C>,
-        _: &Partition<'_, C>,
-        page: PageId,
-        buffer: BufferId,
-    ) {
-        let (cpu, bucket) = (&client.cx.cpu, self.bucket(page));
+    fn insert<C: Cpu>(&self, cpu: &C, _: &Partition<'_, C>, page: PageId, buffer: BufferId) {
+        let bucket = self.bucket(page);
         self.links[buffer.index()].store(cpu, bucket.get(cpu), Release);
         bucket.store(cpu, buffer, Release);
     }
 
-    fn remove<C: Cpu>(
-        &self,
-        client: &BufferClient<'_, C>,
-        _: &Partition<'_, C>,
-        page: PageId,
-        buffer: BufferId,
-    ) {
-        let cpu = &client.cx.cpu;
+    fn remove<C: Cpu>(&self, cpu: &C, _: &Partition<'_, C>, page: PageId, buffer: BufferId) {
         let mut link = self.bucket(page);
         while let Some(next) = link.get(cpu).some() {
             if next == buffer {

@@ -1,4 +1,5 @@
-//! The table from page to buffer. Under every variant, changes lock the page's partition.
+//! The table from page to buffer. Under every variant, a client that changes the table locks the
+//! page's partition.
 
 mod lock_free;
 mod partitioned;
@@ -8,115 +9,129 @@ use latchlab_cpu::{Cpu, Word};
 pub use lock_free::position;
 
 use super::BufferConfig;
-use super::client::BufferClient;
-use super::descriptor::{BufferId, State, Usage};
-use super::guards::Pin;
+use super::descriptor::{BufferId, BufferState, Descriptor};
 use crate::mechanism::mechanism;
 use crate::storage::PageId;
 use crate::sync::{Context, Partition};
 
 mechanism! { $
     /// The setting `buffer_mapping`.
-    choice MappingKind, state Mapping(BufferConfig), forward with_table {
+    choice MappingKind, state Mapping(BufferConfig), forward with_variant {
         partitioned::Partitioned,
         lock_free::LockFree,
     }
 }
 
-trait Table {
-    /// An array that anybody may read, with each page's likeliest buffer at its [`position`].
+/// One design of the buffer mapping.
+trait MappingVariant {
+    /// An array that needs no lock to read, with each page's likeliest buffer at its [`position`].
     fn buckets(&self) -> Option<&[Word<BufferId>]> {
         None
     }
 
     /// The buffer that held the page a moment ago. The caller must check that it still does.
-    fn locate<C: Cpu>(&self, client: &BufferClient<'_, C>, page: PageId) -> Option<BufferId>;
-
-    /// Pins the page's buffer. May miss while the table changes: `find` is the last word.
-    fn pin<'a, C: Cpu>(
+    fn locate<C: Cpu>(
         &self,
-        client: &'a BufferClient<'a, C>,
+        cx: &Context<'_, C>,
+        descriptors: &[Descriptor],
         page: PageId,
-        usage: Usage,
-    ) -> Option<(Pin<'a, C>, State)>;
+    ) -> Option<BufferId>;
 
-    /// Locks the page's partition exclusively, for the three below.
+    /// Finds the page's buffer and has `pin` pin it. A variant may miss a page while the table
+    /// changes, so only [`find`](Self::find) proves that a page is absent.
+    fn pin<C: Cpu, P>(
+        &self,
+        cx: &Context<'_, C>,
+        descriptors: &[Descriptor],
+        page: PageId,
+        pin: impl FnOnce(BufferId) -> (P, BufferState),
+    ) -> Option<(P, BufferState)>;
+
+    /// Locks the page's partition exclusively, for `find`, `insert` and `remove`.
     fn lock<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>, page: PageId) -> Partition<'a, C>;
 
     fn find<C: Cpu>(
         &self,
-        client: &BufferClient<'_, C>,
+        cpu: &C,
+        descriptors: &[Descriptor],
         partition: &Partition<'_, C>,
         page: PageId,
     ) -> Option<BufferId>;
 
-    fn insert<C: Cpu>(
-        &self,
-        client: &BufferClient<'_, C>,
-        partition: &Partition<'_, C>,
-        page: PageId,
-        buffer: BufferId,
-    );
+    fn insert<C: Cpu>(&self, cpu: &C, partition: &Partition<'_, C>, page: PageId, buffer: BufferId);
 
-    fn remove<C: Cpu>(
-        &self,
-        client: &BufferClient<'_, C>,
-        partition: &Partition<'_, C>,
-        page: PageId,
-        buffer: BufferId,
-    );
+    fn remove<C: Cpu>(&self, cpu: &C, partition: &Partition<'_, C>, page: PageId, buffer: BufferId);
 }
 
 impl Mapping {
     pub fn buckets(&self) -> Option<&[Word<BufferId>]> {
-        with_table!(self, table => table.buckets())
+        with_variant!(self, table => table.buckets())
     }
 
     #[inline(always)]
-    pub fn locate<C: Cpu>(&self, client: &BufferClient<'_, C>, page: PageId) -> Option<BufferId> {
-        with_table!(self, table => table.locate(client, page))
-    }
-
-    #[inline(always)]
-    pub fn pin<'a, C: Cpu>(
+    pub fn locate<C: Cpu>(
         &self,
-        client: &'a BufferClient<'a, C>,
+        cx: &Context<'_, C>,
+        descriptors: &[Descriptor],
         page: PageId,
-        usage: Usage,
-    ) -> Option<(Pin<'a, C>, State)> {
-        with_table!(self, table => table.pin(client, page, usage))
+    ) -> Option<BufferId> {
+        with_variant!(self, table => table.locate(cx, descriptors, page))
+    }
+
+    #[inline(always)]
+    pub fn pin<C: Cpu, P>(
+        &self,
+        cx: &Context<'_, C>,
+        descriptors: &[Descriptor],
+        page: PageId,
+        pin: impl FnOnce(BufferId) -> (P, BufferState),
+    ) -> Option<(P, BufferState)> {
+        with_variant!(self, table => table.pin(cx, descriptors, page, pin))
     }
 
     pub fn lock<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>, page: PageId) -> Partition<'a, C> {
-        with_table!(self, table => table.lock(cx, page))
+        with_variant!(self, table => table.lock(cx, page))
     }
 
+    /// The buffer of a page, whose partition the caller has locked.
+    ///
+    /// Follows `BufTableLookup` in `storage/buffer/buf_table.c`.
+    #[doc(alias = "BufTableLookup")]
     pub fn find<C: Cpu>(
         &self,
-        client: &BufferClient<'_, C>,
+        cpu: &C,
+        descriptors: &[Descriptor],
         partition: &Partition<'_, C>,
         page: PageId,
     ) -> Option<BufferId> {
-        with_table!(self, table => table.find(client, partition, page))
+        with_variant!(self, table => table.find(cpu, descriptors, partition, page))
     }
 
+    /// Maps a page that is absent to `buffer`.
+    ///
+    /// Follows `BufTableInsert` in `storage/buffer/buf_table.c`.
+    #[doc(alias = "BufTableInsert")]
     pub fn insert<C: Cpu>(
         &self,
-        client: &BufferClient<'_, C>,
+        cpu: &C,
         partition: &Partition<'_, C>,
         page: PageId,
         buffer: BufferId,
     ) {
-        with_table!(self, table => table.insert(client, partition, page, buffer));
+        with_variant!(self, table => table.insert(cpu, partition, page, buffer));
     }
 
+    /// Removes a page that is mapped to `buffer`.
+    ///
+    /// Follows `BufTableDelete` in `storage/buffer/buf_table.c`.
+    #[doc(alias = "BufTableDelete")]
     pub fn remove<C: Cpu>(
         &self,
-        client: &BufferClient<'_, C>,
+        cpu: &C,
         partition: &Partition<'_, C>,
         page: PageId,
         buffer: BufferId,
     ) {
-        with_table!(self, table => table.remove(client, partition, page, buffer));
+        with_variant!(self, table => table.remove(cpu, partition, page, buffer));
     }
 }

@@ -1,12 +1,12 @@
 //! `buffer_mapping=partitioned`: PostgreSQL 8.2 and later.
 //!
-//! A hash table with an LWLock for each partition. A hit takes it shared, and pins before letting
-//! go. A hot page always falls in the same partition, however many there are.
+//! A hash table with an LWLock for each partition. A hit takes that lock in shared mode, and pins
+//! the buffer before it releases the lock. A hot page always falls in the same partition, however many there are.
 
 use latchlab_cpu::{Arena, Cpu, RegionName, Word};
 
 use super::{
-    BufferClient, BufferConfig, BufferId, Context, PageId, Partition, Pin, State, Table, Usage,
+    BufferConfig, BufferId, BufferState, Context, Descriptor, MappingVariant, PageId, Partition,
 };
 use crate::mechanism::Variant;
 use crate::sync::{HashKey, HashTable, LockName, Mode, PartitionLocks};
@@ -23,7 +23,7 @@ impl Variant for Partitioned {
 
 impl Partitioned {
     pub fn new(arena: &mut Arena, config: BufferConfig) -> Self {
-        // Spare entries keep an insert from chasing the last free one round the lists.
+        // Without spare entries, an insert could chase the last free entry from one free list to the next.
         let capacity = config.buffers + config.partitions;
         Self {
             locks: PartitionLocks::new(
@@ -47,21 +47,27 @@ fn key(page: PageId) -> HashKey {
     HashKey::new([page.0, 0])
 }
 
-impl Table for Partitioned {
+impl MappingVariant for Partitioned {
     #[inline(never)]
-    fn locate<C: Cpu>(&self, client: &BufferClient<'_, C>, page: PageId) -> Option<BufferId> {
-        self.find(client, &self.locks.lock(&client.cx, key(page).hash(), Mode::Shared), page)
+    fn locate<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        descriptors: &[Descriptor],
+        page: PageId,
+    ) -> Option<BufferId> {
+        self.find(&cx.cpu, descriptors, &self.locks.lock(cx, key(page).hash(), Mode::Shared), page)
     }
 
     #[inline]
-    fn pin<'a, C: Cpu>(
+    fn pin<C: Cpu, P>(
         &self,
-        client: &'a BufferClient<'a, C>,
+        cx: &Context<'_, C>,
+        descriptors: &[Descriptor],
         page: PageId,
-        usage: Usage,
-    ) -> Option<(Pin<'a, C>, State)> {
-        let partition = self.locks.lock(&client.cx, key(page).hash(), Mode::Shared);
-        Some(client.pin_buffer(self.find(client, &partition, page)?, usage))
+        pin: impl FnOnce(BufferId) -> (P, BufferState),
+    ) -> Option<(P, BufferState)> {
+        let partition = self.locks.lock(cx, key(page).hash(), Mode::Shared);
+        Some(pin(self.find(&cx.cpu, descriptors, &partition, page)?))
     }
 
     fn lock<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>, page: PageId) -> Partition<'a, C> {
@@ -71,37 +77,32 @@ impl Table for Partitioned {
     #[inline(always)]
     fn find<C: Cpu>(
         &self,
-        client: &BufferClient<'_, C>,
+        cpu: &C,
+        _: &[Descriptor],
         partition: &Partition<'_, C>,
         page: PageId,
     ) -> Option<BufferId> {
         let entry = self.table.find(partition, key(page))?;
-        Some(self.table.value(partition, entry).get(&client.cx.cpu))
+        Some(self.table.value(partition, entry).get(cpu))
     }
 
     fn insert<C: Cpu>(
         &self,
-        client: &BufferClient<'_, C>,
+        cpu: &C,
         partition: &Partition<'_, C>,
         page: PageId,
         buffer: BufferId,
     ) {
-        // Some entry is always free, though one pass over the lists can miss it.
+        // Some entry is always free, though one pass over the free lists can miss it.
         let entry = loop {
             if let Some(entry) = self.table.insert(partition, key(page)) {
                 break entry;
             }
         };
-        self.table.value(partition, entry).set(&client.cx.cpu, buffer);
+        self.table.value(partition, entry).set(cpu, buffer);
     }
 
-    fn remove<C: Cpu>(
-        &self,
-        _: &BufferClient<'_, C>,
-        partition: &Partition<'_, C>,
-        page: PageId,
-        _: BufferId,
-    ) {
+    fn remove<C: Cpu>(&self, _: &C, partition: &Partition<'_, C>, page: PageId, _: BufferId) {
         self.table.remove(partition, key(page));
     }
 }

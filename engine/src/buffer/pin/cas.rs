@@ -1,13 +1,14 @@
-//! `buffer_pin=cas`: PostgreSQL 9.6 and later.
+//! `buffer_pin=cas`: PostgreSQL 9.6 to 18.
 //!
-//! Pin and unpin are each a compare-and-swap loop on the descriptor. With the content latch, a read
-//! writes that line four times.
+//! Pin and unpin are each a compare-and-swap loop on the descriptor. An unpin cannot be a
+//! subtraction, because the holder of the header lock unlocks by storing the whole word. With the
+//! content lock, a read writes the descriptor's line four times.
 //!
 //! Left out: private reference counts. A client that visits a page again pins it again.
 
 use latchlab_cpu::Cpu;
 
-use super::{Context, Descriptor, Protocol, State};
+use super::{Buffer, BufferState, PinVariant, Usage};
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
@@ -15,18 +16,22 @@ pub struct Cas;
 
 impl Variant for Cas {
     const NAME: &'static str = "cas";
-    const SUMMARY: &'static str =
-        "pins by compare-and-swap, then a shared latch (PostgreSQL 9.6 and later)";
+    const SUMMARY: &'static str = "pins and unpins by compare-and-swap (PostgreSQL 9.6 to 18)";
 }
 
-impl Protocol for Cas {
+impl PinVariant for Cas {
     #[inline(always)]
-    fn update<C: Cpu>(
-        self,
-        descriptor: &Descriptor,
-        cx: &Context<'_, C>,
-        change: impl Fn(State) -> State,
-    ) -> State {
-        descriptor.exchange(cx, change)
+    fn pin<C: Cpu>(self, buffer: Buffer<'_, C>, usage: Usage) -> BufferState {
+        buffer.exchange(|state| state.pinned(usage))
+    }
+
+    #[inline(always)]
+    fn unpin<C: Cpu>(self, buffer: Buffer<'_, C>) {
+        buffer.exchange(BufferState::unpinned);
+    }
+
+    #[inline(always)]
+    fn mark_dirty<C: Cpu>(self, buffer: Buffer<'_, C>) {
+        buffer.exchange(|state| state.with(BufferState::DIRTIED));
     }
 }

@@ -1,16 +1,16 @@
 //! `buffer_pin=optimistic`: not in PostgreSQL; after LeanStore and vmcache.
 //!
 //! A reader copies what it wants and then checks the buffer's version, so it writes nothing and hot
-//! pages stay in every cache. It falls back to a pin and a latch when it meets a writer, or has
+//! pages stay in every cache. It falls back to a pin and the content lock when it meets a writer, or has
 //! something to write itself. Writers pin as under `cas`.
 //!
-//! Such reads raise a usage count only from 0 to 1, so the clock cannot tell a hot page from a warm
+//! Optimistic reads raise a usage count only from 0 to 1, so the clock cannot tell a hot page from a warm
 //! one. A hot page is still not evicted, as it is read again within each lap.
 
 use latchlab_cpu::Cpu;
 
 use super::cas::Cas;
-use super::{BufferClient, Context, Descriptor, Page, PageId, Protocol, State};
+use super::{Buffer, BufferClient, BufferState, Page, PageId, PinVariant, Usage};
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
@@ -21,19 +21,24 @@ impl Variant for Optimistic {
     const SUMMARY: &'static str = "readers validate a version and write nothing";
 }
 
-impl Protocol for Optimistic {
+impl PinVariant for Optimistic {
     fn reads_unpinned(self) -> bool {
         true
     }
 
     #[inline(always)]
-    fn update<C: Cpu>(
-        self,
-        descriptor: &Descriptor,
-        cx: &Context<'_, C>,
-        change: impl Fn(State) -> State,
-    ) -> State {
-        Cas.update(descriptor, cx, change)
+    fn pin<C: Cpu>(self, buffer: Buffer<'_, C>, usage: Usage) -> BufferState {
+        Cas.pin(buffer, usage)
+    }
+
+    #[inline(always)]
+    fn unpin<C: Cpu>(self, buffer: Buffer<'_, C>) {
+        Cas.unpin(buffer);
+    }
+
+    #[inline(always)]
+    fn mark_dirty<C: Cpu>(self, buffer: Buffer<'_, C>) {
+        Cas.mark_dirty(buffer);
     }
 
     #[inline(always)]
@@ -44,7 +49,7 @@ impl Protocol for Optimistic {
         copy_out: impl FnOnce(Page<'_, C>) -> Option<T>,
     ) -> Option<T> {
         let (cpu, pool) = (&client.cx.cpu, client.pool);
-        let buffer = pool.mapping.locate(client, page)?.index();
+        let buffer = pool.mapping.locate(&client.cx, &pool.descriptors, page)?.index();
         pool.descriptors.get(buffer)?.read_unpinned(cpu, page, pool.frames.get(buffer)?, copy_out)
     }
 }

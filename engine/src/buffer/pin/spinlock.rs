@@ -1,40 +1,52 @@
 //! `buffer_pin=spinlock`: PostgreSQL up to 9.5.
 //!
-//! Pinning, unpinning and marking dirty each take the header's spinlock. The content latch is not in
+//! Pinning, unpinning and marking dirty each take the header's spinlock. The content lock is not in
 //! the descriptor, but on a line of its own, so a read writes two lines.
 //!
 //! Left out: private reference counts, as under `cas`. The spinlock is a bit of the state, set by an
-//! atomic or, where PostgreSQL exchanged a byte on the same line.
+//! atomic OR, where PostgreSQL exchanged a separate byte on the same line.
 
 use latchlab_cpu::Cpu;
 
-use super::{Context, Descriptor, Protocol, State};
+use super::{Buffer, BufferState, PinVariant, Usage};
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
-pub struct Spinlock;
+pub struct HeaderSpinlock;
 
-impl Variant for Spinlock {
+impl Variant for HeaderSpinlock {
     const NAME: &'static str = "spinlock";
-    const SUMMARY: &'static str =
-        "pins under the header's spinlock, then a shared latch (PostgreSQL to 9.5)";
+    const SUMMARY: &'static str = "pins and unpins under the header's spinlock (PostgreSQL to 9.5)";
 }
 
-impl Protocol for Spinlock {
-    fn keeps_latches_apart(self) -> bool {
+impl PinVariant for HeaderSpinlock {
+    fn keeps_content_locks_apart(self) -> bool {
         true
     }
 
-    // Out of line, so that the other variants' call sites do not carry it.
-    #[inline(never)]
-    fn update<C: Cpu>(
-        self,
-        descriptor: &Descriptor,
-        cx: &Context<'_, C>,
-        change: impl Fn(State) -> State,
-    ) -> State {
-        let mut header = descriptor.lock_header(cx);
-        header.state = change(header.state);
-        header.state
+    #[inline(always)]
+    fn pin<C: Cpu>(self, buffer: Buffer<'_, C>, usage: Usage) -> BufferState {
+        update(buffer, |state| state.pinned(usage))
     }
+
+    #[inline(always)]
+    fn unpin<C: Cpu>(self, buffer: Buffer<'_, C>) {
+        update(buffer, BufferState::unpinned);
+    }
+
+    #[inline(always)]
+    fn mark_dirty<C: Cpu>(self, buffer: Buffer<'_, C>) {
+        update(buffer, |state| state.with(BufferState::DIRTIED));
+    }
+}
+
+// Out of line, so that the places where the other variants are inlined do not carry this code.
+#[inline(never)]
+fn update<C: Cpu>(
+    buffer: Buffer<'_, C>,
+    change: impl Fn(BufferState) -> BufferState,
+) -> BufferState {
+    let mut header = buffer.lock_header();
+    header.state = change(header.state);
+    header.state
 }

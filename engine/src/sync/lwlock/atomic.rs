@@ -1,11 +1,12 @@
 //! `lwlock=atomic`: PostgreSQL 16 and later.
 //!
-//! One compare-and-swap to take, one subtraction to release, and no spinning before a sleep. A
-//! client that wins just after queueing knows from its own flag whether it is still in the queue.
+//! Taking the lock is one compare-and-swap, releasing it is one subtraction, and a waiter sleeps
+//! without spinning first. A client that gets the lock just after joining the queue reads its own
+//! flag to learn whether it is still queued.
 
 use latchlab_cpu::Cpu;
 
-use super::{Mode, Protocol, RawLock, queued};
+use super::{LwLockVariant, Mode, RawLock, queued};
 use crate::mechanism::Variant;
 use crate::sync::context::Context;
 
@@ -18,7 +19,7 @@ impl Variant for Atomic {
         "one atomic word and a queue of sleepers (PostgreSQL 16 and later)";
 }
 
-impl Protocol for Atomic {
+impl LwLockVariant for Atomic {
     #[inline(always)]
     fn is_atomic_until_contended(self) -> bool {
         true

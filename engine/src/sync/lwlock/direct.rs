@@ -1,4 +1,5 @@
-//! The yardstick for the cost of choosing a variant at run time.
+//! A loop that calls a variant directly. The `locks` bench compares it with the usual way, to
+//! measure what choosing a variant at run time costs.
 
 use std::hint::black_box;
 
@@ -11,14 +12,14 @@ impl<T> LwLock<T> {
     #[inline(always)]
     pub fn cycle_directly<C: Cpu>(&self, cx: &Context<'_, C>, mode: Mode, times: u64) {
         let lock = &self.raw;
-        with_protocol!(cx.lwlock, protocol => for _ in 0..times {
-            // As in the loop that this is compared with, where it keeps the choice from being hoisted.
+        with_variant!(cx.lwlocks.kind(lock.name), variant => for _ in 0..times {
+            // The other loop needs this to keep its choice from being hoisted, so both pay for it.
             let cx = black_box(cx);
-            if !protocol.begin_acquire(lock, cx, mode) {
+            if !variant.begin_acquire(lock, cx, mode) {
                 lock.acquire_contended(cx, mode);
             }
             cx.counters.acquired(lock.name);
-            protocol.release(lock, cx, mode);
+            variant.release(lock, cx, mode);
         });
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A spinlock, in `state`, guards the count of holders, in `extra`, and the queue. Every acquisition
 //! and release takes it, so readers contend with each other. A client that finds the lock busy
-//! queues before it lets the spinlock go. The last holder wakes the head of the queue and, if that
+//! joins the queue before it releases the spinlock. The last holder wakes the head of the queue and, if that
 //! is a reader, the readers directly behind it.
 //!
 //! Left out: the padding to 32 bytes, which put two named locks on a line. Locks lie as in 18.
@@ -10,7 +10,7 @@
 use latchlab_cpu::{Cpu, Word};
 
 use super::queued::{HOLDERS, WAKE_PENDING, conflicts, share};
-use super::{Context, LockName, Mode, Protocol, RawLock};
+use super::{Context, LockName, LwLockVariant, Mode, RawLock};
 use crate::mechanism::Variant;
 use crate::sync::spinlock::SpinGuard;
 
@@ -22,7 +22,7 @@ impl Variant for Guarded {
     const SUMMARY: &'static str = "a spinlock guards the counts and the queue (PostgreSQL to 9.4)";
 }
 
-/// The word of holders, under the spinlock.
+/// Takes the spinlock, which guards the word that counts the holders.
 #[inline(always)]
 fn holders<'a, C: Cpu>(lock: &'a RawLock, cx: &'a Context<'_, C>) -> SpinGuard<'a, C, Word<u32>> {
     SpinGuard::lock(&lock.state, &lock.extra, cx, LockName::LwLockGuard)
@@ -48,7 +48,7 @@ fn take_or_queue<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>, mode: Mode) -> boo
     taken
 }
 
-impl Protocol for Guarded {
+impl LwLockVariant for Guarded {
     #[inline(always)]
     fn try_acquire<C: Cpu>(self, lock: &RawLock, cx: &Context<'_, C>, mode: Mode) -> bool {
         let _holders = holders(lock, cx);

@@ -1,13 +1,14 @@
 //! `lwlock=list-walk`: PostgreSQL 9.5 to 15, as first released.
 //!
-//! As `atomic`, but a client that wins just after queueing searches the queue for itself, under the
-//! queue's lock. That reads a line of every sleeper ahead of it, so the cost grows with the queue.
+//! As `atomic`, but a client that gets the lock just after joining the queue searches the queue for
+//! its own entry, under the queue's lock. The search reads a cache line of every sleeper ahead of
+//! the client, so its cost grows with the queue.
 //!
-//! Left out: 9.5's separate spinlock for the queue. It is a bit of the lock's word, as from 9.6.
+//! Left out: 9.5's separate spinlock for the queue. The queue's lock is a bit of the lock's word, as from 9.6.
 
 use latchlab_cpu::Cpu;
 
-use super::{Context, Mode, Protocol, RawLock, queued};
+use super::{Context, LwLockVariant, Mode, RawLock, queued};
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
@@ -19,7 +20,7 @@ impl Variant for ListWalk {
         "one atomic word; a waiter searches the queue to leave it (PostgreSQL 9.5 to 15)";
 }
 
-impl Protocol for ListWalk {
+impl LwLockVariant for ListWalk {
     #[inline(always)]
     fn is_atomic_until_contended(self) -> bool {
         true

@@ -1,15 +1,17 @@
 //! Lightweight locks: shared or exclusive, with a queue of sleepers and no deadlock detection.
 //!
-//! Under every variant a lock is the same 16 bytes as PostgreSQL's. The client's context says how
-//! to read them.
+//! Under every variant a lock is the same 16 bytes as PostgreSQL's, and those bytes do not say which
+//! variant uses them. Each client's context holds the variant for each [`LockName`].
 
 mod atomic;
+mod config;
 mod fetch_add;
 mod guarded;
 mod list_walk;
 mod queue;
 mod queued;
 mod read_biased;
+mod striped;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -21,90 +23,132 @@ use latchlab_cpu::{Arena, Cpu, RegionName, SharedSlice, Word};
 use super::context::Context;
 use super::counters::LockName;
 use crate::mechanism::mechanism;
+pub use config::LwLockConfig;
+pub(super) use config::{LwLockChoices, PartLocks};
 pub(super) use queue::QueueLink;
-use queue::WaitQueue;
+pub use queue::WaitQueue;
 pub(super) use read_biased::ReadMarks;
 
 mechanism! { $
-    /// The setting `lwlock`.
-    choice LwLockKind, forward with_protocol {
+    /// The settings `lwlock` and `lwlock.NAME`.
+    choice LwLockKind, forward with_variant {
         guarded::Guarded,
         list_walk::ListWalk,
         atomic::Atomic,
         fetch_add::FetchAdd,
         read_biased::ReadBiased,
+        striped::Striped,
     }
 }
 
-/// Forwards a step of the uncontended path. Locks are taken in many places, so each place holds only
-/// the code of `atomic`, and one call for the variants that differ from it. That call jumps to a
-/// function for one variant and mode, which saves no more registers than it needs.
-macro_rules! forward {
-    ($step:ident($lock:expr, $cx:expr, $mode:expr) -> $output:ty) => {{
+/// Runs one step of the uncontended path under a [`Dispatch`].
+///
+/// Locks are taken in many places, so each place holds only the code of `atomic`, and one call for
+/// the variants that differ from it. That call jumps to a function for one variant and one mode,
+/// which saves no more registers than it needs.
+macro_rules! dispatch {
+    ($dispatch:expr, $step:ident($lock:expr, $cx:expr, $mode:expr) -> $output:ty) => {{
         #[inline(never)]
         fn step<C: Cpu, const SHARED: bool>(
-            protocol: impl Protocol,
+            variant: impl LwLockVariant,
             lock: &RawLock,
             cx: &Context<'_, C>,
         ) -> $output {
-            protocol.$step(lock, cx, if SHARED { Mode::Shared } else { Mode::Exclusive })
+            variant.$step(lock, cx, if SHARED { Mode::Shared } else { Mode::Exclusive })
         }
         #[inline(never)]
-        fn choose<C: Cpu, const SHARED: bool>(lock: &RawLock, cx: &Context<'_, C>) -> $output {
-            with_protocol!(cx.lwlock, protocol => step::<C, SHARED>(protocol, lock, cx))
+        fn choose<C: Cpu, const SHARED: bool>(
+            lock: &RawLock,
+            cx: &Context<'_, C>,
+            kind: LwLockKind,
+        ) -> $output {
+            with_variant!(kind, variant => step::<C, SHARED>(variant, lock, cx))
         }
-        match $mode {
-            mode if with_protocol!($cx.lwlock, protocol => protocol.is_atomic_until_contended()) => {
-                atomic::Atomic.$step($lock, $cx, mode)
-            }
-            Mode::Shared => choose::<C, true>($lock, $cx),
-            Mode::Exclusive => choose::<C, false>($lock, $cx),
+        match ($dispatch, $mode) {
+            (Dispatch::Inlined, mode) => atomic::Atomic.$step($lock, $cx, mode),
+            (Dispatch::Called(kind), Mode::Shared) => choose::<C, true>($lock, $cx, kind),
+            (Dispatch::Called(kind), Mode::Exclusive) => choose::<C, false>($lock, $cx, kind),
         }
     }};
 }
 
-// After the registry, whose macro it uses.
+// Declared after the registry, whose macro it uses.
 mod direct;
 
-/// How a lock is held.
+/// How a lock is held: PostgreSQL's `LWLockMode`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// With other readers.
+    /// Beside other shared holders.
     Shared,
     /// Alone.
     Exclusive,
 }
 
-/// One design of the lock. All-zero words are a free lock. A writer that only waits bars no reader.
-trait Protocol: Copy {
-    /// Whether only [`acquire_contended`](Protocol::acquire_contended) differs from `atomic`, whose
-    /// inlined code then serves for the rest.
+/// One design of the LWLock.
+///
+/// A lock whose words are all zero is free. A client that holds a lock in shared mode may take it
+/// again in that mode, even while a writer waits.
+trait LwLockVariant: Copy {
+    /// Whether the variant differs from `atomic` only in
+    /// [`acquire_contended`](Self::acquire_contended). The inlined code of `atomic` then serves for
+    /// the other steps.
     #[inline(always)]
     fn is_atomic_until_contended(self) -> bool {
         false
     }
 
-    /// Takes the lock if that needs no wait.
+    /// How many further locks, each on a cache line of its own, the variant makes one lock of.
+    /// [`RawLock::parts`] returns them.
+    fn parts(self, _: &LwLockConfig) -> usize {
+        0
+    }
+
+    /// Takes the lock if that needs no wait, and returns whether it did.
     fn try_acquire<C: Cpu>(self, lock: &RawLock, cx: &Context<'_, C>, mode: Mode) -> bool;
 
-    /// The first attempt of a client that will wait if it fails, and so may join the queue at once.
+    /// The first attempt of a client that will wait if the attempt fails. A failed attempt may
+    /// therefore leave the client queued, or holding a part of the lock.
     #[inline(always)]
     fn begin_acquire<C: Cpu>(self, lock: &RawLock, cx: &Context<'_, C>, mode: Mode) -> bool {
         self.try_acquire(lock, cx, mode)
     }
 
-    /// Takes the lock after [`begin_acquire`](Protocol::begin_acquire) has failed.
+    /// Waits for the lock, after [`begin_acquire`](Self::begin_acquire) has failed.
     fn acquire_contended<C: Cpu>(self, lock: &RawLock, cx: &Context<'_, C>, mode: Mode);
 
+    /// Gives up one hold of the lock, and wakes the sleepers that can now have it.
     fn release<C: Cpu>(self, lock: &RawLock, cx: &Context<'_, C>, mode: Mode);
 }
 
+impl LwLockKind {
+    fn parts(self, config: &LwLockConfig) -> usize {
+        with_variant!(self, variant => variant.parts(config))
+    }
+
+    #[inline(always)]
+    fn dispatch(self) -> Dispatch {
+        let is_inlined = with_variant!(self, variant => variant.is_atomic_until_contended());
+        if is_inlined { Dispatch::Inlined } else { Dispatch::Called(self) }
+    }
+}
+
+/// How a client reaches a variant's uncontended path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dispatch {
+    /// Through the code of `atomic`, which is inlined where the lock is taken.
+    Inlined,
+    /// Through a function call.
+    Called(LwLockKind),
+}
+
+/// The words of a lock: PostgreSQL's `LWLock`.
 #[repr(C)]
 struct RawLock {
     state: Word<u32>,
-    /// For a variant that needs a second word.
+    /// A second word, for a variant that needs one.
     extra: Word<u32>,
     queue: WaitQueue,
+    /// In place of PostgreSQL's tranche.
     name: LockName,
 }
 
@@ -112,23 +156,28 @@ struct RawLock {
 const _: () = assert!(size_of::<RawLock>() == 16);
 
 impl RawLock {
+    fn new(name: LockName) -> Self {
+        Self { state: Word::default(), extra: Word::default(), queue: WaitQueue::default(), name }
+    }
+
     #[inline(always)]
-    fn try_acquire<C: Cpu>(&self, cx: &Context<'_, C>, mode: Mode) -> bool {
-        forward!(try_acquire(self, cx, mode) -> bool)
+    fn dispatch<C: Cpu>(&self, cx: &Context<'_, C>) -> Dispatch {
+        cx.lwlocks.dispatch(|| self.name)
     }
 
     #[cold]
     fn acquire_contended<C: Cpu>(&self, cx: &Context<'_, C>, mode: Mode) {
+        let kind = cx.lwlocks.kind(self.name);
         cx.timed_wait(
             self.name,
-            || with_protocol!(cx.lwlock, protocol => protocol.acquire_contended(self, cx, mode)),
+            || with_variant!(kind, variant => variant.acquire_contended(self, cx, mode)),
         );
     }
 
-    /// Returns whether it had to wait.
+    /// Takes the lock, and returns whether the client had to wait for it.
     #[inline]
-    fn acquire<C: Cpu>(&self, cx: &Context<'_, C>, mode: Mode) -> bool {
-        let contended = !forward!(begin_acquire(self, cx, mode) -> bool);
+    fn acquire<C: Cpu>(&self, cx: &Context<'_, C>, mode: Mode, dispatch: Dispatch) -> bool {
+        let contended = !dispatch!(dispatch, begin_acquire(self, cx, mode) -> bool);
         if contended {
             self.acquire_contended(cx, mode);
         }
@@ -136,9 +185,13 @@ impl RawLock {
         contended
     }
 
+    /// Gives up one hold of the lock.
+    ///
+    /// Follows `LWLockRelease` in `storage/lmgr/lwlock.c`.
+    #[doc(alias = "LWLockRelease")]
     #[inline]
-    fn release<C: Cpu>(&self, cx: &Context<'_, C>, mode: Mode) {
-        forward!(release(self, cx, mode) -> ());
+    fn release<C: Cpu>(&self, cx: &Context<'_, C>, mode: Mode, dispatch: Dispatch) {
+        dispatch!(dispatch, release(self, cx, mode) -> ());
     }
 }
 
@@ -150,7 +203,8 @@ pub struct LwLock<T = ()> {
 }
 
 impl LwLock {
-    /// Places free locks in a region, each on a line of its own.
+    /// Places `count` free locks in a region, each on a cache line of its own, as PostgreSQL's
+    /// `LWLockPadded` are.
     pub fn array(
         arena: &mut Arena,
         region: RegionName,
@@ -159,63 +213,84 @@ impl LwLock {
     ) -> SharedSlice<CachePadded<Self>> {
         arena.slice(region.label(name.as_str()), count, |_| Self::new(name, ()).into())
     }
+
+    /// Releases a hold whose guard was given up with [`LwGuard::detach`].
+    ///
+    /// The caller passes the lock's `name`, since reading it from a contended lock would fetch the
+    /// lock's line once more than the release does.
+    #[inline(always)]
+    pub fn release_detached<C: Cpu>(&self, cx: &Context<'_, C>, name: LockName, mode: Mode) {
+        debug_assert_eq!(name, self.raw.name);
+        self.raw.release(cx, mode, cx.lwlocks.dispatch(|| name));
+    }
 }
 
 impl<T> LwLock<T> {
-    /// A free lock, counted under `name`.
+    /// A free lock. `name` chooses its variant, and its acquisitions are counted under that name.
     pub fn new(name: LockName, data: T) -> Self {
-        let raw = RawLock {
-            state: Word::default(),
-            extra: Word::default(),
-            queue: WaitQueue::default(),
-            name,
-        };
-        Self { raw, data }
+        Self { raw: RawLock::new(name), data }
     }
 
-    /// Waits for the lock.
+    /// Takes the lock, sleeping until it is free.
+    ///
+    /// Follows `LWLockAcquire` in `storage/lmgr/lwlock.c`.
+    #[doc(alias = "LWLockAcquire")]
     #[inline(always)]
     pub fn acquire<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>, mode: Mode) -> LwGuard<'a, C, T> {
         self.acquire_noting_wait(cx, mode).0
     }
 
-    /// Waits for the lock, and says whether it was busy.
+    /// As [`acquire`](Self::acquire), and also returns whether the client had to wait.
     #[inline(always)]
     pub fn acquire_noting_wait<'a, C: Cpu>(
         &'a self,
         cx: &'a Context<'a, C>,
         mode: Mode,
     ) -> (LwGuard<'a, C, T>, bool) {
-        let waited = self.raw.acquire(cx, mode);
-        (LwGuard { lock: self, cx, mode }, waited)
+        let dispatch = self.raw.dispatch(cx);
+        let waited = self.raw.acquire(cx, mode, dispatch);
+        (LwGuard { lock: self, cx, mode, dispatch }, waited)
     }
 
-    /// Takes the lock only if that needs no wait. A failure is not counted.
+    /// Takes the lock only if that needs no wait. A failed attempt is not counted.
+    ///
+    /// Follows `LWLockConditionalAcquire` in `storage/lmgr/lwlock.c`.
+    #[doc(alias = "LWLockConditionalAcquire")]
     #[inline]
     pub fn try_acquire<'a, C: Cpu>(
         &'a self,
         cx: &'a Context<'a, C>,
         mode: Mode,
     ) -> Option<LwGuard<'a, C, T>> {
-        self.raw.try_acquire(cx, mode).then(|| {
+        let dispatch = self.raw.dispatch(cx);
+        dispatch!(dispatch, try_acquire(&self.raw, cx, mode) -> bool).then(|| {
             cx.counters.acquired(self.raw.name);
-            LwGuard { lock: self, cx, mode }
+            LwGuard { lock: self, cx, mode, dispatch }
         })
     }
 
-    /// The data without the lock, for a protocol that says why a racing access is safe.
+    /// The data, without the lock. The caller must say why its racing access is safe.
     #[inline(always)]
     pub fn unlocked(&self) -> &T {
         &self.data
     }
 }
 
-/// A held [`LwLock`].
+/// A held [`LwLock`], which is released when this is dropped.
 #[must_use]
 pub struct LwGuard<'a, C: Cpu, T = ()> {
     lock: &'a LwLock<T>,
     cx: &'a Context<'a, C>,
     mode: Mode,
+    dispatch: Dispatch,
+}
+
+impl<C: Cpu> LwGuard<'_, C> {
+    /// Leaves the lock held, for a caller whose own guard calls [`LwLock::release_detached`].
+    #[inline(always)]
+    pub fn detach(self) {
+        std::mem::forget(self);
+    }
 }
 
 impl<C: Cpu, T> Deref for LwGuard<'_, C, T> {
@@ -230,6 +305,6 @@ impl<C: Cpu, T> Deref for LwGuard<'_, C, T> {
 impl<C: Cpu, T> Drop for LwGuard<'_, C, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.raw.release(self.cx, self.mode);
+        self.lock.raw.release(self.cx, self.mode, self.dispatch);
     }
 }

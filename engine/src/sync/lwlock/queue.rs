@@ -1,18 +1,20 @@
-//! An LWLock's queue of sleepers, linked through their own slots. Each variant has its own lock
-//! for it, which the caller of everything here holds, except where noted.
+//! A lock's queue of sleepers, linked through their own slots: PostgreSQL's `proclist`.
+//!
+//! Each variant guards the queue with a lock of its own. Whoever calls a method of [`WaitQueue`]
+//! holds that lock.
 
 use latchlab_cpu::{Cpu, Word};
 
 use super::Mode;
 use crate::sync::context::{ClientId, ClientLink, Context};
 
-/// A client's place in a queue.
+/// A client's place in a queue: `lwWaitLink`, `lwWaitMode` and `lwWaiting` of PostgreSQL's `PGPROC`.
 #[derive(Default)]
 pub struct QueueLink {
     next: Word<ClientLink>,
     previous: Word<ClientLink>,
     exclusive: Word<bool>,
-    /// Cleared when a waker unlinks the client, some time before it wakes it.
+    /// Cleared when a waker unlinks the client, which is some time before the client is woken.
     queued: Word<bool>,
 }
 
@@ -31,7 +33,7 @@ impl WaitQueue {
         self.head.get(cpu).0.is_none()
     }
 
-    /// Joins at the tail, ready to sleep.
+    /// Adds the calling client at the tail, and marks it as about to sleep.
     pub fn push<C: Cpu>(&self, cx: &Context<'_, C>, mode: Mode) {
         let (cpu, own) = (&cx.cpu, link(cx, cx.id));
         cx.prepare_to_sleep();
@@ -44,12 +46,12 @@ impl WaitQueue {
         self.tail.set(cpu, ClientLink(Some(cx.id)));
     }
 
-    /// Whether the caller is still queued, by its own flag.
+    /// Whether the calling client's own flag says that it is still queued.
     pub fn is_flagged<C: Cpu>(&self, cx: &Context<'_, C>) -> bool {
         link(cx, cx.id).queued.get(&cx.cpu)
     }
 
-    /// The sleepers from the head. The one just yielded may be removed.
+    /// The sleepers, from the head. The caller may remove the sleeper that was yielded last.
     pub fn iter<C: Cpu>(&self, cx: &Context<'_, C>) -> impl Iterator<Item = ClientId> {
         chain(cx, self.head.get(&cx.cpu).0)
     }
@@ -62,7 +64,8 @@ impl WaitQueue {
         leaving.queued.set(cpu, false);
     }
 
-    /// Unlinks whom a release wakes: a writer at the head alone, or else every reader.
+    /// Unlinks the sleepers that a release wakes: only the head if it is a writer, and otherwise
+    /// every reader.
     pub fn take_runnable<C: Cpu>(&self, cx: &Context<'_, C>) -> Runnable {
         let cpu = &cx.cpu;
         let (mut first, mut last) = (None, None);
@@ -84,8 +87,10 @@ impl WaitQueue {
         Runnable(first)
     }
 
-    /// Unlinks a writer at the head, or else the readers before the first writer. It writes to no
-    /// sleeper that stays, and so leaves the queue linked one way only: `remove` must not follow.
+    /// Unlinks only the head if it is a writer, and otherwise the readers before the first writer.
+    ///
+    /// As in PostgreSQL 9.4, the sleepers that stay are not written to. Their backward links are
+    /// then stale, so a variant that uses this function must not use [`remove`](Self::remove).
     pub fn take_leading_run<C: Cpu>(&self, cx: &Context<'_, C>) -> Runnable {
         let cpu = &cx.cpu;
         let Some(first) = self.head.get(cpu).0 else { return Runnable(None) };
@@ -101,7 +106,8 @@ impl WaitQueue {
     }
 }
 
-/// Reads each link before yielding its client.
+/// The clients linked from `first`. Each client's link is read before that client is yielded, so the
+/// caller may wake it.
 fn chain<C: Cpu>(cx: &Context<'_, C>, first: Option<ClientId>) -> impl Iterator<Item = ClientId> {
     std::iter::successors(first, |&client| link(cx, client).next.get(&cx.cpu).0)
 }
@@ -115,7 +121,7 @@ impl Runnable {
         self.0.is_none()
     }
 
-    /// Call after unlocking the queue, which must not be held across system calls.
+    /// Wakes the sleepers. Unlock the queue first: its lock must not be held across system calls.
     pub fn wake<C: Cpu>(self, cx: &Context<'_, C>) {
         chain(cx, self.0).for_each(|client| cx.wake(client));
     }

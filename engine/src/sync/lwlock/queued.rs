@@ -4,9 +4,9 @@
 //! |---|---|
 //! | 0-23 | Shared holders |
 //! | 24 | An exclusive holder |
-//! | 25-28 | A variant's own |
+//! | 25-28 | Free for a variant's own use |
 //! | 29 | The queue is locked |
-//! | 30 | Someone was woken and has not run yet, so releases wake nobody |
+//! | 30 | A woken client has not retried yet, so releases wake nobody: `LW_FLAG_RELEASE_OK`, inverted |
 //! | 31 | The queue is not empty |
 //!
 //! There is no hand-off. A woken client competes with arrivals, and queues again at the tail if it
@@ -26,6 +26,7 @@ pub const WAKE_PENDING: u32 = 1 << 30;
 const HAS_WAITERS: u32 = 1 << 31;
 const QUEUE_FLAGS: u32 = QUEUE_LOCKED | WAKE_PENDING | HAS_WAITERS;
 
+/// What one holder in `mode` adds to the word.
 #[inline(always)]
 pub fn share(mode: Mode) -> u32 {
     match mode {
@@ -43,7 +44,11 @@ pub fn conflicts(mode: Mode) -> u32 {
     }
 }
 
-/// Exchanges even when the lock is busy, as PostgreSQL does: a failed attempt takes the line too.
+/// Tries once to take the lock. The compare-and-swap is made even when the lock is busy, so a failed
+/// attempt takes the cache line too.
+///
+/// Follows `LWLockAttemptLock` in `storage/lmgr/lwlock.c`.
+#[doc(alias = "LWLockAttemptLock")]
 #[inline(always)]
 pub fn attempt(lock: &RawLock, cpu: &impl Cpu, mode: Mode) -> bool {
     let mut state = lock.state.get(cpu);
@@ -61,7 +66,11 @@ pub fn attempt(lock: &RawLock, cpu: &impl Cpu, mode: Mode) -> bool {
     }
 }
 
-/// Sleeps and retries until `attempt` succeeds. `is_queued` is how a client finds itself in the queue.
+/// Joins the queue, sleeps and retries until `attempt` succeeds. `is_queued` says whether the client
+/// is still in the queue, and is called with the queue locked.
+///
+/// Follows `LWLockQueueSelf` in `storage/lmgr/lwlock.c`.
+#[doc(alias = "LWLockQueueSelf")]
 pub fn wait<C: Cpu>(
     lock: &RawLock,
     cx: &Context<'_, C>,
@@ -74,7 +83,7 @@ pub fn wait<C: Cpu>(
         lock.state.fetch_or(&cx.cpu, HAS_WAITERS, Relaxed);
         lock.queue.push(cx, mode);
         unlock_queue(lock, &cx.cpu, 0);
-        // The holder may have left before it could see us.
+        // The holder may have released the lock before it could see this client in the queue.
         if attempt() {
             return leave_queue(lock, cx, is_queued);
         }
@@ -90,6 +99,10 @@ fn sleep<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) {
     lock.state.fetch_and(&cx.cpu, !WAKE_PENDING, Relaxed);
 }
 
+/// Takes a client that has got the lock without sleeping out of the queue again.
+///
+/// Follows `LWLockDequeueSelf` in `storage/lmgr/lwlock.c`.
+#[doc(alias = "LWLockDequeueSelf")]
 fn leave_queue<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>, is_queued: impl Fn() -> bool) {
     lock_queue(lock, cx);
     let queued = is_queued();
@@ -98,7 +111,7 @@ fn leave_queue<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>, is_queued: impl Fn()
     }
     unlock_queue(lock, &cx.cpu, if lock.queue.is_empty(&cx.cpu) { HAS_WAITERS } else { 0 });
     if !queued {
-        // A waker has unlinked us, and uses our link until it wakes us.
+        // A waker has unlinked this client, and uses the client's link until the wake-up.
         sleep(lock, cx);
     }
 }
@@ -109,7 +122,7 @@ pub fn release<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>, mode: Mode) {
     wake_if_due(lock, cx, state);
 }
 
-/// Wakes the queue if a release has left the lock in a `state` that calls for it.
+/// Wakes the queue if a release has left `state` with waiters, no holder and no pending wake-up.
 #[inline(always)]
 pub fn wake_if_due<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>, state: u32) {
     if state & (HOLDERS | WAKE_PENDING | HAS_WAITERS) == HAS_WAITERS {
@@ -117,6 +130,10 @@ pub fn wake_if_due<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>, state: u32) {
     }
 }
 
+/// Wakes the sleepers that can have the lock next.
+///
+/// Follows `LWLockWakeup` in `storage/lmgr/lwlock.c`.
+#[doc(alias = "LWLockWakeup")]
 #[cold]
 fn wake<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) {
     let cpu = &cx.cpu;
@@ -133,6 +150,10 @@ fn wake<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) {
     runnable.wake(cx);
 }
 
+/// Takes the spinlock bit that guards the queue.
+///
+/// Follows `LWLockWaitListLock` in `storage/lmgr/lwlock.c`.
+#[doc(alias = "LWLockWaitListLock")]
 fn lock_queue<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) {
     if lock.state.fetch_or(&cx.cpu, QUEUE_LOCKED, Acquire) & QUEUE_LOCKED != 0 {
         spin_until_set(cx, &lock.state, QUEUE_LOCKED);

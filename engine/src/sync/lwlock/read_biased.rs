@@ -1,16 +1,17 @@
 //! `lwlock=read-biased`: not in PostgreSQL; after BRAVO (Dice and Kogan, 2019), over `atomic`.
 //!
-//! While a lock is biased, a reader writes its address in a slot of its own, and only reads the
-//! lock's line. A writer takes the plain lock, revokes the bias, and scans every client's slots.
+//! While a lock is biased, a reader marks a slot of its own with the lock's address, and only reads
+//! the lock's line. A writer takes the underlying `atomic` lock, here called the plain lock. It then
+//! revokes the bias, and scans every client's slots for marks.
 //!
 //! It differs from BRAVO in three ways:
 //!
 //! - Slots belong to clients, and are not hashed, so no two readers write one line. A client with
-//!   none free takes the plain lock.
+//!   no free slot takes the plain lock.
 //! - The bias is inhibited for a number of reads, counted in `extra`, and not for a time, so no
 //!   reader needs the clock. Every writer restarts the count.
 //! - A writer that finds a reader gives the plain lock back while it waits. So a waiting writer
-//!   bars no reader, as under the other variants. Callers' lock orders may count on that.
+//!   bars no reader, as under `atomic`.
 //!
 //! # Invariants
 //!
@@ -22,7 +23,7 @@ use latchlab_cpu::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use latchlab_cpu::{Cpu, Word};
 
 use super::atomic::Atomic;
-use super::{Context, Mode, Protocol, RawLock};
+use super::{Context, LwLockVariant, Mode, RawLock};
 use crate::mechanism::Variant;
 use crate::sync::Signal;
 
@@ -31,16 +32,17 @@ const BIASED: u32 = 1 << 25;
 /// In `state`: no scan has found the slots empty since the lock was last biased.
 const MARKED: u32 = 1 << 26;
 
-/// The run of reads that earns the bias, for each client that a revocation will have to scan.
+/// A lock is biased after this many reads without a write, for each client that a revocation scans.
 const READS_PER_CLIENT: usize = 8;
 
 const SLOTS: usize = 4;
 const FREE: u64 = 0;
 
-/// The locks that one client holds without having written to them.
+/// The marks of one client: the locks that it holds in shared mode without having written to them.
 #[derive(Default)]
 pub struct ReadMarks {
-    /// Every store is a release: a writer may miss the zero, and see the next mark instead.
+    /// Every store has release order, because a writer may miss the zero that ends one hold, and
+    /// see the next mark instead.
     slots: [Word<u64>; SLOTS],
     cleared: Signal,
 }
@@ -81,7 +83,7 @@ fn try_mark<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) -> bool {
     let marks = &cx.sleeper(cx.id).marks;
     let Some(slot) = marks.find(cpu, FREE) else { return false };
     slot.store(cpu, mark_of(lock), Release);
-    // Pairs with `revoke`: it sees the mark, or we see the bias gone.
+    // Pairs with the fence in `revoke`: the writer sees the mark, or this reader sees the bias gone.
     cpu.fence(SeqCst);
     let biased = lock.state.load(cpu, Acquire) & BIASED != 0;
     if !biased {
@@ -100,7 +102,8 @@ fn count_read<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) {
     }
 }
 
-/// Keeps an exclusive hold of the plain lock if no reader is left, and else gives it back.
+/// Keeps the caller's exclusive hold of the plain lock if no reader has a mark, and otherwise releases
+/// the plain lock. Returns whether the hold was kept.
 #[inline(always)]
 fn keep_if_alone<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) -> bool {
     lock.extra.set(&cx.cpu, 0);
@@ -121,8 +124,8 @@ fn revoke<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) -> bool {
     alone
 }
 
-/// Sleeps until the readers that outlasted a revocation have left, or the bias is back and needs
-/// another. It proves nothing, as the caller holds no lock; the next scan does.
+/// Sleeps until the readers that outlasted a revocation have left, or the lock is biased again. The
+/// caller holds no lock, so new readers may come; only the caller's next scan shows that none is left.
 fn await_readers<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) {
     let cpu = &cx.cpu;
     let is_draining = || lock.state.get(cpu) & (BIASED | MARKED) == MARKED;
@@ -134,7 +137,7 @@ fn await_readers<C: Cpu>(lock: &RawLock, cx: &Context<'_, C>) {
     }
 }
 
-impl Protocol for ReadBiased {
+impl LwLockVariant for ReadBiased {
     #[inline(always)]
     fn try_acquire<C: Cpu>(self, lock: &RawLock, cx: &Context<'_, C>, mode: Mode) -> bool {
         if mode == Mode::Exclusive {
@@ -165,7 +168,7 @@ impl Protocol for ReadBiased {
         }
     }
 
-    /// A client that holds one lock both ways may give up either hold first.
+    /// A client that holds a lock both by a mark and through the plain lock gives up the mark first.
     #[inline(always)]
     fn release<C: Cpu>(self, lock: &RawLock, cx: &Context<'_, C>, mode: Mode) {
         if mode == Mode::Shared {

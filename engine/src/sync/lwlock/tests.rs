@@ -1,6 +1,7 @@
 //! What sets each variant apart. The tests that all must pass are in `sync/tests.rs`.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -163,7 +164,7 @@ fn a_writer_that_only_tries_finds_each_biased_hold_among_thousands_of_clients() 
 }
 
 #[test]
-fn a_waiting_writer_sleeps_and_bars_no_reader() {
+fn a_waiting_writer_sleeps_and_lets_a_holder_read_again() {
     for &kind in LwLockKind::ALL {
         let (lock, written_at) = (free_lock(), Cell::new(0));
         run_clients(0, &clients(2, kind), 2, |cx| {
@@ -180,5 +181,40 @@ fn a_waiting_writer_sleeps_and_bars_no_reader() {
             cx.cpu.sleep(10 * SECOND);
         });
         assert_eq!(written_at.get(), 20, "{kind:?}");
+    }
+}
+
+/// The distinct words that a client updates atomically in one hold of `lock`.
+fn updated_words(lock: &LwLock, cx: &Context<'_, Recorder>, mode: Mode) -> BTreeSet<usize> {
+    // The first use of a striped lock also gives it its stripes.
+    drop(lock.acquire(cx, mode));
+    cx.cpu.0.take();
+    drop(lock.acquire(cx, mode));
+    let updates = cx.cpu.0.take().into_iter().filter(|&(_, access)| access == Update);
+    updates.map(|(address, _)| address).collect()
+}
+
+#[test]
+fn a_striped_reader_writes_the_line_of_its_id_and_a_writer_writes_them_all() {
+    let (clients, lock) = (clients(4, LwLockKind::Striped), free_lock());
+    let read = [0, 1, 2, 3].map(|id| updated_words(&lock, &recorded(&clients, id), Shared));
+    let written = updated_words(&lock, &recorded(&clients, 0), Exclusive);
+    assert!(read.iter().all(|words| words.len() == 1) && read[0] == read[3]);
+    assert_eq!(written, read.into_iter().flatten().collect());
+    assert_eq!(written.iter().map(|address| address / 64).collect::<BTreeSet<_>>().len(), 3);
+}
+
+#[test]
+fn a_variant_chosen_for_one_name_leaves_the_other_locks_alone() {
+    let mut config = LwLockConfig::from(LwLockKind::Atomic);
+    config.kinds[LockName::ProcArray as usize] = LwLockKind::Striped;
+    let clients = build(|arena| Clients::new(arena, 1, config));
+    for name in LockName::lwlocks() {
+        let lock = LwLock::new(name, ());
+        let words = updated_words(&lock, &recorded(&clients, 0), Exclusive);
+        match name {
+            LockName::ProcArray => assert_eq!(words.len(), config.stripes),
+            _ => assert_eq!(words, [lock.raw.state.address()].into(), "{name:?}"),
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use latchlab_cpu::{Access, Cpu, Native, Ordering, Word};
+use latchlab_cpu::{Access, Cpu, Native, Ordering, Packed, Word};
 
 use super::lines::LINE_BYTES;
 use super::machine::Costs;
@@ -177,9 +177,9 @@ impl Cpu for Modelled {
         self.tick(|costs| costs.pause_ns);
     }
 
-    fn poll_while(&self, word: &Word<u32>, mask: u32, limit: u32) -> u32 {
+    fn poll_while<T: Packed + Into<u64>>(&self, word: &Word<T>, mask: T, limit: u32) -> u32 {
         let mut turns = 0;
-        while turns < limit && word.get(self) & mask != 0 {
+        while turns < limit && word.get(self).into() & mask.into() != 0 {
             turns += self.park_on(word.address(), limit - turns);
         }
         turns

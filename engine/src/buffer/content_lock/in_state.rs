@@ -1,0 +1,165 @@
+//! `buffer_lock=in-state`: PostgreSQL 19 (commit fcb9c977aa5), reconstructed from its description.
+//!
+//! The content lock is the upper half of the descriptor's state word, and its queue of sleepers is
+//! guarded by the header lock. Taking the lock is a compare-and-swap loop, and releasing it is one
+//! subtraction. Under `buffer_pin=cas-sub` that subtraction also removes the pin, so a read writes
+//! the descriptor three times and not four.
+//!
+//! | Bits of `state` | Meaning |
+//! |---|---|
+//! | 32-49 | Shared holders |
+//! | 50 | An exclusive holder |
+//! | 51 | A woken client has not retried yet, so releases wake nobody |
+//! | 52 | The queue is not empty |
+//!
+//! Left out: the share-exclusive mode. Hint bits are set, and pages are flushed, as in 18.
+
+use latchlab_cpu::Cpu;
+use latchlab_cpu::Ordering::{Acquire, Relaxed, Release};
+
+use super::{Buffer, BufferLockVariant, Mode};
+use crate::buffer::descriptor::ONE_PIN;
+use crate::mechanism::Variant;
+use crate::sync::LockName;
+
+const ONE_SHARER: u64 = 1 << 32;
+const EXCLUSIVE: u64 = 1 << 50;
+const HOLDERS: u64 = (EXCLUSIVE << 1) - ONE_SHARER;
+const WAKE_IN_PROGRESS: u64 = 1 << 51;
+const HAS_WAITERS: u64 = 1 << 52;
+
+#[derive(Clone, Copy)]
+pub struct InState;
+
+impl Variant for InState {
+    const NAME: &'static str = "in-state";
+    const SUMMARY: &'static str = "bits of the descriptor's state word (PostgreSQL 19)";
+}
+
+impl BufferLockVariant for InState {
+    fn bypasses_header_lock(self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn acquire<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) {
+        if !attempt(buffer, mode) {
+            wait(buffer, mode);
+        }
+        buffer.cx.counters.acquired(LockName::BufferContent);
+    }
+
+    #[inline]
+    fn try_acquire<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) -> bool {
+        attempt(buffer, mode)
+            .then(|| buffer.cx.counters.acquired(LockName::BufferContent))
+            .is_some()
+    }
+
+    #[inline]
+    fn release<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) {
+        subtract(buffer, one_holder(mode));
+    }
+
+    #[inline]
+    fn release_and_unpin<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) {
+        if buffer.variants.pin.unpins_by_subtraction() {
+            subtract(buffer, one_holder(mode) + ONE_PIN);
+        } else {
+            self.release(buffer, mode);
+            buffer.unpin();
+        }
+    }
+}
+
+/// What one holder in `mode` adds to the state.
+#[inline(always)]
+fn one_holder(mode: Mode) -> u64 {
+    match mode {
+        Mode::Shared => ONE_SHARER,
+        Mode::Exclusive => EXCLUSIVE,
+    }
+}
+
+/// Tries once to take the lock. The compare-and-swap is made even when the lock is busy, so a failed
+/// attempt takes the cache line too. A locked header does not delay it.
+#[inline(always)]
+fn attempt<C: Cpu>(buffer: Buffer<'_, C>, mode: Mode) -> bool {
+    let (cpu, word) = (&buffer.cx.cpu, &buffer.descriptor.state);
+    let conflicts = if mode == Mode::Shared { EXCLUSIVE } else { HOLDERS };
+    let mut state = word.get(cpu);
+    loop {
+        let is_free = state & conflicts == 0;
+        let wanted = if is_free { state + one_holder(mode) } else { state };
+        match word.compare_exchange(cpu, state, wanted, Acquire) {
+            Ok(()) => return is_free,
+            Err(current) => state = current,
+        }
+    }
+}
+
+/// Joins the queue, sleeps and retries until the client has the lock.
+#[cold]
+fn wait<C: Cpu>(buffer: Buffer<'_, C>, mode: Mode) {
+    let (cx, descriptor) = (buffer.cx, buffer.descriptor);
+    cx.timed_wait(LockName::BufferContent, || {
+        loop {
+            let header = buffer.lock_header();
+            descriptor.state.fetch_or(&cx.cpu, HAS_WAITERS, Relaxed);
+            descriptor.lock_waiters.push(cx, mode);
+            drop(header);
+            // The holder may have released the lock before it could see this client in the queue.
+            if attempt(buffer, mode) {
+                return leave_queue(buffer);
+            }
+            sleep(buffer);
+            if attempt(buffer, mode) {
+                return;
+            }
+        }
+    });
+}
+
+fn sleep<C: Cpu>(buffer: Buffer<'_, C>) {
+    buffer.cx.sleep();
+    buffer.descriptor.state.fetch_and(&buffer.cx.cpu, !WAKE_IN_PROGRESS, Relaxed);
+}
+
+/// Takes a client that has got the lock without sleeping out of the queue again.
+fn leave_queue<C: Cpu>(buffer: Buffer<'_, C>) {
+    let (cx, queue) = (buffer.cx, &buffer.descriptor.lock_waiters);
+    let header = buffer.lock_header();
+    let is_queued = queue.is_flagged(cx);
+    if is_queued {
+        queue.remove(cx, cx.id);
+    }
+    header.unlock_changing(if queue.is_empty(&cx.cpu) { HAS_WAITERS } else { 0 }, 0);
+    if !is_queued {
+        // A waker has unlinked this client, and uses the client's link until the wake-up.
+        sleep(buffer);
+    }
+}
+
+/// Takes a holder, and perhaps its pin, out of the state. If that frees the lock, wakes the queue.
+#[inline(always)]
+fn subtract<C: Cpu>(buffer: Buffer<'_, C>, amount: u64) {
+    let state = buffer.descriptor.state.fetch_sub(&buffer.cx.cpu, amount, Release) - amount;
+    if state & (HOLDERS | WAKE_IN_PROGRESS | HAS_WAITERS) == HAS_WAITERS {
+        wake(buffer);
+    }
+}
+
+/// Wakes a writer at the head of the queue, or else every reader.
+///
+/// The caller may have no pin any more, so the buffer may hold another page by now. That is
+/// harmless: whoever is woken tries the lock again.
+#[cold]
+fn wake<C: Cpu>(buffer: Buffer<'_, C>) {
+    let (cx, queue) = (buffer.cx, &buffer.descriptor.lock_waiters);
+    let header = buffer.lock_header();
+    let runnable = queue.take_runnable(cx);
+    let flags = if runnable.is_empty() { 0 } else { WAKE_IN_PROGRESS }
+        | if queue.is_empty(&cx.cpu) { 0 } else { HAS_WAITERS };
+    header.unlock_changing(WAKE_IN_PROGRESS | HAS_WAITERS, flags);
+    runnable.wake(cx);
+}
