@@ -374,3 +374,20 @@ fn each_built_in_runs_on_its_machine_with_some_work() {
         assert_eq!(warns(&results, "not-applied"), name == "ablation", "{name}");
     }
 }
+
+#[test]
+fn a_read_writes_the_descriptor_three_times_with_the_lock_in_its_state_and_else_four() {
+    for (pin, lock, expected) in
+        [("cas", "lwlock", 4.0), ("cas-sub", "lwlock", 4.0), ("cas-sub", "in-state", 3.0)]
+    {
+        // With two clients and some private work, hardly any compare-and-swap has to retry.
+        let result = json(&format!(
+            "run --machine {XEON} -S -c 2 -t 500 --set work=50us \
+             --set buffer_pin={pin} --set buffer_lock={lock}"
+        ));
+        let is_descriptor = |line: &&Value| line["name"].as_str().unwrap().contains("descriptor");
+        let root = items(&result["hot_lines"]).iter().find(is_descriptor).unwrap();
+        let writes = number(&root["writes"]) / number(&result["transactions"]);
+        assert!((writes - expected).abs() < 0.1, "{pin}, {lock}: {writes}");
+    }
+}

@@ -380,6 +380,9 @@ pub struct MachineUse {
 pub struct HotLine {
     /// The structure, and its fields that were used on the cache line.
     pub name: String,
+    /// How often the cache line was written. Results that an earlier release saved lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub writes: Option<u64>,
     /// How often the cache line moved between cores.
     pub transfers: u64,
     /// The fraction of the transfers that crossed sockets, from 0 to 1.

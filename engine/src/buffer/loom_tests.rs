@@ -144,7 +144,8 @@ fn unpin_beside_a_sweep(pin: PinKind, weaken: Weaken) {
 
 #[test]
 fn an_unpin_publishes_the_page_and_is_not_lost_under_the_header_lock() {
-    [PinKind::Cas, PinKind::CasSub].map(|pin| unpin_beside_a_sweep(pin, Weaken::Nothing));
+    unpin_beside_a_sweep(PinKind::Cas, Weaken::Nothing);
+    unpin_beside_a_sweep(PinKind::CasSub, Weaken::Nothing);
 }
 
 #[test]

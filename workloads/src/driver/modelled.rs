@@ -80,9 +80,9 @@ impl<'db> ModelledClients<'db> {
             Some(line) => (line.name, line.fields, line.is_falsely_shared),
             None => ("a word outside the regions".into(), Vec::new(), false),
         };
-        let Traffic { transfers, cross_socket, wait_ns, .. } = traffic;
+        let Traffic { writes, transfers, cross_socket, wait_ns, .. } = traffic;
         let cross_socket_share = cross_socket as f64 / transfers as f64;
-        HotLine { name, transfers, cross_socket_share, wait_ns, fields, false_sharing }
+        HotLine { name, writes: Some(writes), transfers, cross_socket_share, wait_ns, fields, false_sharing }
     }
 }
 

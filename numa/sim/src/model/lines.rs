@@ -40,6 +40,7 @@ struct Line {
     pollers: Vec<ClientId>,
     /// A bit for each byte at which an access has begun.
     touched: u64,
+    writes: u64,
     transfers: u64,
     cross_socket: u64,
     wait_ns: Nanos,
@@ -81,6 +82,8 @@ pub(super) enum Presence {
 pub struct Traffic {
     /// The addresses at which accesses to the line began, in ascending order.
     pub addresses: Vec<usize>,
+    /// How often the line was written, once a second core had used it.
+    pub writes: u64,
     /// How often the line moved between cores.
     pub transfers: u64,
     /// How many of those transfers crossed sockets.
@@ -183,10 +186,17 @@ impl Lines {
         } else if !is_sharer || writes && line.owner != Some(core as u16) {
             return Presence::Absent;
         }
+        line.writes += u64::from(writes);
         if writes && !line.pollers.is_empty() {
             line.pollers.drain(..).for_each(|poller| agenda.hasten(poller, now));
         }
         Presence::Held
+    }
+
+    /// Serves a request by the transfer that another thread of its core has already queued.
+    pub fn join_transfer(&mut self, request: Request) {
+        let id = self.share(request);
+        self.shared[id as usize - 1].writes += u64::from(request.writes);
     }
 
     /// Gives a line a record in `shared` if it has none, and returns the contents of the line's
@@ -206,6 +216,7 @@ impl Lines {
             free_at: 0,
             pollers: Vec::new(),
             touched: 1 << offset,
+            writes: 0,
             transfers: 0,
             cross_socket: 0,
             wait_ns: 0,
@@ -251,6 +262,7 @@ impl Lines {
         let is_copy = !writes && owner.is_none() && !leaves_socket;
         line.free_at =
             if is_copy { start + (latency as f64 / costs.overlap) as Nanos } else { end };
+        line.writes += u64::from(writes);
         line.transfers += 1;
         line.cross_socket += u64::from(leaves_socket);
         line.wait_ns += end - now;
@@ -318,6 +330,7 @@ impl Lines {
                 .filter(|byte| line.touched >> byte & 1 != 0)
                 .map(|byte| line.address + byte)
                 .collect(),
+            writes: line.writes,
             transfers: line.transfers,
             cross_socket: line.cross_socket,
             wait_ns: line.wait_ns,
@@ -330,7 +343,7 @@ impl Lines {
 
     pub fn forget_traffic(&mut self) {
         for line in &mut self.shared {
-            (line.transfers, line.cross_socket, line.wait_ns) = (0, 0, 0);
+            (line.writes, line.transfers, line.cross_socket, line.wait_ns) = (0, 0, 0, 0);
         }
     }
 }

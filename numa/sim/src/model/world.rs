@@ -254,7 +254,10 @@ impl World {
         let request = self.request(thread, address, access);
         let (start, latency) = match self.lines.look_up(request, &mut self.agenda) {
             Presence::Held => return false,
-            Presence::Arriving(time) => (time, 0),
+            Presence::Arriving(time) => {
+                self.lines.join_transfer(request);
+                (time, 0)
+            }
             Presence::Absent => self.lines.transfer(request, &mut self.agenda),
         };
         let (own, overlapped) =
