@@ -11,6 +11,7 @@ mod folder;
 mod groups;
 mod guest;
 mod kept_data;
+mod map;
 mod modelled;
 mod oracle;
 mod pairs;

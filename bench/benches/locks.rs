@@ -3,7 +3,7 @@
 mod support;
 
 use criterion::Criterion;
-use latchlab_engine::internals::{Latches, load_numbers, lock_relation};
+use latchlab_engine::internals::{LockPair, load_numbers, lock_relation};
 use latchlab_engine::{Connection, TableSpec};
 use support::{Case, Round, TABLE, Variant, each, variants};
 
@@ -14,8 +14,8 @@ fn main() {
 }
 
 /// `writes` says how many of so many iterations write.
-fn latches(variant: &Variant, writes: fn(u64) -> u64) -> Case<'_, Latches> {
-    Case::new(variant, |_| Ok(Latches::default())).check(move |round: &Round<'_, Latches>| {
+fn lock_pair(variant: &Variant, writes: fn(u64) -> u64) -> Case<'_, LockPair> {
+    Case::new(variant, |_| Ok(LockPair::default())).check(move |round: &Round<'_, LockPair>| {
         let taken = round.acquisitions("LWLock:BufferContent")
             + round.acquisitions("SpinLock:BufferHeader");
         assert_eq!(taken, round.iterations);
@@ -25,15 +25,15 @@ fn latches(variant: &Variant, writes: fn(u64) -> u64) -> Case<'_, Latches> {
 
 fn lwlock(criterion: &mut Criterion) {
     for variant in variants(&[each("lwlock")]) {
-        latches(&variant, |_| 0).run(criterion, "locks/shared", |client| {
+        lock_pair(&variant, |_| 0).run(criterion, "locks/shared", |client| {
             client.state.read(&client.connection, client.iterations());
             Ok(())
         });
-        latches(&variant, |all| all).run(criterion, "locks/exclusive", |client| {
+        lock_pair(&variant, |all| all).run(criterion, "locks/exclusive", |client| {
             client.state.write(&client.connection, client.iterations());
             Ok(())
         });
-        let case = latches(&variant, |all| all.div_ceil(WRITE_PERIOD));
+        let case = lock_pair(&variant, |all| all.div_ceil(WRITE_PERIOD));
         case.run(criterion, "locks/read-mostly", |client| {
             client.state.read_mostly(&client.connection, WRITE_PERIOD, client.share.clone());
             Ok(())
@@ -43,7 +43,7 @@ fn lwlock(criterion: &mut Criterion) {
 
 fn spinlock(criterion: &mut Criterion) {
     for variant in variants(&[]) {
-        latches(&variant, |all| all).run(criterion, "locks/spinlock", |client| {
+        lock_pair(&variant, |all| all).run(criterion, "locks/spinlock", |client| {
             client.state.write_spinning(&client.connection, client.iterations());
             Ok(())
         });
@@ -64,17 +64,21 @@ fn relation(criterion: &mut Criterion) {
 
 fn dispatch(criterion: &mut Criterion) {
     let calls = [
-        ("chosen", Latches::cycle as fn(&_, &Connection, _, _)),
-        ("direct", Latches::cycle_directly),
+        ("chosen", LockPair::cycle as fn(&_, &Connection, _, _)),
+        ("direct", LockPair::cycle_directly),
     ];
     for variant in variants(&[each("lwlock")]) {
         for (mode, exclusive) in [("shared", false), ("exclusive", true)] {
             for (call, cycle) in calls {
                 let variant = variant.clone().labelled("mode", mode).labelled("call", call);
-                latches(&variant, |_| 0).one_thread().run(criterion, "locks/dispatch", |client| {
-                    cycle(client.state, &client.connection, exclusive, client.iterations());
-                    Ok(())
-                });
+                lock_pair(&variant, |_| 0).one_thread().run(
+                    criterion,
+                    "locks/dispatch",
+                    |client| {
+                        cycle(client.state, &client.connection, exclusive, client.iterations());
+                        Ok(())
+                    },
+                );
             }
         }
     }

@@ -124,7 +124,7 @@ impl<'db, C: Cpu> Backend<'db, C> {
 mod tests {
     use std::time::Duration;
 
-    use latchlab_numa::seeded::Simulation;
+    use latchlab_sim::seeded::Simulation;
 
     use super::*;
     use crate::heap::BatchKind;

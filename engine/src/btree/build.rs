@@ -4,7 +4,7 @@
 use latchlab_cpu::Cpu;
 
 use super::ROOT;
-use crate::btree_page::{Entry, HIGH_WORD, KEYS, SHAPE_WORD, Shape, fill};
+use crate::btree_page::{HIGH_WORD, IndexTuple, KEYS, SHAPE_WORD, Shape, fill};
 use crate::error::Result;
 use crate::storage::{Block, DataFile, PageImage};
 
@@ -44,14 +44,14 @@ struct OpenNode {
     image: PageImage,
     shape: Shape,
     /// The least entry that the node covers.
-    low: Entry,
-    last: Entry,
+    low: IndexTuple,
+    last: IndexTuple,
     /// Unknown for a level's first node, which may turn out to be the root.
     block: Option<Block>,
 }
 
 impl OpenNode {
-    fn new(level: u16, low: Entry, block: Option<Block>) -> Self {
+    fn new(level: u16, low: IndexTuple, block: Option<Block>) -> Self {
         Self {
             image: PageImage::ZERO,
             shape: Shape { count: 0, level, right: None },
@@ -61,7 +61,7 @@ impl OpenNode {
         }
     }
 
-    fn push(&mut self, entry: Entry, child: Block) {
+    fn push(&mut self, entry: IndexTuple, child: Block) {
         let (words, shape) = (&mut self.image.0, self.shape);
         words[KEYS + shape.count] = entry.key as u64;
         words[shape.rows() + shape.count] = entry.row.0;
@@ -84,11 +84,11 @@ impl<'a, C: Cpu> Builder<'a, C> {
     pub fn new(file: &'a DataFile, cpu: &'a C) -> Result<Self> {
         file.clear(cpu)?;
         file.grow(cpu, 1)?;
-        Ok(Self { file, cpu, levels: vec![OpenNode::new(0, Entry::LEAST, None)] })
+        Ok(Self { file, cpu, levels: vec![OpenNode::new(0, IndexTuple::LEAST, None)] })
     }
 
     /// Adds an entry, which must be above every entry added so far.
-    pub fn push(&mut self, entry: Entry) -> Result<()> {
+    pub fn push(&mut self, entry: IndexTuple) -> Result<()> {
         self.push_at(0, entry, ROOT)
     }
 
@@ -96,13 +96,14 @@ impl<'a, C: Cpu> Builder<'a, C> {
     ///
     /// Follows `_bt_buildadd` in `access/nbtree/nbtsort.c`.
     #[doc(alias = "_bt_buildadd")]
-    fn push_at(&mut self, level: u16, entry: Entry, child: Block) -> Result<()> {
+    fn push_at(&mut self, level: u16, entry: IndexTuple, child: Block) -> Result<()> {
         let index = usize::from(level);
         if index == self.levels.len() {
             self.levels.push(OpenNode::new(level, entry, None));
         }
         if self.levels[index].shape.count == fill(level) {
-            let high = if level == 0 { Entry::between(self.levels[0].last, entry) } else { entry };
+            let high =
+                if level == 0 { IndexTuple::between(self.levels[0].last, entry) } else { entry };
             let block = self.levels[index].block.map_or_else(|| self.allocate(), Ok)?;
             let right = self.allocate()?;
             let mut full =
@@ -134,7 +135,7 @@ impl<'a, C: Cpu> Builder<'a, C> {
     pub fn finish(mut self) -> Result<()> {
         let mut level = 0;
         while let Some(open) = self.levels.get_mut(level) {
-            let mut node = std::mem::replace(open, OpenNode::new(0, Entry::LEAST, None));
+            let mut node = std::mem::replace(open, OpenNode::new(0, IndexTuple::LEAST, None));
             let block = node.block.unwrap_or(ROOT);
             self.write(&mut node, block)?;
             level += 1;

@@ -4,13 +4,13 @@ use latchlab_cpu::Cpu;
 
 use super::edit::NodeEdit;
 use super::{BTree, ROOT};
-use crate::btree_page::{Entry, IndexSearchVariant, Link, capacity, share};
+use crate::btree_page::{IndexSearchVariant, IndexTuple, Link, capacity, share};
 use crate::buffer::Exclusive;
 use crate::error::Result;
 use crate::storage::{Damage, RowId};
 
 /// What an entry with the same key means to an insertion into a unique index.
-pub enum Rival<T> {
+pub enum DuplicateKey<T> {
     /// The entry's tuples are dead to every snapshot, so the entry can be removed.
     Dead,
     /// The entry must stay, but its tuples no longer claim the key.
@@ -24,7 +24,7 @@ impl<C: Cpu> BTree<'_, C> {
     ///
     /// Follows `btinsert` in `access/nbtree/nbtree.c`.
     #[doc(alias = "btinsert")]
-    pub fn insert(&self, entry: Entry) -> Result<()> {
+    pub fn insert(&self, entry: IndexTuple) -> Result<()> {
         self.inserter().insert(entry)
     }
 
@@ -36,8 +36,8 @@ impl<C: Cpu> BTree<'_, C> {
     #[doc(alias = "_bt_doinsert")]
     pub fn insert_unique<T>(
         &self,
-        entry: Entry,
-        judge: impl FnMut(RowId) -> Result<Rival<T>>,
+        entry: IndexTuple,
+        judge: impl FnMut(RowId) -> Result<DuplicateKey<T>>,
     ) -> Result<Option<T>> {
         self.inserter().insert_unique(entry, judge)
     }
@@ -55,25 +55,26 @@ pub(super) struct Inserter<'a, C> {
 }
 
 impl<'a, C: Cpu> Inserter<'a, C> {
-    pub fn insert(&self, entry: Entry) -> Result<()> {
+    pub fn insert(&self, entry: IndexTuple) -> Result<()> {
         let sibling = self.add(&self.lock_covering(entry, 0)?, leaf_item(entry))?;
         self.insert_parent(sibling)
     }
 
     pub fn insert_unique<T>(
         &self,
-        entry: Entry,
-        mut judge: impl FnMut(RowId) -> Result<Rival<T>>,
+        entry: IndexTuple,
+        mut judge: impl FnMut(RowId) -> Result<DuplicateKey<T>>,
     ) -> Result<Option<T>> {
         // Every inserter of this key starts at this leaf, so its content lock keeps the others out.
-        let first = self.lock_covering(Entry::before(entry.key), 0)?;
+        let first = self.lock_covering(IndexTuple::before(entry.key), 0)?;
         let mut later = None;
         loop {
             let leaf = later.as_ref().unwrap_or(&first);
             if let Some(conflict) = self.check_unique(leaf, entry.key, &mut judge)? {
                 return Ok(Some(conflict));
             }
-            let Some(right) = self.tree.node(leaf)?.moved_right(Entry::after(entry.key)) else {
+            let Some(right) = self.tree.node(leaf)?.moved_right(IndexTuple::after(entry.key))
+            else {
                 break;
             };
             drop(later);
@@ -99,26 +100,26 @@ impl<'a, C: Cpu> Inserter<'a, C> {
         &self,
         leaf: &Exclusive<'_, C>,
         key: i64,
-        judge: &mut impl FnMut(RowId) -> Result<Rival<T>>,
+        judge: &mut impl FnMut(RowId) -> Result<DuplicateKey<T>>,
     ) -> Result<Option<T>> {
         let mut node = self.tree.node(leaf)?;
-        let mut index = self.tree.search().position(&node, Entry::before(key));
+        let mut index = self.tree.search().position(&node, IndexTuple::before(key));
         loop {
             if index == node.shape.count || node.key(index) != key {
                 return Ok(None);
             }
             match judge(node.row(index))? {
-                Rival::Dead => {
+                DuplicateKey::Dead => {
                     self.tree.remove(leaf, &[index])?;
                     node = self.tree.node(leaf)?;
                 }
-                Rival::Harmless => index += 1,
-                Rival::Conflict(conflict) => return Ok(Some(conflict)),
+                DuplicateKey::Harmless => index += 1,
+                DuplicateKey::Conflict(conflict) => return Ok(Some(conflict)),
             }
         }
     }
 
-    fn lock_covering(&self, target: Entry, level: u16) -> Result<Exclusive<'a, C>> {
+    fn lock_covering(&self, target: IndexTuple, level: u16) -> Result<Exclusive<'a, C>> {
         self.tree.lock_covering(self.tree.descend(target, level)?.block, target, level)
     }
 
@@ -170,7 +171,7 @@ impl<'a, C: Cpu> Inserter<'a, C> {
         let cut =
             if old_right.is_none() { share(shape.count, shape.level) } else { shape.count / 2 };
         let low = match shape.level {
-            0 => Entry::between(node.entry(cut - 1), node.entry(cut)),
+            0 => IndexTuple::between(node.entry(cut - 1), node.entry(cut)),
             _ => node.entry(cut),
         };
         let new_page = || backend.extend_index(self.tree.file);
@@ -197,7 +198,7 @@ impl<'a, C: Cpu> Inserter<'a, C> {
             NodeEdit::new(root, shape).move_tail(0, &mut left);
             divide(&mut left, &mut NodeEdit::blank(right, shape.level));
             let mut root = NodeEdit::blank(root, shape.level + 1);
-            root.insert(0, Link { block: left_locked.block(), low: Entry::LEAST });
+            root.insert(0, Link { block: left_locked.block(), low: IndexTuple::LEAST });
             root.insert(1, sibling);
         })?;
         Ok(None)
@@ -205,6 +206,6 @@ impl<'a, C: Cpu> Inserter<'a, C> {
 }
 
 /// Wraps an entry for insertion in a leaf. A leaf has no children, so the block is ignored.
-pub(super) fn leaf_item(entry: Entry) -> Link {
+pub(super) fn leaf_item(entry: IndexTuple) -> Link {
     Link { block: ROOT, low: entry }
 }

@@ -27,9 +27,9 @@ mod search;
 mod tests;
 mod verify;
 
-pub use crate::btree_page::{Entry, pages_for};
+pub use crate::btree_page::{IndexTuple, pages_for};
 pub use build::Builder;
-pub use insert::Rival;
+pub use insert::DuplicateKey;
 
 use latchlab_cpu::Cpu;
 

@@ -6,24 +6,24 @@ use std::ops::ControlFlow;
 use latchlab_cpu::Cpu;
 
 use super::{BTree, ROOT};
-use crate::btree_page::{Entry, IndexSearchVariant, Link, Node};
+use crate::btree_page::{IndexSearchVariant, IndexTuple, Link, Node};
 use crate::error::Result;
 
-pub type Visit<'v> = dyn FnMut(Entry) -> Result<ControlFlow<()>> + 'v;
+pub type Visit<'v> = dyn FnMut(IndexTuple) -> Result<ControlFlow<()>> + 'v;
 
 struct ScanBatch {
-    entries: [Entry; 64],
+    entries: [IndexTuple; 64],
     count: usize,
 }
 
 impl ScanBatch {
-    const EMPTY: Self = Self { entries: [Entry::LEAST; _], count: 0 };
+    const EMPTY: Self = Self { entries: [IndexTuple::LEAST; _], count: 0 };
 
     /// Replaces the batch with as many of `entries` as fit, and returns the first that does not.
     ///
     /// Follows `_bt_readpage` in `access/nbtree/nbtsearch.c`.
     #[doc(alias = "_bt_readpage")]
-    fn refill(&mut self, mut entries: impl Iterator<Item = Entry>) -> Option<Entry> {
+    fn refill(&mut self, mut entries: impl Iterator<Item = IndexTuple>) -> Option<IndexTuple> {
         self.count = 0;
         for (place, entry) in self.entries.iter_mut().zip(&mut entries) {
             *place = entry;
@@ -56,14 +56,14 @@ impl<C: Cpu> BTree<'_, C> {
         visit: &mut Visit<'_>,
     ) -> Result<ControlFlow<()>> {
         if descending {
-            self.scan_down(Link::ROOT, Some(Entry::after(high)), low, visit)
+            self.scan_down(Link::ROOT, Some(IndexTuple::after(high)), low, visit)
         } else {
             self.scan_up(low, high, visit)
         }
     }
 
     fn scan_up(&self, low: i64, high: i64, visit: &mut Visit<'_>) -> Result<ControlFlow<()>> {
-        let (mut next, mut batch) = (Some((ROOT, Entry::before(low))), ScanBatch::EMPTY);
+        let (mut next, mut batch) = (Some((ROOT, IndexTuple::before(low))), ScanBatch::EMPTY);
         while let Some((block, from)) = next.filter(|(_, from)| from.key <= high) {
             let (leaf, (left_over, right)) = self.read_leaf(block, from, |node| {
                 let rest = (self.search().position(node, from)..node.shape.count)
@@ -86,7 +86,7 @@ impl<C: Cpu> BTree<'_, C> {
     pub(super) fn scan_down(
         &self,
         mut link: Link,
-        mut next: Option<Entry>,
+        mut next: Option<IndexTuple>,
         low: i64,
         visit: &mut Visit<'_>,
     ) -> Result<ControlFlow<()>> {

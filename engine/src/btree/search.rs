@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use latchlab_cpu::Cpu;
 
 use super::{BTree, ROOT};
-use crate::btree_page::{Entry, IndexSearchVariant, Link, Node};
+use crate::btree_page::{IndexSearchVariant, IndexTuple, Link, Node};
 use crate::buffer::Exclusive;
 use crate::error::Result;
 use crate::storage::{Block, Damage, RowId};
@@ -30,7 +30,7 @@ impl<'a, C: Cpu> BTree<'a, C> {
     pub(super) fn read_leaf<T>(
         &self,
         mut block: Block,
-        target: Entry,
+        target: IndexTuple,
         mut copy_out: impl FnMut(&Node<'_, C>) -> T,
     ) -> Result<(Block, T)> {
         loop {
@@ -57,7 +57,7 @@ impl<'a, C: Cpu> BTree<'a, C> {
 
     /// Finds a node of `level` that covers `target` or lies to the left of it. If that node is the
     /// root, a split may have raised its level by the time that the caller reads it.
-    pub(super) fn descend(&self, target: Entry, level: u16) -> Result<Link> {
+    pub(super) fn descend(&self, target: IndexTuple, level: u16) -> Result<Link> {
         let mut link = Link::ROOT;
         loop {
             let (next, next_level) =
@@ -86,7 +86,7 @@ impl<'a, C: Cpu> BTree<'a, C> {
     pub(super) fn lock_covering(
         &self,
         mut block: Block,
-        target: Entry,
+        target: IndexTuple,
         level: u16,
     ) -> Result<Exclusive<'a, C>> {
         loop {
@@ -112,7 +112,7 @@ impl<'a, C: Cpu> BTree<'a, C> {
     #[doc(alias = "_bt_first")]
     #[inline(always)]
     pub fn find(&self, key: i64, mut accept: impl FnMut(RowId) -> Result<bool>) -> Result<bool> {
-        let first = Entry::before(key);
+        let first = IndexTuple::before(key);
         let (leaf, matches) = self.read_leaf(
             ROOT,
             first,
@@ -138,11 +138,11 @@ impl<'a, C: Cpu> BTree<'a, C> {
             Matches::One(row) => return accept(row),
             Matches::Several(row) if accept(row)? => return Ok(true),
             Matches::Several(row) => {
-                (Link { block: leaf, low: first }, Entry { key, row }.previous())
+                (Link { block: leaf, low: first }, IndexTuple { key, row }.previous())
             }
-            Matches::Spread => (Link::ROOT, Some(Entry::after(key))),
+            Matches::Spread => (Link::ROOT, Some(IndexTuple::after(key))),
         };
-        let mut visit = |entry: Entry| {
+        let mut visit = |entry: IndexTuple| {
             Ok(if accept(entry.row)? { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         };
         Ok(self.scan_down(start, rest, key, &mut visit)?.is_break())
@@ -152,7 +152,7 @@ impl<'a, C: Cpu> BTree<'a, C> {
 /// Describes the entries with `key`, when there may be more than one.
 #[inline(never)]
 fn duplicates<C: Cpu>(search: impl IndexSearchVariant, node: &Node<'_, C>, key: i64) -> Matches {
-    let last = Entry::after(key);
+    let last = IndexTuple::after(key);
     match (node.moved_right(last), search.position(node, last).checked_sub(1)) {
         (None, Some(highest)) => Matches::Several(node.row(highest)),
         _ => Matches::Spread,

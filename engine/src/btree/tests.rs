@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use latchlab_cpu::{Cpu, Native};
-use latchlab_numa::seeded::{Seeded, Simulation, seeds};
+use latchlab_sim::seeded::{Seeded, Simulation, seeds};
 use proptest::prelude::*;
 
 use super::insert::{Inserter, leaf_item};
@@ -58,7 +58,7 @@ impl Fixture {
         simulation.run().unwrap();
     }
 
-    fn verified(&self) -> Result<Vec<Entry>> {
+    fn verified(&self) -> Result<Vec<IndexTuple>> {
         let mut entries = Vec::new();
         let mut collect = |_, entry| {
             entries.push(entry);
@@ -76,12 +76,12 @@ impl Fixture {
     }
 }
 
-fn entry(key: i64, row: u32) -> Entry {
-    Entry { key, row: RowId::new(Block(row), 1) }
+fn entry(key: i64, row: u32) -> IndexTuple {
+    IndexTuple { key, row: RowId::new(Block(row), 1) }
 }
 
 /// The entries of a range in ascending order, however it was scanned.
-fn scanned<C: Cpu>(tree: &BTree<'_, C>, low: i64, high: i64, descending: bool) -> Vec<Entry> {
+fn scanned<C: Cpu>(tree: &BTree<'_, C>, low: i64, high: i64, descending: bool) -> Vec<IndexTuple> {
     let mut entries = Vec::new();
     let mut collect = |entry| {
         entries.push(entry);
@@ -95,18 +95,18 @@ fn scanned<C: Cpu>(tree: &BTree<'_, C>, low: i64, high: i64, descending: bool) -
 }
 
 /// What `find` offers, in ascending order if it keeps to its own.
-fn offered<C: Cpu>(tree: &BTree<'_, C>, key: i64) -> Vec<Entry> {
+fn offered<C: Cpu>(tree: &BTree<'_, C>, key: i64) -> Vec<IndexTuple> {
     let mut entries = Vec::new();
     let refuse = |row| {
-        entries.insert(0, Entry { key, row });
+        entries.insert(0, IndexTuple { key, row });
         Ok(false)
     };
     assert!(!tree.find(key, refuse).unwrap());
     entries
 }
 
-fn within(model: &BTreeSet<Entry>, low: i64, high: i64) -> Vec<Entry> {
-    model.range(Entry::before(low)..).take_while(|entry| entry.key <= high).copied().collect()
+fn within(model: &BTreeSet<IndexTuple>, low: i64, high: i64) -> Vec<IndexTuple> {
+    model.range(IndexTuple::before(low)..).take_while(|entry| entry.key <= high).copied().collect()
 }
 
 #[derive(Clone, Debug)]
@@ -152,14 +152,14 @@ proptest! {
                 },
                 Step::InsertUnique(key, modulus) => {
                     let judge = |row: RowId| match row.block().0 % modulus {
-                        0 => Rival::Conflict(row),
-                        1..10 => Rival::Dead,
-                        _ => Rival::Harmless,
+                        0 => DuplicateKey::Conflict(row),
+                        1..10 => DuplicateKey::Dead,
+                        _ => DuplicateKey::Harmless,
                     };
                     let conflict = within(&model, key, key).into_iter().find_map(|rival| match judge(rival.row) {
-                        Rival::Dead => { model.remove(&rival); None }
-                        Rival::Harmless => None,
-                        Rival::Conflict(row) => Some(row),
+                        DuplicateKey::Dead => { model.remove(&rival); None }
+                        DuplicateKey::Harmless => None,
+                        DuplicateKey::Conflict(row) => Some(row),
                     });
                     let new = entry(key, rows.next().unwrap());
                     assert_eq!(inserter.insert_unique(new, |row| Ok(judge(row))).unwrap(), conflict);
@@ -263,7 +263,7 @@ fn readers_and_a_remover_miss_nothing_while_nodes_split() {
                 );
             }
         });
-        let kept = |entry: &Entry| !is_doomed(entry.row);
+        let kept = |entry: &IndexTuple| !is_doomed(entry.row);
         assert!(
             fixture
                 .verified()
@@ -282,9 +282,9 @@ fn each_unique_key_has_one_winner() {
     // Old versions spread each key over several leaves, and the contenders land among them.
     let judge = |row: RowId| {
         Ok(match row.block().0 % 4 {
-            0 => Rival::Dead,
-            1 | 2 => Rival::Harmless,
-            _ => Rival::Conflict(row),
+            0 => DuplicateKey::Dead,
+            1 | 2 => DuplicateKey::Harmless,
+            _ => DuplicateKey::Conflict(row),
         })
     };
     for (seed, preset) in seeds(30).zip(PRESETS.into_iter().cycle()) {
@@ -389,7 +389,7 @@ fn a_built_tree_has_each_entry_where_prefetching_expects_it() {
     fixture.on(Native, 100, |inserter| {
         let mut links = 0;
         for place in (0..ENTRIES).step_by(229) {
-            let target = Entry::before(place.into());
+            let target = IndexTuple::before(place.into());
             let found = inserter
                 .tree
                 .read_leaf(ROOT, target, |node| inserter.tree.search().position(node, target))

@@ -3,7 +3,7 @@
 use latchlab_cpu::Cpu;
 
 use super::{BTree, ROOT};
-use crate::btree_page::{Entry, Link, Node, SHAPE_WORD};
+use crate::btree_page::{IndexTuple, Link, Node, SHAPE_WORD};
 use crate::error::Result;
 use crate::storage::{Block, Damage, RowId};
 
@@ -18,7 +18,7 @@ struct CheckedNode {
 impl<C: Cpu> BTree<'_, C> {
     /// Reads every page and checks the tree's structure. Calls `visit` for each entry in order,
     /// with the block of its leaf.
-    pub fn verify(&self, visit: &mut dyn FnMut(Block, Entry) -> Result<()>) -> Result<()> {
+    pub fn verify(&self, visit: &mut dyn FnMut(Block, IndexTuple) -> Result<()>) -> Result<()> {
         let mut reached = vec![false; self.backend.blocks(self.file)? as usize];
         let root = self.check_node(Link::ROOT)?;
         if root.right.is_some() {

@@ -9,7 +9,7 @@ use std::cmp::Ordering;
 
 use latchlab_cpu::Cpu;
 
-use super::{Entry, IndexSearchVariant, Node};
+use super::{IndexSearchVariant, IndexTuple, Node};
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
@@ -22,12 +22,12 @@ impl Variant for Binary {
 
 impl IndexSearchVariant for Binary {
     #[inline]
-    fn position<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize {
+    fn position<C: Cpu>(self, node: &Node<'_, C>, target: IndexTuple) -> usize {
         bisect(node, target, Ordering::is_lt)
     }
 
     #[inline]
-    fn count_up_to<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize {
+    fn count_up_to<C: Cpu>(self, node: &Node<'_, C>, target: IndexTuple) -> usize {
         bisect(node, target, Ordering::is_le)
     }
 }
@@ -39,7 +39,7 @@ impl IndexSearchVariant for Binary {
 #[inline(never)]
 fn bisect<C: Cpu>(
     node: &Node<'_, C>,
-    target: Entry,
+    target: IndexTuple,
     is_before: impl Fn(Ordering) -> bool,
 ) -> usize {
     let (mut low, mut high) = (0, node.shape.count);
@@ -55,6 +55,6 @@ fn bisect<C: Cpu>(
 /// Follows `_bt_compare` in `access/nbtree/nbtsearch.c`.
 #[doc(alias = "_bt_compare")]
 #[inline(always)]
-fn compare<C: Cpu>(node: &Node<'_, C>, index: usize, target: Entry) -> Ordering {
+fn compare<C: Cpu>(node: &Node<'_, C>, index: usize, target: IndexTuple) -> Ordering {
     node.key(index).cmp(&target.key).then_with(|| node.row(index).cmp(&target.row))
 }

@@ -6,7 +6,7 @@
 
 use latchlab_cpu::Cpu;
 
-use super::{Entry, IndexSearchVariant, KEYS, Node, capacity};
+use super::{IndexSearchVariant, IndexTuple, KEYS, Node, capacity};
 use crate::mechanism::Variant;
 use crate::storage::{Block, Page, RowId};
 
@@ -20,7 +20,7 @@ impl Variant for Interpolation {
 
 impl IndexSearchVariant for Interpolation {
     #[inline(always)]
-    fn position<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize {
+    fn position<C: Cpu>(self, node: &Node<'_, C>, target: IndexTuple) -> usize {
         let mut low = first_with_key(node, target.key);
         if target.row != RowId::NONE && low < node.shape.count && node.key(low) == target.key {
             let mut high = node.shape.count;
@@ -94,7 +94,7 @@ fn first_with_key<C: Cpu>(node: &Node<'_, C>, key: i64) -> usize {
 /// Guesses the place of `key` in a node of more than 2 entries. The guess is above 0 and below the
 /// node's count.
 ///
-/// It prefers keys on the header's cache line, but not the first, which may be [`Entry::LEAST`].
+/// It prefers keys on the header's cache line, but not the first, which may be [`IndexTuple::LEAST`].
 #[inline(always)]
 fn guess<C: Cpu>(node: &Node<'_, C>, key: i64) -> usize {
     let last = node.shape.count - 1;
@@ -142,7 +142,7 @@ fn upper_end<C: Cpu>(node: &Node<'_, C>, key: i64) -> Option<(i64, usize)> {
 fn search_again<C: Cpu>(
     page: Page<'_, C>,
     key: i64,
-    find: impl FnOnce(&Node<'_, C>, Entry) -> Option<usize>,
+    find: impl FnOnce(&Node<'_, C>, IndexTuple) -> Option<usize>,
 ) -> Option<usize> {
-    find(&Node::open(page).ok()?, Entry::before(key))
+    find(&Node::open(page).ok()?, IndexTuple::before(key))
 }

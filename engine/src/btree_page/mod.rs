@@ -28,12 +28,12 @@ pub const KEYS: usize = 5;
 
 /// An index entry: a key, and the heap TID that also breaks ties between equal keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry {
+pub struct IndexTuple {
     pub key: i64,
     pub row: RowId,
 }
 
-impl Entry {
+impl IndexTuple {
     pub const LEAST: Self = Self::before(i64::MIN);
 
     /// A value below every entry with this key.
@@ -131,11 +131,11 @@ impl Shape {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Link {
     pub block: Block,
-    pub low: Entry,
+    pub low: IndexTuple,
 }
 
 impl Link {
-    pub const ROOT: Self = Self { block: ROOT, low: Entry::LEAST };
+    pub const ROOT: Self = Self { block: ROOT, low: IndexTuple::LEAST };
 }
 
 pub struct Node<'a, C> {
@@ -166,8 +166,8 @@ impl<'a, C: Cpu> Node<'a, C> {
     }
 
     #[inline(always)]
-    pub fn entry(&self, index: usize) -> Entry {
-        Entry { key: self.key(index), row: self.row(index) }
+    pub fn entry(&self, index: usize) -> IndexTuple {
+        IndexTuple { key: self.key(index), row: self.row(index) }
     }
 
     #[inline(always)]
@@ -182,7 +182,7 @@ impl<'a, C: Cpu> Node<'a, C> {
     /// The right sibling, which starts at this node's high key.
     #[inline(always)]
     pub fn right(&self) -> Option<Link> {
-        let low = Entry {
+        let low = IndexTuple {
             key: self.page.word(HIGH_WORD) as i64,
             row: RowId(self.page.word(HIGH_WORD + 1)),
         };
@@ -191,13 +191,13 @@ impl<'a, C: Cpu> Node<'a, C> {
 
     /// The right sibling, if a split has moved `target`'s place there.
     #[inline(always)]
-    pub fn moved_right(&self, target: Entry) -> Option<Link> {
+    pub fn moved_right(&self, target: IndexTuple) -> Option<Link> {
         self.right().filter(|right| target >= right.low)
     }
 
     /// Whether the entry at `index` exists and equals `entry`.
     #[inline(always)]
-    pub fn holds_at(&self, index: usize, entry: Entry) -> bool {
+    pub fn holds_at(&self, index: usize, entry: IndexTuple) -> bool {
         index < self.shape.count && self.key(index) == entry.key && self.row(index) == entry.row
     }
 }

@@ -2,7 +2,7 @@
 
 use latchlab_cpu::Cpu;
 
-use super::{Entry, Node, binary, interpolation};
+use super::{IndexTuple, Node, binary, interpolation};
 use crate::mechanism::mechanism;
 use crate::storage::{Block, Damage, Page, RowId};
 
@@ -20,18 +20,18 @@ mechanism! { $
 /// the search must still end, and must return no index above the node's count.
 pub trait IndexSearchVariant: Copy {
     /// The index of the first entry that is not below `target`.
-    fn position<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize;
+    fn position<C: Cpu>(self, node: &Node<'_, C>, target: IndexTuple) -> usize;
 
     /// The number of entries that are not above `target`.
     #[inline(always)]
-    fn count_up_to<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize {
+    fn count_up_to<C: Cpu>(self, node: &Node<'_, C>, target: IndexTuple) -> usize {
         let index = self.position(node, target);
         index + usize::from(node.holds_at(index, target))
     }
 
     /// The index of the downlink whose child covers `target`, in an internal node.
     #[inline(always)]
-    fn covering<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> Result<usize, Damage> {
+    fn covering<C: Cpu>(self, node: &Node<'_, C>, target: IndexTuple) -> Result<usize, Damage> {
         let index = self.count_up_to(node, target).checked_sub(1);
         index.ok_or(Damage("it does not cover a key that leads to it"))
     }
@@ -40,7 +40,7 @@ pub trait IndexSearchVariant: Copy {
     /// Returns `None` if `page` is a leaf, or if a split has moved `key` to the right.
     #[inline(never)]
     fn step_down<C: Cpu>(self, page: Page<'_, C>, key: i64) -> Option<(Block, u16)> {
-        let (node, target) = (Node::open(page).ok()?, Entry::before(key));
+        let (node, target) = (Node::open(page).ok()?, IndexTuple::before(key));
         if node.shape.level == 0 || node.moved_right(target).is_some() {
             return None;
         }
@@ -52,23 +52,23 @@ pub trait IndexSearchVariant: Copy {
     #[inline(never)]
     fn only_row<C: Cpu>(self, page: Page<'_, C>, key: i64) -> Option<RowId> {
         let node = Node::open(page).ok()?;
-        if node.shape.level != 0 || node.moved_right(Entry::after(key)).is_some() {
+        if node.shape.level != 0 || node.moved_right(IndexTuple::after(key)).is_some() {
             return None;
         }
         let has_key = |index| index < node.shape.count && node.key(index) == key;
-        let index = self.position(&node, Entry::before(key));
+        let index = self.position(&node, IndexTuple::before(key));
         (has_key(index) && !has_key(index + 1)).then(|| node.row(index))
     }
 }
 
 impl IndexSearchVariant for IndexSearchKind {
     #[inline(always)]
-    fn position<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize {
+    fn position<C: Cpu>(self, node: &Node<'_, C>, target: IndexTuple) -> usize {
         with_search!(self, search => search.position(node, target))
     }
 
     #[inline(always)]
-    fn count_up_to<C: Cpu>(self, node: &Node<'_, C>, target: Entry) -> usize {
+    fn count_up_to<C: Cpu>(self, node: &Node<'_, C>, target: IndexTuple) -> usize {
         with_search!(self, search => search.count_up_to(node, target))
     }
 }

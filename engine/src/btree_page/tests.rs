@@ -18,10 +18,10 @@ impl Descent for DirectAnswers<'_> {
     }
 }
 
-fn entry() -> impl Strategy<Value = Entry> {
+fn entry() -> impl Strategy<Value = IndexTuple> {
     let key =
         prop_oneof![8 => -150..150i64, 1 => any::<i64>(), 1 => Just(i64::MIN), 1 => Just(i64::MAX)];
-    (key, 0..4u64).prop_map(|(key, row)| Entry { key, row: RowId(row) })
+    (key, 0..4u64).prop_map(|(key, row)| IndexTuple { key, row: RowId(row) })
 }
 
 proptest! {
@@ -48,7 +48,7 @@ proptest! {
 
         for target in targets.into_iter().chain(entries.iter().copied().step_by(7)) {
             let (below, up_to) = (entries.partition_point(|&it| it < target), entries.partition_point(|&it| it <= target));
-            let child = entries.iter().rposition(|&it| it <= Entry::before(target.key));
+            let child = entries.iter().rposition(|&it| it <= IndexTuple::before(target.key));
             let with_key = Vec::from_iter(entries.iter().filter(|it| it.key == target.key));
             let is_covered = high.is_none_or(|high| target.key < high.key);
             for &search in IndexSearchKind::ALL {
@@ -77,7 +77,7 @@ fn bisection_reads_the_midpoints_and_interpolation_the_ends_and_its_guess() {
         let page = PageMut::new(&frame, &Native);
         page.set(SHAPE_WORD, Shape { count: 400, level: 0, right: None }.encode());
         sound.iter().for_each(|&index| page.set(KEYS + index, index as u64));
-        let (node, target) = (Node::open(page.page()).unwrap(), Entry::before(150));
+        let (node, target) = (Node::open(page.page()).unwrap(), IndexTuple::before(150));
         assert_eq!(search.position(&node, target), 150, "{search:?}");
         assert_ne!(other.position(&node, target), 150, "{other:?}");
     }

@@ -16,7 +16,7 @@ use crate::wal::{Log, WalClient};
 /// Why a page read has no result.
 pub enum Stop {
     /// The reader has to set a hint or consult another structure, which needs the content lock.
-    NeedsLatch,
+    NeedsContentLock,
     Damaged(Damage),
     Failed(Error),
 }
@@ -107,7 +107,7 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
         let damage = match stop.into() {
             Stop::Failed(error) => return error,
             Stop::Damaged(damage) => damage,
-            Stop::NeedsLatch => Damage("it cannot be read under its content lock"),
+            Stop::NeedsContentLock => Damage("it cannot be read under its content lock"),
         };
         self.files
             .get(page.file())

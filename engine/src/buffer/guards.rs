@@ -155,7 +155,7 @@ impl<'a, C: Cpu, const EXCLUSIVE: bool> LockedBuffer<'a, C, EXCLUSIVE> {
     }
 
     /// Releases the content lock, and keeps the pin.
-    pub fn unlatch(self) -> Pin<'a, C> {
+    pub fn unlock(self) -> Pin<'a, C> {
         let Pin { client, buffer, descriptor } = *ManuallyDrop::new(self).pin;
         let pin = Pin { client, buffer, descriptor };
         pin.handle().unlock_content(Self::MODE);

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use latchlab_cpu::{Cpu, Native};
-use latchlab_numa::seeded::seeds;
+use latchlab_sim::seeded::seeds;
 
 use super::descriptor::BufferState;
 use super::*;
@@ -142,15 +142,15 @@ impl Fixture {
         });
     }
 
-    fn latch<'a>(&self, client: &'a Client<'_>, block: usize) -> Result<Exclusive<'a, Flaky>> {
+    fn lock<'a>(&self, client: &'a Client<'_>, block: usize) -> Result<Exclusive<'a, Flaky>> {
         Ok(client.pin(self.file().page(Block(block as u32)))?.exclusive())
     }
 
     /// `blocks` are in order.
     fn edit<const N: usize>(&self, client: &Client<'_>, blocks: [usize; N]) -> Result<()> {
-        let latches: Vec<_> =
-            blocks.iter().map(|&block| self.latch(client, block)).collect::<Result<_>>()?;
-        client.modify::<N, _>(std::array::from_fn(|index| &latches[index]), |pages| {
+        let locked: Vec<_> =
+            blocks.iter().map(|&block| self.lock(client, block)).collect::<Result<_>>()?;
+        client.modify::<N, _>(std::array::from_fn(|index| &locked[index]), |pages| {
             for (page, block) in pages.iter_mut().zip(blocks) {
                 let mut model = self.model.borrow()[block];
                 edit_randomly(client, page, &mut model);
@@ -211,7 +211,7 @@ impl Fixture {
         self.run(1, |client| {
             for (block, model) in self.model.borrow().iter().enumerate() {
                 let mut words = [0; PAGE_WORDS];
-                self.latch(client, block).unwrap().page().copy_out(0, &mut words);
+                self.lock(client, block).unwrap().page().copy_out(0, &mut words);
                 let words = words.map(|word| word & !HINT);
                 assert!(words[HEADER_WORDS..] == model[HEADER_WORDS..], "block {block} differs");
             }
@@ -301,21 +301,21 @@ fn only_a_first_change_or_hint_after_a_checkpoint_logs_an_image() {
     fixture.files.get(unlogged).unwrap().grow(&Native, 1).unwrap();
     fixture.run(1, |client| {
         let logged = || (client.cx.counters.take().wal().bytes / 8, client.wal.take_logged_pages());
-        let latch =
+        let lock =
             |file| client.pin(client.files.get(file).unwrap().page(Block(0))).unwrap().exclusive();
         let change = |file| {
             client
-                .modify([&latch(file)], |[page]| (10..12).for_each(|word| page.set(word, 1)))
+                .modify([&lock(file)], |[page]| (10..12).for_each(|word| page.set(word, 1)))
                 .unwrap();
             logged()
         };
         let hint = || {
-            latch(fixture.file).hints().set_bits(10, HINT);
+            lock(fixture.file).hints().set_bits(10, HINT);
             logged()
         };
         assert_eq!(change(unlogged), (0, false));
         assert_eq!(change(fixture.file), (SMALL, true));
-        client.modify([&latch(fixture.file)], |[page]| page.copy_in(10, &[1; 500])).unwrap();
+        client.modify([&lock(fixture.file)], |[page]| page.copy_in(10, &[1; 500])).unwrap();
         fixture.checkpoint(client).unwrap();
         logged();
         assert_eq!([change(fixture.file), change(fixture.file)], [(IMAGE, true), (SMALL, true)]);

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use latchlab_cpu::Cpu;
-use latchlab_numa::seeded::seeds;
+use latchlab_sim::seeded::seeds;
 
 use super::descriptor::BufferState;
 use super::*;
@@ -154,7 +154,7 @@ impl Fixture {
     fn hint(&self, client: &Client<'_>, block: u32) -> Result<()> {
         let bit = 1 << random(client, 64);
         client.read(self.page(block), |_, hints| {
-            hints.map(|hints| hints.set_bits(HINTS, bit)).ok_or(Stop::NeedsLatch)
+            hints.map(|hints| hints.set_bits(HINTS, bit)).ok_or(Stop::NeedsContentLock)
         })?;
         self.expected[block as usize].hints.update(|hints| hints | bit);
         Ok(())
@@ -432,7 +432,7 @@ fn a_content_lock_excludes_writers_and_loses_no_wake_up_while_the_header_is_lock
                     way => {
                         let locked = pin.exclusive();
                         hold(&writers);
-                        drop((way == 2).then(|| locked.unlatch()));
+                        drop((way == 2).then(|| locked.unlock()));
                     }
                 }
             }

@@ -44,10 +44,10 @@ pub struct Relation {
     pub(super) bound: Option<(Column, Bound)>,
     /// The dead tuples that clients have reported since the last vacuum. The count is not stored on
     /// disk.
-    pub garbage: Word<u64>,
+    pub dead_tuples: Word<u64>,
     /// The number of tuples that the last vacuum left, like `pg_class.reltuples`. Zero if no vacuum
     /// has run.
-    pub rows_at_vacuum: Word<u64>,
+    pub reltuples: Word<u64>,
 }
 
 /// What one of a relation's files holds.
@@ -71,7 +71,7 @@ impl FileKind {
 
 impl Relation {
     pub(super) fn new(heap: HeapFiles, trees: Vec<FileId>, bound: Option<(Column, Bound)>) -> Self {
-        Self { heap, trees, bound, garbage: Word::default(), rows_at_vacuum: Word::default() }
+        Self { heap, trees, bound, dead_tuples: Word::default(), reltuples: Word::default() }
     }
 
     pub fn files(&self) -> impl Iterator<Item = FileId> {
@@ -177,7 +177,7 @@ impl Table {
     /// Fails if the row has NULL in a `NOT NULL` column, or has a key that no partition accepts.
     pub fn check(&self, row: &Row) -> Result<()> {
         self.expect_schema(row.schema())?;
-        self.admit(row.words()).map(drop)
+        self.route_row(row.words()).map(drop)
     }
 
     /// The table's partitions. Empty if the table is not partitioned.
@@ -233,7 +233,7 @@ impl Table {
     /// Follows `get_matching_partitions` in `partitioning/partprune.c`.
     #[doc(alias = "get_matching_partitions")]
     #[inline(always)]
-    pub(crate) fn positions_for(
+    pub(crate) fn prune_partitions(
         &self,
         column: Column,
         low: i64,
@@ -264,7 +264,7 @@ impl Table {
     #[doc(alias = "ExecFindPartition")]
     #[doc(alias = "ExecPartitionCheck")]
     #[inline]
-    pub(crate) fn admit(&self, row: &[u64]) -> Result<usize> {
+    pub(crate) fn route_row(&self, row: &[u64]) -> Result<usize> {
         self.schema.check(row)?;
         let position = match &self.body {
             RelKind::Stored(relation) => relation
@@ -283,7 +283,7 @@ impl Table {
         })
     }
 
-    /// The relation at a position that [`admit`](Self::admit) has returned.
+    /// The relation at a position that [`route_row`](Self::route_row) has returned.
     #[inline]
     pub(crate) fn relation(&self, position: usize) -> &Relation {
         match &self.body {

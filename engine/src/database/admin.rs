@@ -9,7 +9,7 @@ use super::Database;
 use crate::catalog::{Table, TableSpec};
 use crate::error::{Error, Result};
 use crate::executor::Origin;
-use crate::instance::State;
+use crate::instance::DbState;
 use crate::row::{Row, RowBatch};
 use crate::storage::{Block, FileId, PageId};
 
@@ -87,7 +87,7 @@ impl<C: Cpu> Admin<'_, C> {
         if self.db.instance.kept.is_none() {
             return Ok(());
         }
-        self.db.instance.checkpoint(&self.db.connect_on(self.cpu.clone())?.backend, State::Open)
+        self.db.instance.checkpoint(&self.db.connect_on(self.cpu.clone())?.backend, DbState::Open)
     }
 
     /// Fails if any of `names` is in use. Tables, partitions and indexes share one namespace.
@@ -153,7 +153,9 @@ impl<C: Cpu> Admin<'_, C> {
         let db = &*self.db;
         db.connect_on(self.cpu.clone())?.statement(|statement| {
             let (backend, mut room) = (statement.backend, db.instance.shared.pool.buffers());
-            backend.txn.doubt_below(&backend.cx().cpu, backend.txn.next_xid(backend.cx()));
+            backend
+                .txn
+                .raise_abort_watermark(&backend.cx().cpu, backend.txn.next_xid(backend.cx()));
             for &tree in db
                 .instance
                 .tables

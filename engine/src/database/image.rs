@@ -9,7 +9,7 @@ use latchlab_cpu::Native;
 use super::Database;
 use crate::catalog::CatalogRecord;
 use crate::error::{Error, Result};
-use crate::instance::{Capacity, Config, ControlFile, State};
+use crate::instance::{Capacity, Config, ControlFile, DbState};
 use crate::settings::Settings;
 use crate::storage::{DataFile, Directory, FileSet, Xid};
 
@@ -33,7 +33,7 @@ impl Database {
         let connection = self.connect()?;
         let (cx, txn) = (connection.backend.cx(), &connection.backend.txn);
         // Syncing now keeps the kernel from writing the data out during a later measurement.
-        self.instance.checkpoint(&connection.backend, State::Closed)?;
+        self.instance.checkpoint(&connection.backend, DbState::Closed)?;
         let commit_log = self.instance.txn_files.commit_log().try_clone().map_err(cannot_copy)?;
         let has_commits = commit_log.metadata().map_err(cannot_copy)?.len() > 0;
         let first_xid = Xid(self.instance.settings.first_xid.0).or_next_valid();

@@ -10,7 +10,7 @@ use super::regions::{cannot_map, refuse_missing_nodes};
 use crate::catalog::Table;
 use crate::error::Result;
 use crate::instance::{
-    COMMIT_LOG, Capacity, Config, ControlFile, Instance, Kept, LOG, SharedState, State,
+    COMMIT_LOG, Capacity, Config, ControlFile, DbState, Instance, Kept, LOG, SharedState,
 };
 use crate::settings::Settings;
 use crate::storage::{Directory, FileSet};
@@ -68,7 +68,7 @@ impl Database {
         db.instance.recover(&db.connect_on(cpu.clone())?.backend, &control)?;
         let mut admin = db.admin_on(cpu);
         admin.remove_unused_files()?;
-        if control.state == State::Open {
+        if control.state == DbState::Open {
             admin.catch_up_serials()?;
         }
         Ok(db)
@@ -86,8 +86,8 @@ impl Database {
     ) -> Result<Self> {
         let open = |name, contents| -> Result<(File, String)> {
             let file = match control.state {
-                State::Creating => directory.create_as(cpu, name)?,
-                State::Open | State::Closed => directory.open(name, contents)?.0,
+                DbState::Creating => directory.create_as(cpu, name)?,
+                DbState::Open | DbState::Closed => directory.open(name, contents)?.0,
             };
             Ok((file, directory.label(name, contents)))
         };
@@ -140,6 +140,6 @@ impl Database {
         if self.instance.kept.is_none() {
             return self.instance.log().check(&cpu);
         }
-        self.instance.checkpoint(&self.connect_on(cpu)?.backend, State::Closed)
+        self.instance.checkpoint(&self.connect_on(cpu)?.backend, DbState::Closed)
     }
 }

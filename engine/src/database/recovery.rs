@@ -11,7 +11,7 @@ use crate::backend::Backend;
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, Result};
 use crate::executor::truncate_relations;
-use crate::instance::{COMMIT_LOG, ControlFile, Instance, State};
+use crate::instance::{COMMIT_LOG, ControlFile, DbState, Instance};
 use crate::storage::{Block, Damage, FileId, Lsn};
 use crate::wal::{LogReader, Record};
 
@@ -44,11 +44,11 @@ impl Instance {
             directory.sync(cpu)?;
             self.log_file.sync(cpu)?;
         }
-        if last.state == State::Open {
+        if last.state == DbState::Open {
             self.reset_unlogged_files(backend)?;
             end = self.replay(backend, last)?;
         }
-        self.save(backend, end, State::Open)?;
+        self.save(backend, end, DbState::Open)?;
         self.log_file.shrink_to(cpu, self.ring_bytes)?;
         self.start_log(backend, end, kept.epoch)
     }
@@ -70,7 +70,7 @@ impl Instance {
         let mut short = BTreeSet::new();
         for expected in last.catalog.files() {
             let file = self.files.get(expected.id)?;
-            let was_synced = file.is_logged() || last.state == State::Closed;
+            let was_synced = file.is_logged() || last.state == DbState::Closed;
             if was_synced && file.blocks(cpu) < expected.blocks {
                 short.insert(expected.id);
             }
@@ -117,7 +117,7 @@ impl Instance {
             match record {
                 Record::Pages(pages) => backend.buffers.redo(end, pages)?,
                 Record::Commit(xids) => backend.txn.redo_commit(cx, xids)?,
-                Record::NewIds(next) => backend.txn.redo_new_ids(cx, next)?,
+                Record::NewXids(next) => backend.txn.redo_new_xids(cx, next)?,
                 Record::Truncate(heaps) => {
                     truncate_relations(&backend.buffers, self.truncated(heaps))?
                 }

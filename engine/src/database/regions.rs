@@ -112,7 +112,7 @@ impl Database {
             return Some(name("serial", column, &owner));
         }
         let relation = table.stored()?;
-        let counts = [("garbage", &relation.garbage), ("rows_at_vacuum", &relation.rows_at_vacuum)];
+        let counts = [("garbage", &relation.dead_tuples), ("rows_at_vacuum", &relation.reltuples)];
         if let Some((field, _)) = counts.into_iter().find(|count| is_there(count.1)) {
             return Some(name("relation", field, &owner));
         }

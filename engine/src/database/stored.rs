@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Database;
 use crate::error::Result;
-use crate::instance::{ControlFile, State};
+use crate::instance::{ControlFile, DbState};
 use crate::storage::{Directory, PAGE_BYTES};
 use crate::units::ByteSize;
 
@@ -44,7 +44,7 @@ impl Stored {
     /// Whether the database was not closed, so that opening it will replay the WAL and empty
     /// unlogged tables.
     pub fn needs_recovery(&self) -> bool {
-        self.0.state != State::Closed
+        self.0.state != DbState::Closed
     }
 }
 

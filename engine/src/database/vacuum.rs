@@ -36,7 +36,7 @@ impl<C: Cpu> Connection<'_, C> {
     #[doc(alias = "relation_needs_vacanalyze")]
     pub(super) fn vacuum_due_tables(&mut self, go_on: &dyn Fn() -> bool) -> Result<()> {
         for relation in self.instance.tables.iter().flat_map(Table::relations) {
-            let dead_tuples = relation.garbage.get(self.cpu());
+            let dead_tuples = relation.dead_tuples.get(self.cpu());
             if dead_tuples > VACUUM_THRESHOLD
                 && dead_tuples
                     > VACUUM_THRESHOLD + self.estimate_rows(relation)? / ROWS_PER_DEAD_TUPLE
@@ -58,7 +58,7 @@ impl<C: Cpu> Connection<'_, C> {
     /// vacuum has run.
     fn estimate_rows(&self, relation: &Relation) -> Result<u64> {
         const TYPICAL_ROW_WORDS: usize = 13;
-        Ok(match relation.rows_at_vacuum.get(self.cpu()) {
+        Ok(match relation.reltuples.get(self.cpu()) {
             0 => {
                 u64::from(self.backend.blocks(relation.heap.rows)?)
                     * rows_per_page(TYPICAL_ROW_WORDS) as u64
@@ -98,9 +98,9 @@ impl<C: Cpu> Connection<'_, C> {
             false => Err(Error::new(ErrorKind::Interrupted, "vacuum was interrupted")),
         };
 
-        let reported = relation.garbage.get(&cx.cpu);
+        let reported = relation.dead_tuples.get(&cx.cpu);
         let horizon = backend.txn.horizon(cx).max(heap.early_horizon().unwrap_or_default());
-        backend.txn.doubt_below(&cx.cpu, horizon);
+        backend.txn.raise_abort_watermark(&cx.cpu, horizon);
         let blocks = backend.blocks(relation.heap.rows)?;
         let (ring, mut dead, mut tuples) =
             (Ring::for_vacuum(&self.instance.shared.pool), Vec::new(), 0);
@@ -121,8 +121,8 @@ impl<C: Cpu> Connection<'_, C> {
         }
         // Subtract at least half of the reported dead tuples, even if an old snapshot kept vacuum
         // from removing them. Vacuum then retries such a table, but not for ever.
-        relation.garbage.fetch_sub(&cx.cpu, freed.clamp(reported / 2, reported), Relaxed);
-        relation.rows_at_vacuum.set(&cx.cpu, tuples.max(1));
+        relation.dead_tuples.fetch_sub(&cx.cpu, freed.clamp(reported / 2, reported), Relaxed);
+        relation.reltuples.set(&cx.cpu, tuples.max(1));
         heap.publish_free_space(blocks)
     }
 }

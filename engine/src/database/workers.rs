@@ -11,7 +11,7 @@ use latchlab_cpu::{Cpu, Native};
 use super::Database;
 use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Connection;
-use crate::instance::{Instance, State};
+use crate::instance::{DbState, Instance};
 use crate::storage::Lsn;
 use crate::wal::Warming;
 
@@ -136,7 +136,7 @@ impl<C: Cpu> Connection<'_, C> {
                 return Ok(());
             }
             match worker {
-                Worker::LogWriter => instance.log().write_behind(self.backend.cx())?,
+                Worker::LogWriter => instance.log().background_flush(self.backend.cx())?,
                 Worker::BackgroundWriter => drop(self.backend.buffers.clean_ahead()?),
                 Worker::Checkpointer => self.checkpoint_if_due(&mut timer)?,
                 Worker::Vacuum => self.vacuum_due_tables(&|| !is_stopping(instance, &cpu))?,
@@ -157,7 +157,7 @@ impl<C: Cpu> Connection<'_, C> {
         }
         let is_late = timer.since.is_some_and(|since| cpu.now() >= since + CHECKPOINT_INTERVAL);
         let is_due = || is_late || instance.log().wants_checkpoint(cpu);
-        if is_due() { instance.checkpoint_if(&self.backend, State::Open, is_due) } else { Ok(()) }
+        if is_due() { instance.checkpoint_if(&self.backend, DbState::Open, is_due) } else { Ok(()) }
     }
 }
 

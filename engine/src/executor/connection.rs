@@ -7,11 +7,11 @@ use super::modify_state::ModifyState;
 use super::statement::Statement;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
-use crate::instance::{Instance, State};
+use crate::instance::{DbState, Instance};
 use crate::settings::Settings;
 use crate::statements::{Hooks, Protocol, Query, StatementStats};
 use crate::sync::Counters;
-use crate::txn::{Savepoint, Snapshot, Status};
+use crate::txn::{Savepoint, Snapshot, XidStatus};
 
 /// What a transaction's statements see of other transactions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,7 +95,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
                 "there is no transaction to commit; an error may have rolled it back",
             ));
         }
-        self.end(Status::Committed)
+        self.end(XidStatus::Committed)
     }
 
     /// Rolls back the open transaction, if there is one.
@@ -104,7 +104,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
             return Ok(());
         }
         self.modify_state.count_aborted(&self.backend.cx().cpu, self.instance);
-        self.end(Status::Aborted)
+        self.end(XidStatus::Aborted)
     }
 
     /// Marks a point in the open transaction. The work after it is a subtransaction.
@@ -138,9 +138,9 @@ impl<'db, C: Cpu> Connection<'db, C> {
     /// Ends the open transaction. Most transactions only read, and have nothing to release but
     /// their locks.
     #[inline(always)]
-    fn end(&mut self, status: Status) -> Result<()> {
+    fn end(&mut self, status: XidStatus) -> Result<()> {
         self.isolation = None;
-        if self.keeps_snapshot | self.has_savepoints | self.backend.txn.has_id() {
+        if self.keeps_snapshot | self.has_savepoints | self.backend.txn.has_xid() {
             return self.end_in_full(status);
         }
         self.backend.txn.locks.end_transaction(self.backend.cx());
@@ -149,7 +149,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
 
     /// Ends a transaction that has an xid, savepoints or a snapshot of its own.
     #[inline(never)]
-    fn end_in_full(&mut self, status: Status) -> Result<()> {
+    fn end_in_full(&mut self, status: XidStatus) -> Result<()> {
         let (txn, cx) = (&self.backend.txn, self.backend.cx());
         if std::mem::take(&mut self.keeps_snapshot) {
             txn.release_snapshot(cx);
@@ -263,7 +263,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
             self.backend.txn.release_snapshot(self.backend.cx());
         }
         match result {
-            Ok(value) if is_implicit => self.end(Status::Committed).map(|()| value),
+            Ok(value) if is_implicit => self.end(XidStatus::Committed).map(|()| value),
             Ok(value) => Ok(value),
             Err(error) => self.rollback().and(Err(error)),
         }
@@ -286,7 +286,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
 
     /// Writes all changes so far to the tables' files, so that recovery need not replay them.
     pub fn checkpoint(&mut self) -> Result<()> {
-        self.instance.checkpoint(&self.backend, State::Open)
+        self.instance.checkpoint(&self.backend, DbState::Open)
     }
 
     /// Whether a transaction is open.

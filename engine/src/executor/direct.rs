@@ -192,7 +192,7 @@ impl<C: Cpu> Statement<'_, C> {
         match heap.fetch(root, self.snapshot, row)? {
             None => {
                 row.clear();
-                heap.vouch_for_index(self.snapshot).map(|()| None)
+                heap.test_index_for_old_snapshot(self.snapshot).map(|()| None)
             }
             found => Ok(found),
         }

@@ -6,7 +6,7 @@ use latchlab_cpu::Cpu;
 
 use super::insert::Origin;
 use super::statement::Statement;
-use crate::btree::{Builder, Entry};
+use crate::btree::{Builder, IndexTuple};
 use crate::catalog::{Index, Relation, Table};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -27,18 +27,18 @@ impl<C: Cpu> Statement<'_, C> {
         let (file, cpu) =
             (self.backend.buffers.files.get(relation.trees[index.number])?, &self.backend.cx().cpu);
         let mut row = table.projection(&[index.column]);
-        let mut each_entry = |visit: &mut dyn FnMut(Entry) -> Result<ControlFlow<()>>| {
+        let mut each_entry = |visit: &mut dyn FnMut(IndexTuple) -> Result<ControlFlow<()>>| {
             self.heap(relation).scan(self.snapshot, &mut row, &mut |id, row| match row
                 .int(index.column)
             {
-                Some(key) if origin == Origin::Load => visit(Entry { key, row: id }),
-                Some(key) => visit(Entry { key, row: self.heap(relation).root_of(id)? }),
+                Some(key) if origin == Origin::Load => visit(IndexTuple { key, row: id }),
+                Some(key) => visit(IndexTuple { key, row: self.heap(relation).root_of(id)? }),
                 None => Ok(ControlFlow::Continue(())),
             })
         };
-        let push = |builder: &mut Builder<'_, C>, last: &mut Option<Entry>, entry: Entry| match last
-            .replace(entry)
-        {
+        let push = |builder: &mut Builder<'_, C>,
+                    last: &mut Option<IndexTuple>,
+                    entry: IndexTuple| match last.replace(entry) {
             Some(last) if last.key == entry.key && index.unique => {
                 Err(duplicate_key(table, index, entry.key))
             }

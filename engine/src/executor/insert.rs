@@ -5,7 +5,7 @@ use latchlab_cpu::Cpu;
 use super::index_build::duplicate_key;
 use super::statement::Statement;
 use crate::backend::Backend;
-use crate::btree::{BTree, Entry, Rival};
+use crate::btree::{BTree, DuplicateKey, IndexTuple};
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, Result};
 use crate::heap::{BatchKind, Heap, InsertMethod, KeyUse};
@@ -39,15 +39,15 @@ pub(super) fn insert_index_tuples<C: Cpu>(
     let heap = Heap { backend, files: relation.heap };
     let judge = |rival| {
         Ok(match heap.key_use(rival, snapshot)? {
-            KeyUse::Dead => Rival::Dead,
-            KeyUse::Given => Rival::Harmless,
-            KeyUse::Undecided(xid) => Rival::Conflict(Some(xid)),
-            KeyUse::Taken => Rival::Conflict(None),
+            KeyUse::Dead => DuplicateKey::Dead,
+            KeyUse::Deleted => DuplicateKey::Harmless,
+            KeyUse::Undecided(xid) => DuplicateKey::Conflict(Some(xid)),
+            KeyUse::Taken => DuplicateKey::Conflict(None),
         })
     };
     for (&index, &file) in table.indexes.iter().zip(&relation.trees) {
         let Some(key) = index.column.int(row) else { continue };
-        let (tree, entry) = (BTree { backend, file }, Entry { key, row: id });
+        let (tree, entry) = (BTree { backend, file }, IndexTuple { key, row: id });
         if !index.unique {
             tree.insert(entry)?;
             continue;
@@ -82,7 +82,7 @@ impl<C: Cpu> Statement<'_, C> {
     #[doc(alias = "ExecInsert")]
     pub(super) fn insert_row(&mut self, table: &Table, row: &Row) -> Result<()> {
         table.expect_schema(row.schema())?;
-        let relation = table.relation(table.admit(row.words())?);
+        let relation = table.relation(table.route_row(row.words())?);
         self.lock(table.id, LockMode::RowExclusive)?;
         let (xid, heap) = (self.prepare_write(relation)?, self.heap(relation));
         self.modify_state.count_inserted(relation, 1);
@@ -118,7 +118,7 @@ impl<C: Cpu> Statement<'_, C> {
         let mut routes = std::mem::take(&mut self.modify_state.routes);
         routes.clear();
         for index in 0..count {
-            routes.push((table.admit(rows.row(index as usize))? as u32, index));
+            routes.push((table.route_row(rows.row(index as usize))? as u32, index));
         }
         routes.sort_unstable();
         let (instance, backend, snapshot) = (self.instance, self.backend, &*self.snapshot);

@@ -10,7 +10,7 @@ use super::modify_state::OverwrittenLock;
 use super::statement::{Rows, Statement};
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::Ended;
+use crate::heap::TmFailure;
 use crate::lock::LockMode;
 use crate::row::Row;
 use crate::storage::RowId;
@@ -145,10 +145,10 @@ impl<C: Cpu> Statement<'_, C> {
             if !qualifies(row)? {
                 return Ok(false);
             }
-            let Err(ended) = self.apply((table, position), id, action, row)? else {
+            let Err(failure) = self.apply((table, position), id, action, row)? else {
                 return Ok(true);
             };
-            let Some(newest) = self.lock_newest(table.relation(position), action, ended)? else {
+            let Some(newest) = self.lock_newest(table.relation(position), action, failure)? else {
                 return Ok(false);
             };
             id = newest;
@@ -165,33 +165,33 @@ impl<C: Cpu> Statement<'_, C> {
         &self,
         relation: &Relation,
         action: Action,
-        mut ended: Ended,
+        mut failure: TmFailure,
     ) -> Result<Option<RowId>> {
         let heap = self.heap(relation);
         loop {
-            let next = match ended {
-                Ended::Busy if action == Action::LockOrFail => {
+            let next = match failure {
+                TmFailure::WouldBlock if action == Action::LockOrFail => {
                     return Err(Error::new(
                         ErrorKind::Busy,
                         "could not obtain the lock on a row, which another transaction holds",
                     ));
                 }
-                Ended::ByUs | Ended::Busy => return Ok(None),
+                TmFailure::SelfModified | TmFailure::WouldBlock => return Ok(None),
                 _ if self.isolation == Isolation::RepeatableRead => {
                     return Err(cannot_serialize("another transaction has changed the row"));
                 }
-                Ended::Moved => {
+                TmFailure::Moved => {
                     return Err(cannot_serialize(
                         "another transaction has moved the row to another partition",
                     ));
                 }
-                Ended::Deleted => return Ok(None),
-                Ended::Updated(next) => next,
+                TmFailure::Deleted => return Ok(None),
+                TmFailure::Updated(next) => next,
             };
 
-            match heap.claim(next, self.snapshot, action.waits())? {
-                Ok(claim) => return claim.lock().map(|()| Some(next)),
-                Err(later) => ended = later,
+            match heap.acquire_tuple(next, self.snapshot, action.waits())? {
+                Ok(acquired) => return acquired.lock().map(|()| Some(next)),
+                Err(later) => failure = later,
             }
         }
     }
@@ -208,23 +208,23 @@ impl<C: Cpu> Statement<'_, C> {
         id: RowId,
         action: Action,
         row: &Row,
-    ) -> Result<Result<(), Ended>> {
+    ) -> Result<Result<(), TmFailure>> {
         let relation = table.relation(position);
         let (heap, cpu) = (self.heap(relation), &self.backend.cx().cpu);
         if action.only_locks() {
             self.instance.make_log_room(self.backend)?;
 
             return heap
-                .claim(id, self.snapshot, action.waits())?
-                .map_or_else(|ended| Ok(Err(ended)), |claim| claim.lock().map(Ok));
+                .acquire_tuple(id, self.snapshot, action.waits())?
+                .map_or_else(|failure| Ok(Err(failure)), |acquired| acquired.lock().map(Ok));
         }
-        let moves = action == Action::Update && table.admit(row.words())? != position;
+        let moves = action == Action::Update && table.route_row(row.words())? != position;
         let xid = self.prepare_write(relation)?;
-        let claim = match heap.claim(id, self.snapshot, action.waits())? {
-            Ok(claim) => claim,
-            Err(ended) => return Ok(Err(ended)),
+        let acquired = match heap.acquire_tuple(id, self.snapshot, action.waits())? {
+            Ok(acquired) => acquired,
+            Err(failure) => return Ok(Err(failure)),
         };
-        if let Some(locker) = claim.locker.filter(|&locker| locker < xid) {
+        if let Some(locker) = acquired.locker.filter(|&locker| locker < xid) {
             self.modify_state.overwritten_locks.push(OverwrittenLock {
                 heap: relation.heap,
                 id,
@@ -233,7 +233,7 @@ impl<C: Cpu> Statement<'_, C> {
             });
         }
         if action == Action::Delete || moves {
-            claim.delete(xid, moves)?;
+            acquired.delete(xid, moves)?;
             self.modify_state.count_dead_tuples(cpu, relation, 1);
             return if moves { self.insert_row(table, row).map(Ok) } else { Ok(Ok(())) };
         }
@@ -243,7 +243,7 @@ impl<C: Cpu> Statement<'_, C> {
             .zip(&self.modify_state.old_keys)
             .all(|(index, &old)| row.int(index.column) == old);
         let placing = self.modify_state.insert_target(relation, false);
-        let new = claim.update(xid, row.words(), same_keys, placing, self.snapshot)?;
+        let new = acquired.update(xid, row.words(), same_keys, placing, self.snapshot)?;
         if !new.is_hot {
             self.modify_state.count_dead_tuples(cpu, relation, new.garbage);
             insert_index_tuples(

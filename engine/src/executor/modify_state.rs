@@ -109,7 +109,7 @@ impl ModifyState {
             &mut heap_state(&mut self.heaps, relation.heap.rows).unreported_dead_tuples;
         *unreported += versions;
         if *unreported >= DEAD_TUPLES_PER_REPORT {
-            relation.garbage.fetch_add(cpu, std::mem::take(unreported).into(), Relaxed);
+            relation.dead_tuples.fetch_add(cpu, std::mem::take(unreported).into(), Relaxed);
         }
     }
 
@@ -137,7 +137,7 @@ impl ModifyState {
             instance.tables.iter().flat_map(Table::relations).filter(|_| !self.filled.is_empty())
         {
             if let inserted @ 1.. = heap_state(&mut self.heaps, relation.heap.rows).inserted {
-                relation.garbage.fetch_add(cpu, inserted, Relaxed);
+                relation.dead_tuples.fetch_add(cpu, inserted, Relaxed);
             }
         }
         self.forget_inserted();

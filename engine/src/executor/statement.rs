@@ -8,7 +8,7 @@ use super::connection::Isolation;
 use super::direct::DirectPath;
 use super::modify_state::ModifyState;
 use crate::backend::Backend;
-use crate::btree::{BTree, Entry};
+use crate::btree::{BTree, IndexTuple};
 use crate::catalog::{Index, Relation, Table};
 use crate::error::{Error, Result};
 use crate::heap::Heap;
@@ -134,7 +134,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
         if table.stored().is_none() {
             self.lock(table.id, mode)?;
         }
-        for position in table.positions_for(index.column, key, key) {
+        for position in table.prune_partitions(index.column, key, key) {
             let (relation, mut found) = (table.relation(position), None);
             let heap = self.heap(relation);
             self.open_tree(table, relation, index, mode)?.find(
@@ -148,7 +148,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
             if let Some(id) = found {
                 return Ok(Some((position, id)));
             }
-            heap.vouch_for_index(self.snapshot)?;
+            heap.test_index_for_old_snapshot(self.snapshot)?;
         }
         row.clear();
         Ok(None)
@@ -248,10 +248,10 @@ impl<'a, C: Cpu> Statement<'a, C> {
         (low, high): (i64, i64),
         descending: bool,
         mode: LockMode,
-        visit: &mut dyn FnMut(usize, Entry) -> Result<ControlFlow<()>>,
+        visit: &mut dyn FnMut(usize, IndexTuple) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         self.lock(table.id, mode)?;
-        let mut positions = table.positions_for(index.column, low, high);
+        let mut positions = table.prune_partitions(index.column, low, high);
         let in_order = positions.len() < 2 || low == high || table.is_ordered_by(index.column);
         let mut gathered = Vec::new();
         while let Some(position) = if descending { positions.next_back() } else { positions.next() }
@@ -259,7 +259,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
             let relation = table.relation(position);
             let (heap, tree) = (self.heap(relation), self.open_tree(table, relation, index, mode)?);
             let flow = tree.range(low, high, descending, &mut |entry| {
-                heap.vouch_for_index(self.snapshot)?;
+                heap.test_index_for_old_snapshot(self.snapshot)?;
                 if in_order {
                     return visit(position, entry);
                 }
@@ -269,7 +269,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
             if flow.is_break() {
                 return Ok(flow);
             }
-            heap.vouch_for_index(self.snapshot)?;
+            heap.test_index_for_old_snapshot(self.snapshot)?;
         }
         gathered.sort_unstable_by(|a, b| if descending { b.cmp(a) } else { a.cmp(b) });
         for (entry, position) in gathered {

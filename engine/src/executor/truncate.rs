@@ -30,7 +30,7 @@ impl<C: Cpu> Connection<'_, C> {
             instance.make_log_room(backend)?;
             // Block checkpoints, so that a control file records either the truncated sizes or a
             // redo pointer before the truncation record.
-            let _no_checkpoint = instance.checkpoint_turn(backend);
+            let _no_checkpoint = instance.lock_checkpoint(backend);
             log.check(&cx.cpu)?;
             if !table.is_unlogged() {
                 log.flush(cx, backend.buffers.wal.log_truncate(cx, &heaps)?)?;
@@ -52,8 +52,8 @@ pub fn truncate_relations<'a, C: Cpu>(
     files.iter().try_for_each(|&file| buffers.files.get(file)?.clear(cpu))?;
     for relation in relations {
         relation.trees.iter().try_for_each(|&tree| buffers.files.get(tree)?.grow(cpu, 1))?;
-        relation.garbage.set(cpu, 0);
-        relation.rows_at_vacuum.set(cpu, 0);
+        relation.dead_tuples.set(cpu, 0);
+        relation.reltuples.set(cpu, 0);
     }
     Ok(())
 }

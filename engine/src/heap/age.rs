@@ -27,20 +27,20 @@ impl<C: Cpu> Heap<'_, C> {
     /// that have changed since then can lack its tuples.
     #[inline(always)]
     fn too_old_since(&self, snapshot: &Snapshot) -> Option<Lsn> {
-        self.backend.txn.doubts(self.backend.cx(), snapshot).filter(|_| self.is_logged())
+        self.backend.txn.too_old_since(self.backend.cx(), snapshot).filter(|_| self.is_logged())
     }
 
     /// Fails with "snapshot too old" if an index that was just read may have lost entries that the
     /// snapshot needs.
     #[inline(always)]
-    pub fn vouch_for_index(&self, snapshot: &Snapshot) -> Result<()> {
+    pub fn test_index_for_old_snapshot(&self, snapshot: &Snapshot) -> Result<()> {
         self.too_old_since(snapshot).map_or(Ok(()), |_| Err(too_old()))
     }
 
     /// Fails with "snapshot too old" if a page that was just read may have lost tuples that the
     /// snapshot needs.
     ///
-    /// Follows `TestForOldSnapshot` in `../include/storage/bufmgr.h` (9.6 to 16).
+    /// Follows `TestForOldSnapshot` in `storage/bufmgr.h` (9.6 to 16).
     #[doc(alias = "TestForOldSnapshot")]
     #[inline(always)]
     pub(super) fn test_for_old_snapshot(&self, block: Block, snapshot: &Snapshot) -> Result<()> {

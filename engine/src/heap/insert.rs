@@ -89,7 +89,7 @@ impl<'a, C: Cpu> Heap<'a, C> {
                 });
             })?;
             let block = locked.block();
-            last_page = Some(locked.unlatch());
+            last_page = Some(locked.unlock());
             placed(block, &offsets[..added])?;
             next += added;
         }

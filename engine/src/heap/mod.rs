@@ -43,7 +43,7 @@ pub use insert::{InsertMethod, Target};
 pub use page::rows_per_page;
 pub use pruning::PruningKind;
 pub use unique::KeyUse;
-pub use write::Ended;
+pub use write::TmFailure;
 
 use crate::backend::Backend;
 use crate::storage::{Block, Damage, FileId, PageId};

@@ -18,7 +18,7 @@ pub enum KeyUse {
     Dead,
     /// The chain's last tuple has been deleted, or updated without HOT. Some snapshot may still see
     /// it.
-    Given,
+    Deleted,
     /// The answer depends on whether this running xid commits.
     Undecided(Xid),
     /// A live tuple has the key.
@@ -45,7 +45,9 @@ impl<C: Cpu> Heap<'_, C> {
                     TupleXidStatus::Aborted => return Ok(KeyUse::Taken),
                     TupleXidStatus::InProgress => return Ok(KeyUse::Undecided(update_xid)),
                     TupleXidStatus::Committed if update_xid < self.backend.txn.known_horizon() => {}
-                    TupleXidStatus::Current | TupleXidStatus::Committed => verdict = KeyUse::Given,
+                    TupleXidStatus::Current | TupleXidStatus::Committed => {
+                        verdict = KeyUse::Deleted
+                    }
                 }
             }
             Ok(verdict)

@@ -36,7 +36,7 @@ impl<C: Cpu> Heap<'_, C> {
         if !pin.shared(|page, _| is_settled(&HeapPage(page))) {
             let locked = pin.exclusive();
             self.prune(&locked, horizon)?;
-            pin = locked.unlatch();
+            pin = locked.unlock();
         }
         let (tuples, free) = pin.shared(|page, _| {
             let page = HeapPage(page);

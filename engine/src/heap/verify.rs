@@ -65,7 +65,7 @@ impl<C: Cpu> Heap<'_, C> {
             if let Some(hint) = tuple_xid.hint {
                 let committed = match tuple_xid.xid {
                     Xid::NONE | Xid::FROZEN => tuple_xid.xid == Xid::FROZEN,
-                    xid => self.backend.txn.commit_of(self.backend.cx(), xid)?.is_some(),
+                    xid => self.backend.txn.commit_lsn(self.backend.cx(), xid)?.is_some(),
                 };
                 require(hint == committed, "a hint bit disagrees with the commit log")?;
             }

@@ -10,7 +10,7 @@ use super::tuple::{
 use crate::buffer::{Hints, Stop};
 use crate::error::Result;
 use crate::storage::Xid;
-use crate::txn::{Listing, Snapshot};
+use crate::txn::{Snapshot, XidProgress};
 
 /// A tuple's `xmin` or `xmax`, with the two hint bits that describe that xid.
 #[derive(Clone, Copy)]
@@ -108,15 +108,15 @@ impl<C: Cpu> Heap<'_, C> {
             None if txn.is_own(tuple_xid.xid) => return Ok(true),
             _ => {}
         }
-        let was_running = match snapshot.lists(tuple_xid.xid) {
-            Listing::LookUp if hints.is_none() => return Err(Stop::NeedsLatch),
-            Listing::LookUp => txn.was_running(self.backend.cx(), snapshot, tuple_xid.xid)?,
-            listing => listing == Listing::Running,
+        let was_running = match snapshot.progress_of(tuple_xid.xid) {
+            XidProgress::LookUp if hints.is_none() => return Err(Stop::NeedsContentLock),
+            XidProgress::LookUp => txn.was_running(self.backend.cx(), snapshot, tuple_xid.xid)?,
+            progress => progress == XidProgress::Running,
         };
         Ok(!was_running
             && (tuple_xid.hint.is_some()
                 || txn.surely_committed(&self.backend.cx().cpu, tuple_xid.xid)
-                || self.has_committed(tuple, tuple_xid, hints.ok_or(Stop::NeedsLatch)?)?))
+                || self.has_committed(tuple, tuple_xid, hints.ok_or(Stop::NeedsContentLock)?)?))
     }
 
     /// Whether an xid that has ended committed. Sets a hint bit for the next reader, unless the
@@ -137,7 +137,7 @@ impl<C: Cpu> Heap<'_, C> {
         if self.backend.txn.surely_committed(&cx.cpu, tuple_xid.xid) {
             return Ok(true);
         }
-        let Some(lsn) = self.backend.txn.commit_of(cx, tuple_xid.xid)? else {
+        let Some(lsn) = self.backend.txn.commit_lsn(cx, tuple_xid.xid)? else {
             tuple.set_hint(hints, tuple_xid.aborted);
             return Ok(false);
         };

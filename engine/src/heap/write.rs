@@ -19,16 +19,16 @@ use crate::txn::Snapshot;
 
 /// Why a tuple cannot be changed: the failures among PostgreSQL's `TM_Result`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ended {
+pub enum TmFailure {
     /// A committed transaction updated the tuple, and this is the next version.
     Updated(RowId),
     Deleted,
     /// A committed transaction updated the row into another partition.
     Moved,
     /// The caller's own transaction has already updated or deleted the tuple.
-    ByUs,
+    SelfModified,
     /// Another running transaction holds the tuple, and the caller will not wait.
-    Busy,
+    WouldBlock,
 }
 
 /// A tuple that the caller may lock, delete or update. No other running transaction holds the
@@ -69,12 +69,12 @@ impl<'a, C: Cpu> Heap<'a, C> {
     ///
     /// Follows `heap_acquire_tuplock` in `access/heap/heapam.c`.
     #[doc(alias = "heap_acquire_tuplock")]
-    pub fn claim(
+    pub fn acquire_tuple(
         &self,
         id: RowId,
         snapshot: &Snapshot,
         waits: bool,
-    ) -> Result<Result<AcquiredTuple<'_, 'a, C>, Ended>> {
+    ) -> Result<Result<AcquiredTuple<'_, 'a, C>, TmFailure>> {
         let (txn, cx) = (&self.backend.txn, self.backend.cx());
         let (mut pin, mut tuple_lock) = (self.backend.buffers.pin(self.page_id(id.block()))?, None);
         loop {
@@ -87,7 +87,7 @@ impl<'a, C: Cpu> Heap<'a, C> {
                 _ => self.xid_status(&tuple, TupleXid::xmax(header), snapshot, locked.hints())?,
             };
             let locker = match (holder, header.has(LOCK_ONLY)) {
-                (TupleXidStatus::InProgress, _) if !waits => return Ok(Err(Ended::Busy)),
+                (TupleXidStatus::InProgress, _) if !waits => return Ok(Err(TmFailure::WouldBlock)),
                 (TupleXidStatus::InProgress, _) => {
                     // Drop the pin with the content lock, so that other clients can use the buffer
                     // during the wait.
@@ -103,12 +103,12 @@ impl<'a, C: Cpu> Heap<'a, C> {
                     pin = self.backend.buffers.pin(self.page_id(id.block()))?;
                     continue;
                 }
-                (TupleXidStatus::Current, false) => return Ok(Err(Ended::ByUs)),
+                (TupleXidStatus::Current, false) => return Ok(Err(TmFailure::SelfModified)),
                 (TupleXidStatus::Committed, false) if header.has(MOVED) => {
-                    return Ok(Err(Ended::Moved));
+                    return Ok(Err(TmFailure::Moved));
                 }
                 (TupleXidStatus::Committed, false) => {
-                    return Ok(Err(header.next().map_or(Ended::Deleted, Ended::Updated)));
+                    return Ok(Err(header.next().map_or(TmFailure::Deleted, TmFailure::Updated)));
                 }
                 (TupleXidStatus::Current, true) => Some(header.xmax),
                 (TupleXidStatus::Committed | TupleXidStatus::Aborted, _) => None,

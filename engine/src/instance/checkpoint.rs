@@ -6,7 +6,7 @@ use std::fs::File;
 use latchlab_cpu::{Cpu, Word};
 
 use super::Instance;
-use super::control::{COMMIT_LOG, ControlFile, State};
+use super::control::{COMMIT_LOG, ControlFile, DbState};
 use crate::backend::Backend;
 use crate::catalog::CatalogRecord;
 use crate::error::Result;
@@ -41,14 +41,14 @@ impl Kept {
 impl Instance {
     /// Takes `LWLock:Checkpoint`: waits for any running checkpoint, and keeps a new one from
     /// starting.
-    pub fn checkpoint_turn<'a, C: Cpu>(
+    pub fn lock_checkpoint<'a, C: Cpu>(
         &'a self,
         backend: &'a Backend<'_, C>,
     ) -> CheckpointGuard<'a, C> {
         self.shared.checkpoint.acquire(backend.cx(), Mode::Exclusive)
     }
 
-    pub fn checkpoint<C: Cpu>(&self, backend: &Backend<'_, C>, state: State) -> Result<()> {
+    pub fn checkpoint<C: Cpu>(&self, backend: &Backend<'_, C>, state: DbState) -> Result<()> {
         self.checkpoint_if(backend, state, || true)
     }
 
@@ -57,7 +57,7 @@ impl Instance {
     #[inline(always)]
     pub fn make_log_room<C: Cpu>(&self, backend: &Backend<'_, C>) -> Result<()> {
         let is_crowded = || self.log().is_crowded(&backend.cx().cpu);
-        if is_crowded() { self.checkpoint_if(backend, State::Open, is_crowded) } else { Ok(()) }
+        if is_crowded() { self.checkpoint_if(backend, DbState::Open, is_crowded) } else { Ok(()) }
     }
 
     /// Runs a checkpoint if `is_needed` returns true. `is_needed` is called only after any running
@@ -69,10 +69,10 @@ impl Instance {
     pub fn checkpoint_if<C: Cpu>(
         &self,
         backend: &Backend<'_, C>,
-        state: State,
+        state: DbState,
         is_needed: impl Fn() -> bool,
     ) -> Result<()> {
-        let (log, cx, guard) = (self.log(), backend.cx(), self.checkpoint_turn(backend));
+        let (log, cx, guard) = (self.log(), backend.cx(), self.lock_checkpoint(backend));
         log.check(&cx.cpu)?;
         if is_needed() {
             let redo = log.begin_checkpoint(cx);
@@ -94,14 +94,14 @@ impl Instance {
     /// `storage/sync/sync.c`.
     #[doc(alias = "CheckPointGuts")]
     #[doc(alias = "ProcessSyncRequests")]
-    pub fn save<C: Cpu>(&self, backend: &Backend<'_, C>, redo: Lsn, state: State) -> Result<()> {
+    pub fn save<C: Cpu>(&self, backend: &Backend<'_, C>, redo: Lsn, state: DbState) -> Result<()> {
         let (cx, cpu, fsync) = (backend.cx(), &backend.cx().cpu, self.settings.fsync);
         let next_xid = backend.txn.checkpoint(cx, fsync)?;
         backend.buffers.write_all()?;
         // Read the files' sizes before syncing, so that every recorded size is durable.
         let catalog = CatalogRecord::new(cpu, &self.tables, &self.files)?;
         for file in self.files.iter().filter(|_| fsync) {
-            if file.is_logged() || state == State::Closed {
+            if file.is_logged() || state == DbState::Closed {
                 file.sync(cpu)?;
             }
         }
@@ -128,7 +128,7 @@ impl Instance {
 
     /// Opens the WAL for insertion at `end`, which also becomes the redo pointer.
     pub fn start_log<C: Cpu>(&self, backend: &Backend<'_, C>, end: Lsn, epoch: u32) -> Result<()> {
-        self.checkpoint_turn(backend).set(&backend.cx().cpu, end);
+        self.lock_checkpoint(backend).set(&backend.cx().cpu, end);
         self.log().start_at(backend.cx(), end, epoch)
     }
 }

@@ -30,7 +30,7 @@ const COUNTER_LIMIT: u64 = 1 << 62;
 /// How the process that wrote the control file left the data.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum DbState {
     /// The folder is a latchlab data directory, but the other files may not exist yet.
     Creating,
     /// In use, or crashed.
@@ -42,7 +42,7 @@ pub enum State {
 /// The contents of the control file, like PostgreSQL's `ControlFileData`, with the catalog added.
 #[derive(Serialize, Deserialize)]
 pub struct ControlFile {
-    pub state: State,
+    pub state: DbState,
     /// The redo pointer, where replay starts.
     pub redo: Lsn,
     /// How many times the database has been opened. Replay ignores WAL records of earlier epochs.
@@ -56,7 +56,7 @@ pub struct ControlFile {
 }
 
 #[derive(Deserialize)]
-struct Version {
+struct FormatVersion {
     format: u64,
 }
 
@@ -76,7 +76,7 @@ impl ControlFile {
     /// The control file of a new, empty database.
     pub fn new(first_xid: Xid, ring_bytes: u64) -> Self {
         Self {
-            state: State::Creating,
+            state: DbState::Creating,
             redo: Lsn::default(),
             epoch: 0,
             ring_bytes,
@@ -109,12 +109,12 @@ impl ControlFile {
         std::io::Read::read_to_end(&mut &file, &mut text)
             .map_err(|cause| directory.failed("read", CONTROL, cause))?;
         let control = Self::decode(&text, &directory.label(CONTROL, "the control file"))?;
-        Ok(Some(control).filter(|control| control.state != State::Creating))
+        Ok(Some(control).filter(|control| control.state != DbState::Creating))
     }
 
     fn decode(text: &[u8], label: &str) -> Result<Self> {
         let damaged = |why: &dyn Display| Error::corrupt(format_args!("{label} is damaged: {why}"));
-        match serde_json::from_slice::<Version>(text).map_err(|why| damaged(&why))?.format {
+        match serde_json::from_slice::<FormatVersion>(text).map_err(|why| damaged(&why))?.format {
             FORMAT => {}
             0 => return Err(damaged(&"there is no format 0")),
             newer => {

@@ -15,7 +15,7 @@ use crate::settings::Settings;
 use crate::statements::{MAX_ENTRIES, Statistics, StatsKind};
 use crate::storage::{Lsn, PAGE_BYTES, Xid};
 use crate::sync::{Clients, LockName, LwLock, LwLockConfig};
-use crate::txn::{AgeLimit, Transactions, TxnConfig};
+use crate::txn::{OldSnapshotConfig, Transactions, TxnConfig};
 use crate::units::ByteSize;
 use crate::wal::{Wal, WalConfig};
 
@@ -111,10 +111,10 @@ impl Config {
                 next_xid: Xid(settings.first_xid.0).or_next_valid(),
                 snapshot: settings.snapshot,
                 group_clear: settings.procarray_group_clear,
-                age_limit: settings
+                old_snapshot: settings
                     .old_snapshot_threshold
                     .0
-                    .map(|minutes| AgeLimit { minutes, map: settings.old_snapshot_map }),
+                    .map(|minutes| OldSnapshotConfig { minutes, map: settings.old_snapshot_map }),
                 clog: settings.clog,
                 clog_buffers,
                 abort_watermark: settings.abort_watermark,

@@ -7,7 +7,7 @@ use latchlab_cpu::Ordering::Relaxed;
 use latchlab_cpu::Word;
 
 use super::ensure;
-use crate::btree::{BTree, Entry};
+use crate::btree::{BTree, IndexTuple};
 use crate::storage::{Block, RowId};
 use crate::{Connection, Native, Result, Table};
 
@@ -80,7 +80,7 @@ pub fn insert_scattered_keys(
 fn insert(tree: &BTree<'_, Native>, keys: impl Iterator<Item = u64>) -> Result<()> {
     let mut last = None;
     for key in keys.map(u64::cast_signed) {
-        tree.insert(Entry { key, row: RowId::new(Block(0), 1) })?;
+        tree.insert(IndexTuple { key, row: RowId::new(Block(0), 1) })?;
         last = Some(key);
     }
     last.map_or(Ok(()), |key| ensure(tree.find(key, |_| Ok(true))?, "a new key is missing"))

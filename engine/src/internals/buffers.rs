@@ -17,8 +17,8 @@ pub fn read_pages(
         (table.relation(0).heap.rows, fastrand::Rng::with_seed(iterations.start));
     for _ in iterations {
         let page = PageId::new(file, Block(random.u32(..pages)));
-        let is_blank = connection.backend.buffers.read(page, |page, _| Ok(page.is_blank()))?;
-        ensure(!is_blank, "a loaded page is blank")?;
+        let is_new = connection.backend.buffers.read(page, |page, _| Ok(page.is_new()))?;
+        ensure(!is_new, "a loaded page is blank")?;
     }
     Ok(())
 }

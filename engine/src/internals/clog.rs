@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use super::ensure;
 use crate::storage::{Lsn, Xid};
-use crate::txn::{Outcome, Status, XIDS_PER_PAGE};
+use crate::txn::{XIDS_PER_PAGE, XidStatus, XidTreeStatus};
 use crate::{Connection, Database, Isolation, Result};
 
 /// In a filled clog, the xids that are multiples of this have committed: one xid in each cache
 /// line.
 const STRIDE: u64 = 256;
 
-fn committed(xids: &[Xid]) -> Outcome<'_> {
-    Outcome { xids, status: Status::Committed, lsn: Lsn::default() }
+fn committed(xids: &[Xid]) -> XidTreeStatus<'_> {
+    XidTreeStatus { xids, status: XidStatus::Committed, lsn: Lsn::default() }
 }
 
 /// Writes the pages from 1 to `pages` of a new database's clog, without assigning their xids.
@@ -33,7 +33,7 @@ pub fn look_up_commits(connection: &Connection, pages: u64, iterations: Range<u6
     let mut random = fastrand::Rng::with_seed(iterations.start);
     for _ in iterations {
         let xid = Xid(XIDS_PER_PAGE + random.u64(..pages * XIDS_PER_PAGE / STRIDE) * STRIDE);
-        ensure(clog.status(xid)?.0 == Status::Committed, "a commit is lost")?;
+        ensure(clog.status(xid)?.0 == XidStatus::Committed, "a commit is lost")?;
     }
     Ok(())
 }
@@ -45,7 +45,7 @@ pub fn record_commits(connection: &Connection, iterations: u64) -> Result<()> {
     let (clog, xid) =
         (connection.backend.txn.clog(cx), Xid(XIDS_PER_PAGE + 1 + cx.id.index() as u64));
     (0..iterations).try_for_each(|_| clog.record(committed(&[xid])))?;
-    ensure(clog.status(xid)?.0 == Status::Committed, "a commit is lost")
+    ensure(clog.status(xid)?.0 == XidStatus::Committed, "a commit is lost")
 }
 
 /// Runs transactions that get an xid, change nothing, and commit.

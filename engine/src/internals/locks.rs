@@ -11,19 +11,19 @@ use crate::sync::{LockName, LwLock, Mode, SpinLock};
 use crate::{Connection, Native, Result, Table};
 
 /// An LWLock and a spinlock, each on a cache line of its own with a count that it guards.
-pub struct Latches {
+pub struct LockPair {
     lwlock: CachePadded<LwLock<Word<u64>>>,
     spinlock: CachePadded<SpinLock<Word<u64>>>,
 }
 
-impl Default for Latches {
+impl Default for LockPair {
     fn default() -> Self {
         let lwlock = LwLock::new(LockName::BufferContent, Word::default()).into();
         Self { lwlock, spinlock: CachePadded::default() }
     }
 }
 
-impl Latches {
+impl LockPair {
     /// The sum of both counts, to be read once no client is running. A lock that fails to exclude
     /// writers loses some increments.
     pub fn writes(&self) -> u64 {

@@ -22,7 +22,7 @@ pub use buffers::read_pages;
 pub use clog::{commit_transactions, fill_commit_log, look_up_commits, record_commits};
 pub use database::{add_idle_clients, checkpoint, load_numbers, truncate};
 pub use heap::{copy_rows, insert_rows, lock_for_extension, overwrite_row};
-pub use locks::{Latches, lock_relation};
+pub use locks::{LockPair, lock_relation};
 pub use snapshots::take_snapshots;
 pub use statements::{execute_queries, recorded_calls};
 pub use wal::{flush_records, insert_records};

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use latchlab_cpu::Cpu;
-use latchlab_numa::seeded::Seeded;
+use latchlab_sim::seeded::Seeded;
 
 use super::LockMode::*;
 use super::WeakLockKind;

@@ -23,7 +23,7 @@ use crate::heap::{BatchKind, PruningKind};
 use crate::lock::{ExtensionLockKind, WeakLockKind};
 use crate::statements::StatsKind;
 use crate::sync::LwLockKind;
-use crate::txn::{ClogKind, MapKind, SnapshotKind};
+use crate::txn::{ClogKind, SnapshotKind, TimeMapKind};
 use crate::units::ByteSize;
 use crate::wal::ReserveKind;
 
@@ -86,7 +86,7 @@ settings! {
     /// The age in minutes at which a snapshot stops holding back pruning, and may fail
     old_snapshot_threshold: Minutes = Minutes(None),
     /// How often snapshots update the map from time to xmin
-    old_snapshot_map: MapKind = MapKind::OnceAMinute,
+    old_snapshot_map: TimeMapKind = TimeMapKind::OnceAMinute,
     /// How the commit log is locked
     clog: ClogKind = ClogKind::Banked,
     /// Cached pages of the commit log; auto is 1 for each 512 buffers, from 16 to 1024
@@ -110,7 +110,7 @@ settings! {
     /// How many clients can copy records into the log at once
     wal_insert_locks: Count<1, 1024> = Count(8),
     /// How a record gets its place in the log
-    wal_reserve: ReserveKind = ReserveKind::Spinlock,
+    wal_reserve: ReserveKind = ReserveKind::SpinlockReserve,
     /// Whether the log is stored into a mapping of its file, with no system call; only under fsync=off
     wal_mapped: bool = false,
     /// Whether the log's images of pages are compressed, with LZ4

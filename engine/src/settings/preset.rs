@@ -27,7 +27,7 @@ const PRESETS: &[Preset] = &[
 fn pg15() -> Settings {
     Settings {
         lwlock: LwLockKind::ListWalk,
-        clog: ClogKind::Group,
+        clog: ClogKind::Grouped,
         clog_buffers: Auto(Some(Count(128))),
         extension_batch: BatchKind::Waiters,
         index_extension: IndexExtension::UnderLock,

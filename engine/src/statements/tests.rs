@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use latchlab_cpu::Native;
-use latchlab_numa::seeded::seeds;
+use latchlab_sim::seeded::seeds;
 
 use super::shared_hash::{MAX_ENTRIES, VICTIMS};
 use super::*;

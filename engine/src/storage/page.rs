@@ -96,7 +96,7 @@ impl<'a, C: Cpu> Page<'a, C> {
     /// Whether the page has been allocated but never written, and so is all zeros. PostgreSQL's
     /// test is `PageIsNew`.
     #[inline]
-    pub fn is_blank(self) -> bool {
+    pub fn is_new(self) -> bool {
         self.word(FLAGS_WORD) == 0 && self.lsn() == Lsn(0)
     }
 

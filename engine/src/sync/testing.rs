@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use latchlab_cpu::{Access, Arena, Cpu, Word};
-use latchlab_numa::seeded::{Seeded, Simulation, seeds};
+use latchlab_sim::seeded::{Seeded, Simulation, seeds};
 
 use super::{ClientId, Clients, Context, Counters, LockCounters, LwLockKind};
 use crate::mechanism::Choice;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use latchlab_cpu::{Cpu, RegionName, Word};
-use latchlab_numa::seeded::{Seeded, seeds};
+use latchlab_sim::seeded::{Seeded, seeds};
 
 use super::testing::{build, lock_counters, lwlocks_and_seeds, run_clients};
 use super::*;

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use latchlab_cpu::Ordering::Release;
 use latchlab_cpu::{Cpu, Word};
 
-use super::clog::{self, ClogClient, Outcome, Status};
+use super::clog::{self, ClogClient, XidStatus, XidTreeStatus};
 use super::savepoint::TransactionStack;
 use super::slru::SlruClient;
 use super::snapshot::{Snapshot, SnapshotSlrus};
@@ -136,7 +136,7 @@ impl<'db> TxnClient<'db> {
 
     /// Whether the transaction has an xid, because it has written or asked for one.
     #[inline(always)]
-    pub fn has_id(&self) -> bool {
+    pub fn has_xid(&self) -> bool {
         self.xid.get() != Xid::NONE
     }
 
@@ -207,9 +207,9 @@ impl<'db> TxnClient<'db> {
         &self,
         cx: &Context<'_, C>,
         wal: &WalClient<'_>,
-        status: Status,
+        status: XidStatus,
     ) -> Result<()> {
-        if self.has_id() {
+        if self.has_xid() {
             return self.end_writer(cx, wal, status);
         }
         self.locks.end_transaction(cx);
@@ -236,16 +236,16 @@ impl<'db> TxnClient<'db> {
         &self,
         cx: &Context<'_, C>,
         wal: &WalClient<'_>,
-        status: Status,
+        status: XidStatus,
     ) -> Result<()> {
         let (xid, stack) = (self.xid.replace(Xid::NONE), &mut *self.stack.borrow_mut());
         let latest = stack.xids.last().copied().unwrap_or(xid);
-        let doubt = || self.doubt_below(&cx.cpu, latest.next());
-        let recorded = if status == Status::Committed {
-            self.commit(cx, wal, &stack.xids).inspect_err(|_| doubt())
+        let raise_watermark = || self.raise_abort_watermark(&cx.cpu, latest.next());
+        let recorded = if status == XidStatus::Committed {
+            self.commit(cx, wal, &stack.xids).inspect_err(|_| raise_watermark())
         } else {
-            doubt();
-            self.clog(cx).record(Outcome { xids: &stack.xids, status, lsn: Lsn::default() })
+            raise_watermark();
+            self.clog(cx).record(XidTreeStatus { xids: &stack.xids, status, lsn: Lsn::default() })
         };
         let announced = self.shared.procs.snapshots.announce_end(&self.slrus(cx), &stack.xids);
         self.shared.procs.end_transaction(cx, latest);
@@ -277,7 +277,7 @@ impl<'db> TxnClient<'db> {
             };
             unflushed
                 .and_then(|lsn| {
-                    self.clog(cx).record(Outcome { xids, status: Status::Committed, lsn })
+                    self.clog(cx).record(XidTreeStatus { xids, status: XidStatus::Committed, lsn })
                 })
                 // Other clients will treat the transaction as aborted, while the WAL may say that
                 // it committed. So nothing more may be written.

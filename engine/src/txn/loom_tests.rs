@@ -28,7 +28,7 @@ const CONFIG: TxnConfig = TxnConfig {
     clog: ClogKind::Granular,
     clog_buffers: 2,
     abort_watermark: true,
-    age_limit: None,
+    old_snapshot: None,
     synchronous_commit: true,
     yield_every: 0,
 };
@@ -129,12 +129,12 @@ type HasEnded = fn(&TxnClient<'_>, &Context<'_, PageModel>, Xid) -> bool;
 fn ended_in_snapshot(client: &TxnClient<'_>, cx: &Context<'_, PageModel>, xid: Xid) -> bool {
     let mut snapshot = Snapshot::default();
     client.take_snapshot(cx, &mut snapshot);
-    snapshot.lists(xid) == Listing::Ended
+    snapshot.progress_of(xid) == XidProgress::Ended
 }
 
 /// This is how `is_running` learns of the abort of a subtransaction that overflowed its `PGPROC`.
 fn aborted_in_clog(client: &TxnClient<'_>, cx: &Context<'_, PageModel>, xid: Xid) -> bool {
-    client.clog(cx).status(xid).unwrap().0 == Status::Aborted && !cx.cpu.read_stale()
+    client.clog(cx).status(xid).unwrap().0 == XidStatus::Aborted && !cx.cpu.read_stale()
 }
 
 fn abort_against_reader(has_ended: HasEnded, weaken: Weaken) {
@@ -151,7 +151,7 @@ fn abort_against_reader(has_ended: HasEnded, weaken: Weaken) {
             let (cx, reader) = fixture.connect(READER, cpu);
             has_ended(&reader, &cx, xid) && reader.surely_committed(&cx.cpu, xid)
         });
-        writer.end(&cx, &wal, Status::Aborted).unwrap();
+        writer.end(&cx, &wal, XidStatus::Aborted).unwrap();
         assert!(!reader.join().unwrap(), "an abort was taken for a commit");
     });
 }

@@ -45,11 +45,11 @@ use std::fs::File;
 use latchlab_cpu::Arena;
 
 pub use client::TxnClient;
-pub use clog::{ClogKind, Outcome, Status, XIDS_PER_PAGE};
-pub use procarray::Listing;
+pub use clog::{ClogKind, XIDS_PER_PAGE, XidStatus, XidTreeStatus};
+pub use procarray::XidProgress;
 pub use savepoint::Savepoint;
 pub use snapshot::{Snapshot, SnapshotKind};
-pub use too_old::{AgeLimit, MapKind};
+pub use too_old::{OldSnapshotConfig, TimeMapKind};
 
 use crate::error::Result;
 use crate::storage::{SectorFile, Xid};
@@ -63,7 +63,7 @@ pub struct TxnConfig {
     pub snapshot: SnapshotKind,
     pub group_clear: bool,
     /// The settings of `old_snapshot_threshold`. With `None`, a snapshot may be of any age.
-    pub age_limit: Option<AgeLimit>,
+    pub old_snapshot: Option<OldSnapshotConfig>,
     pub clog: ClogKind,
     pub clog_buffers: usize,
     pub abort_watermark: bool,
@@ -90,7 +90,9 @@ impl Transactions {
             clog: clog::CommitLog::new(arena, config),
             subtrans: subtrans::cache(arena, config),
             watermark: watermark::AbortWatermark::new(arena, config),
-            old_snapshots: config.age_limit.map(|limit| too_old::OldSnapshots::new(arena, limit)),
+            old_snapshots: config
+                .old_snapshot
+                .map(|limit| too_old::OldSnapshots::new(arena, limit)),
             synchronous_commit: config.synchronous_commit,
             yield_every: config.yield_every,
         }

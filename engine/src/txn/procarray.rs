@@ -21,7 +21,7 @@ const XID_WINDOW: u64 = 1 << 30;
 
 /// Whether an xid is running, according to the proc array or a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listing {
+pub enum XidProgress {
     Running,
     Ended,
     /// The xid is not listed, but the list is incomplete: the xid may be a subtransaction that
@@ -242,25 +242,25 @@ impl ProcArray {
     }
 
     /// Scans the proc array for `xid`, under the shared lock.
-    pub fn lists<C: Cpu>(&self, cx: &Context<'_, C>, xid: Xid) -> Listing {
+    pub fn progress_of<C: Cpu>(&self, cx: &Context<'_, C>, xid: Xid) -> XidProgress {
         let (cpu, _lock) = (&cx.cpu, self.lock.acquire(cx, Mode::Shared));
         if xid > self.transam.latest_completed.get(cpu) {
-            return Listing::Running;
+            return XidProgress::Running;
         }
-        let mut listing = Listing::Ended;
+        let mut progress = XidProgress::Ended;
         self.snapshots.each_running(self, cpu, |position, top, subxid_status| {
-            if listing == Listing::Running || xid.nearest(top) > xid {
+            if progress == XidProgress::Running || xid.nearest(top) > xid {
                 return;
             }
             if top == xid.low()
                 || self.subxids_at(cpu, position, subxid_status).any(|low| low == xid.low())
             {
-                listing = Listing::Running;
+                progress = XidProgress::Running;
             } else if subxid_status.overflowed() {
-                listing = Listing::LookUp;
+                progress = XidProgress::LookUp;
             }
         });
-        listing
+        progress
     }
 
     /// The subtransaction xids that the client at `position` lists.

@@ -7,7 +7,7 @@
 use latchlab_cpu::Cpu;
 
 use super::TxnClient;
-use super::clog::{Outcome, Status, XIDS_PER_PAGE, page_of};
+use super::clog::{XIDS_PER_PAGE, XidStatus, XidTreeStatus, page_of};
 use super::snapshot::sequence_page_of;
 use crate::error::Result;
 use crate::storage::{Lsn, Xid};
@@ -41,9 +41,9 @@ impl TxnClient<'_> {
     ///
     /// Follows `clog_redo` in `access/transam/clog.c`.
     #[doc(alias = "clog_redo")]
-    pub fn redo_new_ids<C: Cpu>(&self, cx: &Context<'_, C>, first: Xid) -> Result<()> {
+    pub fn redo_new_xids<C: Cpu>(&self, cx: &Context<'_, C>, first: Xid) -> Result<()> {
         let next = page_start_from(first.next());
-        self.doubt_below(&cx.cpu, next);
+        self.raise_abort_watermark(&cx.cpu, next);
         self.shared.procs.advance_next_xid(cx, next);
         self.clog(cx).cache.extend(page_of(first), || Ok(()))
     }
@@ -53,6 +53,10 @@ impl TxnClient<'_> {
     /// Follows `xact_redo_commit` in `access/transam/xact.c`.
     #[doc(alias = "xact_redo_commit")]
     pub fn redo_commit<C: Cpu>(&self, cx: &Context<'_, C>, xids: &[Xid]) -> Result<()> {
-        self.clog(cx).record_alone(Outcome { xids, status: Status::Committed, lsn: Lsn::default() })
+        self.clog(cx).record_alone(XidTreeStatus {
+            xids,
+            status: XidStatus::Committed,
+            lsn: Lsn::default(),
+        })
     }
 }

@@ -3,7 +3,7 @@
 use latchlab_cpu::Cpu;
 
 use super::TxnClient;
-use super::clog::{Outcome, Status};
+use super::clog::{XidStatus, XidTreeStatus};
 use crate::error::{Error, Result};
 use crate::lock::{LockMode, LockTag};
 use crate::storage::{Lsn, Xid};
@@ -113,10 +113,10 @@ impl TxnClient<'_> {
             let kept = stack.xids.partition_point(|&xid| xid < first);
             let xids = &stack.xids[kept..];
             let latest = xids.last().copied().unwrap_or(first);
-            self.doubt_below(&cx.cpu, latest.next());
-            self.clog(cx).record_alone(Outcome {
+            self.raise_abort_watermark(&cx.cpu, latest.next());
+            self.clog(cx).record_alone(XidTreeStatus {
                 xids,
-                status: Status::Aborted,
+                status: XidStatus::Aborted,
                 lsn: Lsn::default(),
             })?;
             self.shared.procs.snapshots.announce_end(&self.slrus(cx), xids)?;

@@ -5,8 +5,8 @@ use std::cell::Cell;
 use latchlab_cpu::Cpu;
 
 use super::TxnClient;
-use super::clog::Status;
-use super::procarray::Listing;
+use super::clog::XidStatus;
+use super::procarray::XidProgress;
 use super::snapshot::Snapshot;
 use crate::error::Result;
 use crate::lock::{LockMode, LockTag};
@@ -34,17 +34,17 @@ impl TxnClient<'_> {
     #[doc(alias = "TransactionIdDidCommit")]
     #[doc(alias = "TransactionLogFetch")]
     #[doc(alias = "TransactionIdGetCommitLSN")]
-    pub fn commit_of<C: Cpu>(&self, cx: &Context<'_, C>, xid: Xid) -> Result<Option<Lsn>> {
+    pub fn commit_lsn<C: Cpu>(&self, cx: &Context<'_, C>, xid: Xid) -> Result<Option<Lsn>> {
         let last_end = &self.status_cache.last_end;
         if last_end.get().0 != xid {
             let (status, lsn) = self.clog(cx).status(xid)?;
-            last_end.set((xid, (status == Status::Committed).then_some(lsn)));
+            last_end.set((xid, (status == XidStatus::Committed).then_some(lsn)));
         }
         Ok(last_end.get().1)
     }
 
     /// Whether `xid` was running when the snapshot was taken, for an xid on which the snapshot
-    /// answers [`Listing::LookUp`].
+    /// answers [`XidProgress::LookUp`].
     #[inline(never)]
     pub fn was_running<C: Cpu>(
         &self,
@@ -70,12 +70,12 @@ impl TxnClient<'_> {
             return Ok(false);
         }
         let procs = &self.shared.procs;
-        Ok(match procs.lists(cx, xid) {
-            Listing::LookUp if self.clog(cx).status(xid)?.0 != Status::Aborted => {
+        Ok(match procs.progress_of(cx, xid) {
+            XidProgress::LookUp if self.clog(cx).status(xid)?.0 != XidStatus::Aborted => {
                 let top = self.subtrans(cx).top(xid, snapshot.xmin())?;
-                top != xid && procs.lists(cx, top) == Listing::Running
+                top != xid && procs.progress_of(cx, top) == XidProgress::Running
             }
-            listing => listing == Listing::Running,
+            progress => progress == XidProgress::Running,
         })
     }
 
@@ -126,7 +126,7 @@ impl TxnClient<'_> {
     /// snapshot was taken: only pages with a higher LSN can have lost tuples. Call this after
     /// reading the pages.
     #[inline(always)]
-    pub fn doubts<C: Cpu>(&self, cx: &Context<'_, C>, snapshot: &Snapshot) -> Option<Lsn> {
+    pub fn too_old_since<C: Cpu>(&self, cx: &Context<'_, C>, snapshot: &Snapshot) -> Option<Lsn> {
         snapshot.taken_at.filter(|_| {
             self.old_snapshots
                 .is_some_and(|old_snapshots| old_snapshots.has_passed(&cx.cpu, snapshot))

@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use latchlab_cpu::Cpu;
-use latchlab_numa::seeded::Seeded;
+use latchlab_sim::seeded::Seeded;
 
 use tempfile::tempfile;
 
-use super::clog::{ClogClient, Outcome, page_of};
+use super::clog::{ClogClient, XidTreeStatus, page_of};
 use super::slru::SlruClient;
 use super::*;
 use crate::lock::{LockClient, LockConfig, LockManager};
@@ -49,7 +49,7 @@ fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
                         clog,
                         clog_buffers: 4,
                         abort_watermark: seed % 4 < 2,
-                        age_limit: None,
+                        old_snapshot: None,
                         synchronous_commit: seed % 3 == 0,
                         yield_every: 0,
                     };
@@ -106,8 +106,8 @@ impl Fixture {
     }
 }
 
-fn random_status(cx: &Cx<'_>) -> Status {
-    if cx.cpu.random_below(4) == 0 { Status::Aborted } else { Status::Committed }
+fn random_status(cx: &Cx<'_>) -> XidStatus {
+    if cx.cpu.random_below(4) == 0 { XidStatus::Aborted } else { XidStatus::Committed }
 }
 
 fn dawdle(cx: &Cx<'_>) {
@@ -118,7 +118,7 @@ fn dawdle(cx: &Cx<'_>) {
 #[derive(Default)]
 struct History {
     /// Each xid that has been assigned, with its final status once its commit or abort has begun.
-    begun: RefCell<BTreeMap<Xid, Status>>,
+    begun: RefCell<BTreeMap<Xid, XidStatus>>,
     /// The xids whose commit or abort has returned.
     ended: RefCell<Vec<Xid>>,
     /// For each snapshot, the xids that it counted as ended, ascending.
@@ -133,7 +133,7 @@ impl History {
         let xid = client.writer_xid(cx, &wal).unwrap();
         assert!(xid.low() >= 3 && client.writer_xid(cx, &wal).unwrap() == xid);
         assert!(
-            self.begun.borrow_mut().insert(xid, Status::Undecided).is_none(),
+            self.begun.borrow_mut().insert(xid, XidStatus::InProgress).is_none(),
             "{xid:?} was given out twice"
         );
         dawdle(cx);
@@ -147,9 +147,9 @@ impl History {
     fn read(&self, cx: &Cx<'_>, client: &TxnClient<'_>, snapshot: &mut Snapshot) {
         let ended_before = self.ended.borrow().len();
         client.take_snapshot(cx, snapshot);
-        let had_ended = |xid: &Xid| match snapshot.lists(*xid) {
-            Listing::LookUp => !client.was_running(cx, snapshot, *xid).unwrap(),
-            listing => listing == Listing::Ended,
+        let had_ended = |xid: &Xid| match snapshot.progress_of(*xid) {
+            XidProgress::LookUp => !client.was_running(cx, snapshot, *xid).unwrap(),
+            progress => progress == XidProgress::Ended,
         };
         let ended = self.ended.borrow()[..ended_before].to_vec();
         let stale = ended.into_iter().find(|xid| !had_ended(xid));
@@ -160,14 +160,17 @@ impl History {
         view.retain(had_ended);
         let statuses: Vec<_> = view.iter().map(|xid| self.begun.borrow()[xid]).collect();
         assert!(
-            !statuses.contains(&Status::Undecided),
+            !statuses.contains(&XidStatus::InProgress),
             "a running transaction was taken to have ended"
         );
         for (&xid, &status) in view.iter().zip(&statuses) {
-            assert!(status == Status::Committed || !client.surely_committed(&cx.cpu, xid));
+            assert!(status == XidStatus::Committed || !client.surely_committed(&cx.cpu, xid));
         }
         for (&xid, &status) in view.iter().zip(&statuses).rev().take(2) {
-            assert_eq!(client.commit_of(cx, xid).unwrap().is_some(), status == Status::Committed);
+            assert_eq!(
+                client.commit_lsn(cx, xid).unwrap().is_some(),
+                status == XidStatus::Committed
+            );
         }
         self.views.borrow_mut().push(view);
         assert!(
@@ -259,7 +262,11 @@ fn a_snapshot_holds_the_horizon_until_it_is_released() {
                 });
                 assert_eq!(client.horizon(cx), fixture.config.next_xid);
                 assert!(
-                    history.ended.borrow().iter().all(|&xid| snapshot.lists(xid) != Listing::Ended)
+                    history
+                        .ended
+                        .borrow()
+                        .iter()
+                        .all(|&xid| snapshot.progress_of(xid) != XidProgress::Ended)
                 );
                 client.release_snapshot(cx);
                 assert_eq!(client.horizon(cx), history.ended.borrow()[9].next());
@@ -321,7 +328,7 @@ fn the_commit_log_is_written_out_and_read_back() {
                     let status = random_status(cx);
                     fixture
                         .clog(cx)
-                        .record(Outcome { xids: &[xid], status, lsn: Default::default() })
+                        .record(XidTreeStatus { xids: &[xid], status, lsn: Default::default() })
                         .unwrap();
                     recorded.borrow_mut().push((xid, status));
                     let earlier = recorded.borrow()
@@ -329,7 +336,7 @@ fn the_commit_log_is_written_out_and_read_back() {
                     log(cx, earlier);
                 }
             }
-            open.into_iter().for_each(|xid| log(cx, (xid, Status::Undecided)));
+            open.into_iter().for_each(|xid| log(cx, (xid, XidStatus::InProgress)));
         });
         assert!(page_of(next.get()) - page_of(fixture.config.next_xid) > 8);
         assert!(lock_counters(&counters, "LWLock:XactBuffer").acquisitions > 20);

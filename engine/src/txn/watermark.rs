@@ -38,7 +38,7 @@ impl TxnClient<'_> {
 
     /// Raises the watermark to `bound`, so that readers look up every lower xid in the clog and set
     /// hint bits for it.
-    pub fn doubt_below(&self, cpu: &impl Cpu, bound: Xid) {
+    pub fn raise_abort_watermark(&self, cpu: &impl Cpu, bound: Xid) {
         if let Some(watermark) = self.watermark {
             watermark.fetch_max(cpu, bound.0, Relaxed);
             // Under `clog=granular`, a reader can learn of an abort from a relaxed store to the

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell, RefMut};
 
 use latchlab_cpu::Cpu;
 
-use super::insert::Inserter;
+use super::insert::WalInserter;
 use super::pages::{Changes, MAX_WORDS_PER_PAGE, encode_image};
 use super::record::RecordKind;
 use super::{Log, WORD_BYTES};
@@ -14,7 +14,7 @@ use crate::sync::{ClientId, Context};
 
 pub struct WalClient<'db> {
     pub log: Log<'db>,
-    inserter: Inserter,
+    inserter: WalInserter,
     body: RefCell<Vec<u64>>,
     changes: RefCell<Vec<Changes>>,
     logged_pages: Cell<bool>,
@@ -24,7 +24,7 @@ impl<'db> WalClient<'db> {
     pub fn new(log: Log<'db>, client: ClientId) -> Self {
         Self {
             log,
-            inserter: Inserter::new(log, client),
+            inserter: WalInserter::new(log, client),
             body: RefCell::default(),
             changes: RefCell::default(),
             logged_pages: Cell::new(false),
@@ -41,7 +41,7 @@ impl<'db> WalClient<'db> {
 
     /// Logs that `id` is the first xid assigned on its clog page.
     pub fn log_new_xids<C: Cpu>(&self, cx: &Context<'_, C>, id: Xid) -> Result<Lsn> {
-        self.log_words(cx, RecordKind::NewIds, [id.0].into_iter())
+        self.log_words(cx, RecordKind::NewXids, [id.0].into_iter())
     }
 
     pub fn log_truncate<C: Cpu>(&self, cx: &Context<'_, C>, files: &[FileId]) -> Result<Lsn> {
@@ -126,7 +126,7 @@ impl<'db> WalClient<'db> {
                 } else if lsn > redo {
                     changes.encode(id, false, body);
                     stale_at = Some(stale_at.map_or(lsn, |other| other.min(lsn)));
-                } else if page.is_blank() {
+                } else if page.is_new() {
                     changes.encode(id, true, body);
                 } else {
                     encode_image(id, page, self.log.wal.config.compresses, body);

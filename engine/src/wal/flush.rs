@@ -111,7 +111,7 @@ impl Log<'_> {
     ///
     /// Follows `XLogBackgroundFlush` in `access/transam/xlog.c`.
     #[doc(alias = "XLogBackgroundFlush")]
-    pub fn write_behind<C: Cpu>(self, cx: &Context<'_, C>) -> Result<()> {
+    pub fn background_flush<C: Cpu>(self, cx: &Context<'_, C>) -> Result<()> {
         let requested = self.wal.write_state.requested.get(&cx.cpu);
         // The gauge stands in for the insert LSN, so that an idle database takes no lock here.
         let full_pages =

@@ -47,7 +47,7 @@ impl InsertProgress {
 }
 
 /// What a client remembers between insertions.
-pub struct Inserter {
+pub struct WalInserter {
     /// The index of the insertion lock to take next.
     lock: Cell<usize>,
     /// The WAL buffer is known to be free up to this LSN. Remembering it saves reading a cache line
@@ -55,7 +55,7 @@ pub struct Inserter {
     free_until: Cell<u64>,
 }
 
-impl Inserter {
+impl WalInserter {
     pub fn new(log: Log<'_>, client: ClientId) -> Self {
         let lock = Cell::new(client.index() % log.wal.config.insert_locks);
         Self { lock, free_until: Cell::new(0) }

@@ -51,11 +51,11 @@ fn a_flush_writes_only_finished_copies() {
 #[test]
 #[should_panic(expected = "an unfinished copy was flushed")]
 fn an_insertion_without_its_releases_fails() {
-    insert_against_flush(ReserveKind::Atomic, Weaken::Releases);
+    insert_against_flush(ReserveKind::AtomicReserve, Weaken::Releases);
 }
 
 #[test]
 #[should_panic(expected = "an unfinished copy was flushed")]
 fn a_flush_without_its_acquires_fails() {
-    insert_against_flush(ReserveKind::Atomic, Weaken::Acquires);
+    insert_against_flush(ReserveKind::AtomicReserve, Weaken::Acquires);
 }

@@ -28,7 +28,7 @@ const STACK_SIZE: usize = 1 << 17;
 /// The smallest WAL: one insertion lock, and one page of buffer.
 pub const SMALL_WAL: WalConfig = WalConfig {
     insert_locks: 1,
-    reserve: ReserveKind::Spinlock,
+    reserve: ReserveKind::SpinlockReserve,
     buffer_bytes: PAGE_BYTES,
     ring_bytes: 1 << 20,
     compresses: false,

@@ -67,8 +67,8 @@ impl<'a> LogReader<'a> {
                 self.ids.extend(body.iter().copied().map(Xid));
                 Some(Record::Commit(&self.ids))
             }
-            (RecordKind::NewIds, &[id]) => Some(Record::NewIds(Xid(id))),
-            (RecordKind::NewIds, _) => None,
+            (RecordKind::NewXids, &[id]) => Some(Record::NewXids(Xid(id))),
+            (RecordKind::NewXids, _) => None,
             (RecordKind::Truncate, _) => {
                 self.files.clear();
                 self.files.extend(body.iter().map(|&file| FileId(file as u32)));

@@ -10,7 +10,7 @@ pub enum Record<'a> {
     /// The top-level xid, then the xids of its subtransactions.
     Commit(&'a [Xid]),
     /// The first xid assigned on a clog page.
-    NewIds(Xid),
+    NewXids(Xid),
     Truncate(&'a [FileId]),
 }
 
@@ -18,7 +18,7 @@ pub enum Record<'a> {
 pub enum RecordKind {
     Pages = 1,
     Commit,
-    NewIds,
+    NewXids,
     Truncate,
 }
 
@@ -28,7 +28,7 @@ pub const MAX_WORDS: usize = (1 << LENGTH_BITS) - 1;
 /// Decodes a header into the record's length in words, the header included, and the record's kind.
 pub fn describe(header: u64) -> Option<(usize, RecordKind)> {
     const KINDS: [RecordKind; 4] =
-        [RecordKind::Pages, RecordKind::Commit, RecordKind::NewIds, RecordKind::Truncate];
+        [RecordKind::Pages, RecordKind::Commit, RecordKind::NewXids, RecordKind::Truncate];
     let kind = KINDS.into_iter().find(|&kind| kind as u32 == header as u32 >> LENGTH_BITS)?;
     let words = header as usize & MAX_WORDS;
     (words > 0).then_some((words, kind))

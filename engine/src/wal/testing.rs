@@ -51,7 +51,7 @@ impl Progress {
 impl TestLog {
     pub const CONFIG: WalConfig = WalConfig {
         insert_locks: 2,
-        reserve: ReserveKind::Spinlock,
+        reserve: ReserveKind::SpinlockReserve,
         buffer_bytes: 16 << 10,
         ring_bytes: 1 << 30,
         compresses: false,

@@ -177,7 +177,7 @@ fn each_kind_of_record_reads_back() {
     });
     let mut reader = fixture.log.reader(Lsn(0), TestLog::EPOCH);
     assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(24), Record::Commit(&ids))));
-    assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(40), Record::NewIds(Xid(9)))));
+    assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(40), Record::NewXids(Xid(9)))));
     assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(64), Record::Truncate(&files))));
     assert_eq!(reader.next(&Native).unwrap(), None);
 }
@@ -263,7 +263,7 @@ fn after_a_failed_write_or_sync_nothing_is_acknowledged() {
             };
             failed.set(true);
             assert!(error.kind() == ErrorKind::Io && error.to_string().contains("flaky"));
-            assert!(wal.log.flush(cx, Lsn(0)).is_err() && wal.log.write_behind(cx).is_err());
+            assert!(wal.log.flush(cx, Lsn(0)).is_err() && wal.log.background_flush(cx).is_err());
         });
         let mut found = read_back(&fixture.log, Lsn(0), TestLog::EPOCH);
         found.retain(|&end, _| end <= acknowledged.get());
@@ -276,10 +276,10 @@ fn the_log_writer_flushes_what_was_requested_and_otherwise_rests() {
     let fixture = Fixture::plain(TestLog::new(SMALL));
     let counters = fixture.run(1, |cx, wal| {
         let end = fixture.commit(cx, wal, 1).unwrap();
-        wal.log.write_behind(cx).unwrap();
+        wal.log.background_flush(cx).unwrap();
         assert_eq!(wal.log.flushed(&cx.cpu), Lsn(0));
         wal.log.request_flush(cx, end);
-        (0..2).for_each(|_| wal.log.write_behind(cx).unwrap());
+        (0..2).for_each(|_| wal.log.background_flush(cx).unwrap());
         assert_eq!(fixture.log.progress.synced(), end);
     });
     assert_eq!(counters.wal().flushes, 1);
@@ -340,7 +340,8 @@ fn racing_records_fill_the_ring_to_its_last_word_and_no_further() {
 
 #[test]
 fn an_atomic_reservation_takes_no_spinlock() {
-    let fixture = Fixture::plain(TestLog::new(WalConfig { reserve: ReserveKind::Atomic, ..SMALL }));
+    let fixture =
+        Fixture::plain(TestLog::new(WalConfig { reserve: ReserveKind::AtomicReserve, ..SMALL }));
     let counters =
         fixture.run(1, |cx, wal| wal.log.flush(cx, fixture.commit(cx, wal, 1).unwrap()).unwrap());
     let names: Vec<_> = counters.locks().map(|lock| lock.name).collect();

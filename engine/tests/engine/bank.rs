@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use latchlab_engine::{Action, ErrorKind, Isolation, Rows, Statement};
-use latchlab_numa::seeded::{Seeded, seeds};
+use latchlab_sim::seeded::{Seeded, seeds};
 
 use crate::isolation::LEVELS;
 use crate::ledger::{Client, Ledger, Outcome, Pace, ledger_spec};

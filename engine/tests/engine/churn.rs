@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use latchlab_engine::ErrorKind::{Constraint, Deadlock, Serialization};
 use latchlab_engine::{Action, Cpu, Isolation, Partitioning, Row, Rows, Settings};
-use latchlab_numa::seeded::seeds;
+use latchlab_sim::seeded::seeds;
 
 use crate::isolation::LEVELS;
 use crate::ledger::{Client, Ledger, Outcome, Pace, ledger_spec};

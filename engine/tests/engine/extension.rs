@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use latchlab_engine::{Counters, Database, Isolation, Partitioning, RowBatch, Settings};
-use latchlab_numa::seeded::seeds;
+use latchlab_sim::seeded::seeds;
 
 use crate::support::{
     configurations, contents, interleave, pair, pairs, small_database, values_of, with,

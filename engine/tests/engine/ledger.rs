@@ -8,7 +8,7 @@ use latchlab_engine::{
     Action, Column, ColumnType, Connection, Cpu, Database, ErrorKind, Index, Isolation, Row, Rows,
     Table, TableSpec,
 };
-use latchlab_numa::seeded::{Seeded, seeds};
+use latchlab_sim::seeded::{Seeded, seeds};
 
 use crate::support::{configurations, interleave, small_database};
 

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use latchlab_engine::{
     Capacity, ColumnType, Connection, Cpu, Database, Preset, Setting, Settings, Table, TableSpec,
 };
-use latchlab_numa::seeded::{Seeded, Simulation};
+use latchlab_sim::seeded::{Seeded, Simulation};
 
 /// Every preset, and `pg18` with each named value of each setting in turn.
 pub fn configurations() -> Vec<Settings> {

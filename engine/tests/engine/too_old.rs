@@ -7,7 +7,7 @@ use latchlab_engine::{
     Action, Connection, Cpu, Database, ErrorKind, Isolation, Result, Rows, Settings, Table,
     TableSpec,
 };
-use latchlab_numa::seeded::{Seeded, Simulation, seeds};
+use latchlab_sim::seeded::{Seeded, Simulation, seeds};
 
 use crate::support::{interleave, pair, pairs, small_database, values_of, with};
 

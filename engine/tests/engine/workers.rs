@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use latchlab_engine::{Capacity, Connection, Counters, Cpu, Database, Settings, Worker};
-use latchlab_numa::seeded::Seeded;
+use latchlab_sim::seeded::Seeded;
 
 use crate::support::{contents, interleave, pair, pairs, small_database, with};
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use latchlab_cpu::{Access, Cpu, Native, Word};
-use latchlab_numa::seeded::{Seeded, Simulation};
+use latchlab_sim::seeded::{Seeded, Simulation};
 
 const SECTOR: usize = 512;
 /// Timeouts pass this much faster, so that the workers' naps end within a short run.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use latchlab_engine::{Capacity, Database, Error, Result, Settings};
-use latchlab_numa::seeded::Simulation;
+use latchlab_sim::seeded::Simulation;
 
 use crate::bank::{self, CLIENTS, Promises, Teller};
 use crate::disk::{Disk, DiskCpu, Fault};

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 use latchlab_engine::{Capacity, Database, Settings};
-use latchlab_numa::seeded::seeds;
+use latchlab_sim::seeded::seeds;
 
 use bank::{CLIENTS, Promises};
 use disk::{Disk, Fault};

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use latchlab_engine::{Capacity, ColumnType, Cpu, Database, Result, Settings, TableSpec};
-use latchlab_numa::seeded::{Simulation, seeds};
+use latchlab_sim::seeded::{Simulation, seeds};
 use tempfile::TempDir;
 
 use crate::disk::{Disk, DiskCpu, Fault};

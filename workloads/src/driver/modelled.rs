@@ -82,7 +82,15 @@ impl<'db> ModelledClients<'db> {
         };
         let Traffic { writes, transfers, cross_socket, wait_ns, .. } = traffic;
         let cross_socket_share = cross_socket as f64 / transfers as f64;
-        HotLine { name, writes: Some(writes), transfers, cross_socket_share, wait_ns, fields, false_sharing }
+        HotLine {
+            name,
+            writes: Some(writes),
+            transfers,
+            cross_socket_share,
+            wait_ns,
+            fields,
+            false_sharing,
+        }
     }
 }
 

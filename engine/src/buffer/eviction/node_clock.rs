@@ -124,7 +124,7 @@ mod tests {
     /// the other nodes take `remote_steps` each for each of its own.
     fn choices(remote_steps: u64) -> [u64; 4] {
         let clock = on_four_nodes();
-        let mut simulation = latchlab_numa::seeded::Simulation::new(0);
+        let mut simulation = latchlab_sim::seeded::Simulation::new(0);
         let mut steps = [0; 4];
         simulation.spawn(|cpu| {
             for _ in 0..2 * 4096 / STEPS_PER_CHOICE {

@@ -8,7 +8,7 @@ mod tests;
 
 use latchlab_cpu::Cpu;
 
-use crate::btree::{BTree, Entry};
+use crate::btree::{BTree, IndexTuple};
 use crate::buffer::Ring;
 use crate::catalog::{Index, Relation, Table};
 use crate::error::{Error, Result};
@@ -56,7 +56,7 @@ impl<C: Cpu> Verifier<'_, '_, C> {
         // Raise the abort watermark so that every xid is looked up, because the clog is being
         // checked too.
         let (txn, cx) = (&self.statement.backend.txn, self.statement.backend.cx());
-        txn.doubt_below(&cx.cpu, txn.next_xid(cx));
+        txn.raise_abort_watermark(&cx.cpu, txn.next_xid(cx));
         let mut keyed = vec![0; self.table.indexes.len()];
         let rows = self.check_heap(&mut |index, _| {
             keyed[index.number] += 1;
@@ -67,7 +67,7 @@ impl<C: Cpu> Verifier<'_, '_, C> {
         if reached.collect::<Result<Vec<_>>>()? != keyed {
             // The counts differ. Look each row up in the indexes, to name the block of a missing
             // row.
-            self.check_heap(&mut |index, Entry { key, row }| {
+            self.check_heap(&mut |index, IndexTuple { key, row }| {
                 let damage = Damage("a row is missing from an index");
                 match self.tree(index).find(key, |found| Ok(found == row))? {
                     true => Ok(()),
@@ -88,7 +88,7 @@ impl<C: Cpu> Verifier<'_, '_, C> {
 
     /// Checks each heap page and counts the visible rows. Calls `expect`, with no content lock
     /// held, for each index entry that those rows must have.
-    fn check_heap(&self, expect: &mut dyn FnMut(Index, Entry) -> Result<()>) -> Result<u64> {
+    fn check_heap(&self, expect: &mut dyn FnMut(Index, IndexTuple) -> Result<()>) -> Result<u64> {
         let Self { statement, table, relation } = *self;
         let (heap, ring) =
             (statement.heap(relation), Ring::for_vacuum(&statement.instance.shared.pool));
@@ -98,7 +98,7 @@ impl<C: Cpu> Verifier<'_, '_, C> {
                 if let Some(root) = root {
                     rows += 1;
                     let entry = |&index: &Index| {
-                        Some((index, Entry { key: row.int(index.column)?, row: root }))
+                        Some((index, IndexTuple { key: row.int(index.column)?, row: root }))
                     };
                     entries.extend(table.indexes.iter().filter_map(entry));
                 }
@@ -148,7 +148,7 @@ fn check_row(table: &Table, row: &Row) -> Result<(), Damage> {
         return Err(Damage("a row does not fit the table's columns"));
     }
     table
-        .admit(row.words())
+        .route_row(row.words())
         .map(drop)
         .map_err(|_| Damage("a row is outside its partition's bounds"))
 }

@@ -3,7 +3,7 @@
 use latchlab_cpu::Native;
 
 use crate::backend::Backend;
-use crate::btree::{BTree, Entry};
+use crate::btree::{BTree, IndexTuple};
 use crate::catalog::Relation;
 use crate::storage::{Block, FileId, PageId, RowId};
 use crate::{
@@ -35,9 +35,9 @@ const fn tuple(slot: usize) -> usize {
 
 impl Subject<'_> {
     fn change(&self, file: FileId, block: u32, word: usize, change: impl FnOnce(u64) -> u64) {
-        let latch = self.backend.buffers.pin(PageId::new(file, Block(block))).unwrap().exclusive();
-        let value = change(latch.page().word(word));
-        self.backend.buffers.modify([&latch], |[edit]| edit.set(word, value)).unwrap();
+        let locked = self.backend.buffers.pin(PageId::new(file, Block(block))).unwrap().exclusive();
+        let value = change(locked.page().word(word));
+        self.backend.buffers.modify([&locked], |[edit]| edit.set(word, value)).unwrap();
     }
 
     fn heap(&self, word: usize, change: impl FnOnce(u64) -> u64) {
@@ -49,7 +49,7 @@ impl Subject<'_> {
     }
 
     fn add_entry(&self, key: i64, block: u32, slot: u16) {
-        self.tree().insert(Entry { key, row: RowId::new(Block(block), slot) }).unwrap();
+        self.tree().insert(IndexTuple { key, row: RowId::new(Block(block), slot) }).unwrap();
     }
 
     fn remove_entry(&self, slot: u16) {

@@ -7,7 +7,7 @@
 
 use latchlab_cpu::Cpu;
 
-use super::{ClogClient, ClogVariant, Outcome};
+use super::{ClogClient, ClogVariant, XidTreeStatus};
 use crate::error::Result;
 use crate::mechanism::Variant;
 
@@ -25,7 +25,7 @@ impl ClogVariant for Banked {
         slots.min(16)
     }
 
-    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
+    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: XidTreeStatus<'_>) -> Result<()> {
         log.record_in_group(outcome)
     }
 }

@@ -16,7 +16,7 @@
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::{Relaxed, Release};
 
-use super::{ClogClient, ClogVariant, Outcome, page_of, position};
+use super::{ClogClient, ClogVariant, XidTreeStatus, page_of, position};
 use crate::error::Result;
 use crate::mechanism::Variant;
 
@@ -30,7 +30,7 @@ impl Variant for Granular {
 }
 
 impl ClogVariant for Granular {
-    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
+    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: XidTreeStatus<'_>) -> Result<()> {
         let cpu = &log.cache.cx.cpu;
         log.cache.update_shared(page_of(outcome.xids[0]), |page, lsns| {
             for &xid in outcome.xids {
@@ -52,7 +52,7 @@ impl ClogVariant for Granular {
         })
     }
 
-    fn record_part<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
+    fn record_part<C: Cpu>(self, log: ClogClient<'_, C>, outcome: XidTreeStatus<'_>) -> Result<()> {
         self.record(log, outcome)
     }
 }

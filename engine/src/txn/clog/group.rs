@@ -8,21 +8,21 @@
 
 use latchlab_cpu::Cpu;
 
-use super::{ClogClient, ClogVariant, Outcome};
+use super::{ClogClient, ClogVariant, XidTreeStatus};
 use crate::error::Result;
 use crate::mechanism::Variant;
 
 #[derive(Clone, Copy)]
-pub struct Group;
+pub struct Grouped;
 
-impl Variant for Group {
+impl Variant for Grouped {
     const NAME: &'static str = "group";
     const SUMMARY: &'static str =
         "one lock, which a leader takes for all who missed it (PostgreSQL 11 to 16)";
 }
 
-impl ClogVariant for Group {
-    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
+impl ClogVariant for Grouped {
+    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: XidTreeStatus<'_>) -> Result<()> {
         log.record_in_group(outcome)
     }
 }

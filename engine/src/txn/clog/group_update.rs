@@ -4,7 +4,7 @@
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word};
 
-use super::{ClogClient, Outcome, Status, page_of};
+use super::{ClogClient, XidStatus, XidTreeStatus, page_of};
 use crate::error::Result;
 use crate::storage::{Lsn, Xid};
 use crate::sync::{ClientId, Group, GroupMember, LockName, Mode};
@@ -49,7 +49,7 @@ impl<C: Cpu> ClogClient<'_, C> {
     ///
     /// Follows `TransactionIdSetPageStatus` in `access/transam/clog.c`.
     #[doc(alias = "TransactionIdSetPageStatus")]
-    pub(super) fn record_in_group(self, outcome: Outcome<'_>) -> Result<()> {
+    pub(super) fn record_in_group(self, outcome: XidTreeStatus<'_>) -> Result<()> {
         if outcome.xids.len() <= MAX_GROUP_XIDS {
             match self.cache.try_lock(page_of(outcome.xids[0])) {
                 Some(bank) => return self.record_locked(bank, outcome).map(drop),
@@ -66,7 +66,7 @@ impl<C: Cpu> ClogClient<'_, C> {
     ///
     /// Follows `TransactionGroupUpdateXidStatus` in `access/transam/clog.c`.
     #[doc(alias = "TransactionGroupUpdateXidStatus")]
-    fn join_group(self, outcome: Outcome<'_>) -> bool {
+    fn join_group(self, outcome: XidTreeStatus<'_>) -> bool {
         let (cache, cx, GroupUpdate { group, requests }) =
             (self.cache, self.cache.cx, &self.log.group);
         let (cpu, page) = (&cx.cpu, page_of(outcome.xids[0]));
@@ -89,10 +89,10 @@ impl<C: Cpu> ClogClient<'_, C> {
                 let mut xids = [Xid::NONE; MAX_GROUP_XIDS];
                 let xids = &mut xids[..request.count.get(cpu).into()];
                 xids.iter_mut().zip(&request.xids).for_each(|(xid, word)| *xid = word.get(cpu));
-                let outcome = Outcome {
+                let outcome = XidTreeStatus {
                     xids,
                     lsn: request.lsn.get(cpu),
-                    status: Status::from_bits(request.status.get(cpu)),
+                    status: XidStatus::from_bits(request.status.get(cpu)),
                 };
                 // The page check before joining can race, so a group may span pages after all.
                 let page = page_of(xids[0]);

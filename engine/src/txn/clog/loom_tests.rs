@@ -70,7 +70,8 @@ impl ClogFixture {
 
 /// Commits `xid` asynchronously, with the xid's own number as the LSN of its commit record.
 fn commit(clog: ClogClient<'_, PageModel>, xid: Xid) {
-    clog.record(Outcome { xids: &[xid], status: Status::Committed, lsn: Lsn(xid.0) }).unwrap();
+    clog.record(XidTreeStatus { xids: &[xid], status: XidStatus::Committed, lsn: Lsn(xid.0) })
+        .unwrap();
 }
 
 /// A reader that sees a commit with too low an LSN could set a hint bit that reaches the disk
@@ -85,7 +86,7 @@ fn commit_against_reader(weaken: Weaken) {
             })
         });
         fixture.as_client(0, cpu, |clog| commit(clog, Xid::FIRST));
-        if let Some((Status::Committed, lsn)) = reader.join().unwrap() {
+        if let Some((XidStatus::Committed, lsn)) = reader.join().unwrap() {
             assert!(lsn.0 >= Xid::FIRST.0, "a commit was seen without its LSN");
         }
     });
@@ -118,6 +119,6 @@ fn granular_commits_in_one_word_keep_both_statuses_and_the_higher_lsn() {
         fixture.as_client(0, cpu.clone(), |clog| commit(clog, xids[0]));
         other.join().unwrap();
         let seen = fixture.as_client(0, cpu, |clog| xids.map(|xid| clog.status(xid).unwrap()));
-        assert_eq!(seen, [(Status::Committed, Lsn(xids[1].0)); 2]);
+        assert_eq!(seen, [(XidStatus::Committed, Lsn(xids[1].0)); 2]);
     });
 }

@@ -31,7 +31,7 @@ mechanism! { $
     /// The setting `clog`.
     choice ClogKind, forward with_variant {
         single_lock::SingleLock,
-        group::Group,
+        group::Grouped,
         granular::Granular,
         banked::Banked,
     }
@@ -42,19 +42,19 @@ pub const XIDS_PER_PAGE: u64 = XIDS_PER_WORD * PAGE_WORDS as u64;
 
 /// The status of an xid in the clog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum XidStatus {
     /// Still running, or cut short by a crash.
-    Undecided = 0,
+    InProgress = 0,
     Committed = 1,
     Aborted = 2,
 }
 
-impl Status {
+impl XidStatus {
     fn from_bits(bits: u64) -> Self {
         match bits & 3 {
             1 => Self::Committed,
             2 => Self::Aborted,
-            _ => Self::Undecided,
+            _ => Self::InProgress,
         }
     }
 }
@@ -70,10 +70,10 @@ fn position(xid: Xid) -> (usize, u64) {
 
 /// The final status of a transaction or subtransaction, with all its subtransactions.
 #[derive(Clone, Copy)]
-pub struct Outcome<'a> {
+pub struct XidTreeStatus<'a> {
     /// The transaction's xid, then the xids of its subtransactions, ascending.
     pub xids: &'a [Xid],
-    pub status: Status,
+    pub status: XidStatus,
     /// The end of the commit record, if that record may not be on disk yet. Otherwise zero.
     pub lsn: Lsn,
 }
@@ -86,11 +86,11 @@ trait ClogVariant: Copy {
     }
 
     /// Sets the status of a top-level transaction whose xids are all on one page.
-    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()>;
+    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: XidTreeStatus<'_>) -> Result<()>;
 
     /// Sets the status of other xids on one page: those of an aborted subtransaction, or one page's
     /// share of a transaction that spans pages.
-    fn record_part<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
+    fn record_part<C: Cpu>(self, log: ClogClient<'_, C>, outcome: XidTreeStatus<'_>) -> Result<()> {
         log.record_exclusively(outcome)
     }
 }
@@ -158,10 +158,10 @@ impl<C: Cpu> ClogClient<'_, C> {
     ///
     /// Follows `TransactionIdGetStatus` in `access/transam/clog.c`.
     #[doc(alias = "TransactionIdGetStatus")]
-    pub fn status(self, xid: Xid) -> Result<(Status, Lsn)> {
+    pub fn status(self, xid: Xid) -> Result<(XidStatus, Lsn)> {
         let (bank, slot) = self.cache.read(page_of(xid))?;
         let (word, shift) = position(xid);
-        let status = Status::from_bits(bank.page(slot).word(word) >> shift);
+        let status = XidStatus::from_bits(bank.page(slot).word(word) >> shift);
         // Under `clog=granular`, a committer may hold the lock shared too. It raises the group LSN
         // before it sets the status bits, so they must be read in the opposite order.
         self.cache.cx.cpu.fence(Acquire);
@@ -172,7 +172,7 @@ impl<C: Cpu> ClogClient<'_, C> {
     ///
     /// Follows `TransactionIdSetTreeStatus` in `access/transam/clog.c`.
     #[doc(alias = "TransactionIdSetTreeStatus")]
-    pub fn record(self, outcome: Outcome<'_>) -> Result<()> {
+    pub fn record(self, outcome: XidTreeStatus<'_>) -> Result<()> {
         match outcome.xids {
             [first, .., last] if page_of(*first) != page_of(*last) => self.record_alone(outcome),
             _ => with_variant!(self.log.kind, variant => variant.record(self, outcome)),
@@ -180,15 +180,15 @@ impl<C: Cpu> ClogClient<'_, C> {
     }
 
     /// Sets the status of any xids, one page after another and never through a group.
-    pub fn record_alone(self, outcome: Outcome<'_>) -> Result<()> {
+    pub fn record_alone(self, outcome: XidTreeStatus<'_>) -> Result<()> {
         outcome.xids.chunk_by(|a, b| page_of(*a) == page_of(*b)).try_for_each(|xids| {
-            let part = Outcome { xids, ..outcome };
+            let part = XidTreeStatus { xids, ..outcome };
             with_variant!(self.log.kind, variant => variant.record_part(self, part))
         })
     }
 
     /// Sets the status of xids on one page, after waiting for the exclusive bank lock.
-    fn record_exclusively(self, outcome: Outcome<'_>) -> Result<()> {
+    fn record_exclusively(self, outcome: XidTreeStatus<'_>) -> Result<()> {
         let bank = self.cache.lock(page_of(outcome.xids[0]), Mode::Exclusive);
         self.record_locked(bank, outcome).map(drop)
     }
@@ -200,7 +200,11 @@ impl<C: Cpu> ClogClient<'_, C> {
     /// `access/transam/clog.c`.
     #[doc(alias = "TransactionIdSetPageStatusInternal")]
     #[doc(alias = "TransactionIdSetStatusBit")]
-    fn record_locked<'b>(self, bank: Bank<'b, C>, outcome: Outcome<'_>) -> Result<Bank<'b, C>> {
+    fn record_locked<'b>(
+        self,
+        bank: Bank<'b, C>,
+        outcome: XidTreeStatus<'_>,
+    ) -> Result<Bank<'b, C>> {
         let (bank, slot) = bank.load(page_of(outcome.xids[0]))?;
         let page = bank.page_mut(slot);
         for &xid in outcome.xids {

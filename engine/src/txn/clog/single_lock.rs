@@ -7,7 +7,7 @@
 
 use latchlab_cpu::Cpu;
 
-use super::{ClogClient, ClogVariant, Outcome};
+use super::{ClogClient, ClogVariant, XidTreeStatus};
 use crate::error::Result;
 use crate::mechanism::Variant;
 
@@ -20,7 +20,7 @@ impl Variant for SingleLock {
 }
 
 impl ClogVariant for SingleLock {
-    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: Outcome<'_>) -> Result<()> {
+    fn record<C: Cpu>(self, log: ClogClient<'_, C>, outcome: XidTreeStatus<'_>) -> Result<()> {
         log.record_exclusively(outcome)
     }
 }

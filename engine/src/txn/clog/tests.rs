@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use latchlab_numa::seeded::{Seeded, seeds};
+use latchlab_sim::seeded::{Seeded, seeds};
 use tempfile::tempfile;
 
 use super::*;
@@ -23,7 +23,7 @@ fn run(clog: ClogKind, seed: u64, client: impl Fn(u64, ClogClient<'_, Seeded>)) 
         next_xid: FIRST,
         snapshot: SnapshotKind::Reuse,
         group_clear: true,
-        age_limit: None,
+        old_snapshot: None,
         clog,
         clog_buffers: 5,
         abort_watermark: false,
@@ -51,14 +51,14 @@ fn xids_of(client: u64) -> impl Iterator<Item = Xid> {
 }
 
 fn commit(log: ClogClient<'_, Seeded>, xid: Xid, lsn: Lsn) {
-    log.record(Outcome { xids: &[xid], status: Status::Committed, lsn }).unwrap();
+    log.record(XidTreeStatus { xids: &[xid], status: XidStatus::Committed, lsn }).unwrap();
 }
 
 #[test]
 fn committers_queue_or_group_or_never_wait() {
     for (kind, waits, groups) in [
         (ClogKind::SingleLock, true, false),
-        (ClogKind::Group, true, true),
+        (ClogKind::Grouped, true, true),
         (ClogKind::Granular, false, false),
         (ClogKind::Banked, true, true),
     ] {
@@ -89,8 +89,8 @@ fn a_commit_is_never_lost_nor_seen_before_its_log_position() {
         for seed in seeds(40) {
             let is_committed = |log: ClogClient<'_, Seeded>, xid: Xid| {
                 let (status, lsn) = log.status(xid).unwrap();
-                assert!(status == Status::Undecided || lsn.0 >= xid.0, "{kind:?}, {xid:?}");
-                status == Status::Committed
+                assert!(status == XidStatus::InProgress || lsn.0 >= xid.0, "{kind:?}, {xid:?}");
+                status == XidStatus::Committed
             };
             run(kind, seed, |client, log| {
                 for xid in xids_of(client) {
@@ -116,7 +116,7 @@ fn every_commit_reaches_the_file_though_its_page_is_written_meanwhile() {
                     log.cache.write_all().unwrap();
                     let (mut image, (word, shift)) = (PageImage::ZERO, position(xid));
                     log.cache.file.read(&log.cache.cx.cpu, page_of(xid), &mut image).unwrap();
-                    assert_eq!(Status::from_bits(image.0[word] >> shift), Status::Committed);
+                    assert_eq!(XidStatus::from_bits(image.0[word] >> shift), XidStatus::Committed);
                 }
             });
         }

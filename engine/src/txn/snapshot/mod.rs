@@ -16,7 +16,7 @@ pub use view::Snapshot;
 
 use super::TxnConfig;
 use super::proc::{Proc, XidCacheStatus};
-use super::procarray::{Listing, ProcArray};
+use super::procarray::{ProcArray, XidProgress};
 use super::subtrans::SubtransClient;
 use crate::error::Result;
 use crate::mechanism::mechanism;
@@ -91,14 +91,14 @@ trait SnapshotVariant {
     fn after_end(&self, _: &ProcArray, _: &impl Cpu, _: Xid) {}
 
     /// Whether `xid` was running when the snapshot was taken, for an xid on which the snapshot
-    /// answers [`Listing::LookUp`].
+    /// answers [`XidProgress::LookUp`].
     fn was_running<C: Cpu>(
         &self,
         slrus: &SnapshotSlrus<'_, C>,
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
-        Ok(snapshot.lists(slrus.subtrans.top(xid, snapshot.xmin)?) == Listing::Running)
+        Ok(snapshot.progress_of(slrus.subtrans.top(xid, snapshot.xmin)?) == XidProgress::Running)
     }
 }
 

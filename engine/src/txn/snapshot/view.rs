@@ -4,7 +4,7 @@ use latchlab_cpu::Cpu;
 
 use super::{Context, ProcArray, XidCacheStatus, XidLayout};
 use crate::storage::{Lsn, Xid};
-use crate::txn::Listing;
+use crate::txn::XidProgress;
 
 /// Which transactions had ended at one moment. A client keeps one `Snapshot`, and refills it in
 /// place.
@@ -33,15 +33,15 @@ impl Snapshot {
     /// Follows `XidInMVCCSnapshot` in `utils/time/snapmgr.c`.
     #[doc(alias = "XidInMVCCSnapshot")]
     #[inline(always)]
-    pub fn lists(&self, xid: Xid) -> Listing {
+    pub fn progress_of(&self, xid: Xid) -> XidProgress {
         if xid < self.xmin {
-            Listing::Ended
+            XidProgress::Ended
         } else if xid >= self.xmax || self.running.contains(&xid.low()) {
-            Listing::Running
+            XidProgress::Running
         } else if self.is_partial {
-            Listing::LookUp
+            XidProgress::LookUp
         } else {
-            Listing::Ended
+            XidProgress::Ended
         }
     }
 

@@ -30,7 +30,7 @@ const GRACE: Duration = Duration::from_secs(5);
 
 mechanism! { $
     /// The setting `old_snapshot_map`.
-    choice MapKind, forward with_variant {
+    choice TimeMapKind, forward with_variant {
         every_snapshot::EverySnapshot,
         once_a_minute::OnceAMinute,
     }
@@ -45,9 +45,9 @@ trait TimeMapVariant: Copy {
 
 /// The settings of `old_snapshot_threshold`.
 #[derive(Clone, Copy)]
-pub struct AgeLimit {
+pub struct OldSnapshotConfig {
     pub minutes: u32,
-    pub map: MapKind,
+    pub map: TimeMapKind,
 }
 
 /// The highest `xmin` of any snapshot, and the minute in which the time map was last updated.
@@ -81,7 +81,7 @@ struct OldSnapshotControl {
 
 /// The shared state of `old_snapshot_threshold`.
 pub struct OldSnapshots {
-    variant: MapKind,
+    variant: TimeMapKind,
     control: Shared<OldSnapshotControl>,
     map: Option<TimeMap>,
     /// The threshold xid: a snapshot with a lower `xmin` may have lost tuples. It only rises, under
@@ -90,7 +90,7 @@ pub struct OldSnapshots {
 }
 
 impl OldSnapshots {
-    pub fn new(arena: &mut Arena, limit: AgeLimit) -> Self {
+    pub fn new(arena: &mut Arena, limit: OldSnapshotConfig) -> Self {
         let control = RegionName::ProcArray.label("old snapshot control");
         let spinlocks = fields!(OldSnapshotControl {
             current as "SpinLock:OldSnapshotCurrent",

@@ -15,14 +15,14 @@ use super::{Context, Lsn, ReserveVariant};
 use crate::mechanism::Variant;
 use crate::sync::SpinDelay;
 
-pub struct Atomic(Shared<Word<u64>>);
+pub struct AtomicReserve(Shared<Word<u64>>);
 
-impl Variant for Atomic {
+impl Variant for AtomicReserve {
     const NAME: &'static str = "atomic";
     const SUMMARY: &'static str = "one atomic add on the log's end";
 }
 
-impl Atomic {
+impl AtomicReserve {
     pub fn new(arena: &mut Arena, (): ()) -> Self {
         Self(arena.one(RegionName::Wal.label("WAL insert position"), Word::default))
     }
@@ -45,7 +45,7 @@ impl Atomic {
     }
 }
 
-impl ReserveVariant for Atomic {
+impl ReserveVariant for AtomicReserve {
     fn start_at<C: Cpu>(&self, cx: &Context<'_, C>, end: Lsn) {
         self.0.store(&cx.cpu, end.0, Release);
     }

@@ -12,8 +12,8 @@ use crate::sync::Context;
 mechanism! { $
     /// The setting `wal_reserve`.
     choice ReserveKind, state Reservation(()), forward with_variant {
-        spinlock::Spinlock,
-        atomic::Atomic,
+        spinlock::SpinlockReserve,
+        atomic::AtomicReserve,
     }
 }
 

@@ -12,14 +12,14 @@ use super::{Context, Lsn, ReserveVariant};
 use crate::mechanism::Variant;
 use crate::sync::{LockName, SpinLock};
 
-pub struct Spinlock(Shared<SpinLock<Word<Lsn>>>);
+pub struct SpinlockReserve(Shared<SpinLock<Word<Lsn>>>);
 
-impl Variant for Spinlock {
+impl Variant for SpinlockReserve {
     const NAME: &'static str = "spinlock";
     const SUMMARY: &'static str = "one spinlock around the log's end (PostgreSQL 9.4 and later)";
 }
 
-impl Spinlock {
+impl SpinlockReserve {
     pub fn new(arena: &mut Arena, (): ()) -> Self {
         Self(
             arena.one(
@@ -30,7 +30,7 @@ impl Spinlock {
     }
 }
 
-impl ReserveVariant for Spinlock {
+impl ReserveVariant for SpinlockReserve {
     fn start_at<C: Cpu>(&self, cx: &Context<'_, C>, end: Lsn) {
         self.0.lock(cx, LockName::WalInsertPosition).set(&cx.cpu, end);
     }
