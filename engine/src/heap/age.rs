@@ -13,8 +13,10 @@ fn too_old() -> Error {
 }
 
 impl<C: Cpu> Heap<'_, C> {
+    /// Whether the heap's changes are WAL-logged. A file that cannot be found counts as logged, so
+    /// that no hint bit is set early and no test of a snapshot's age is skipped for it.
     pub(super) fn is_logged(&self) -> bool {
-        self.backend.buffers.files.get(self.files.rows).is_ok_and(|file| file.is_logged())
+        !self.backend.buffers.files.get(self.files.rows).is_ok_and(|file| !file.is_logged())
     }
 
     /// Returns an xmin horizon that ignores old snapshots. An unlogged heap has none, because its

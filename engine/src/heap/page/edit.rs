@@ -150,7 +150,7 @@ pub fn note_spare<C: Cpu>(edit: &mut PageEdit<'_, C>, spare: u16) {
 /// Notes that `xid` has updated or deleted a tuple. `is_full` says that the new version found no
 /// room on this page.
 ///
-/// Follows `PageSetPrunable` in `../include/storage/bufpage.h`.
+/// Follows `PageSetPrunable` in `storage/bufpage.h`.
 #[doc(alias = "PageSetPrunable")]
 #[inline]
 pub fn set_prunable<C: Cpu>(edit: &mut PageEdit<'_, C>, xid: Xid, is_full: bool) {
