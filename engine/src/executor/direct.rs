@@ -83,7 +83,8 @@ pub(super) struct DirectPath<'db> {
     search: Option<IndexSearchKind>,
     prefetches: bool,
     pages: Direct<'db>,
-    /// The last key that was prefetched, and the TID that its row was guessed to have.
+    /// The last index and key that were prefetched, and the TID that the row was guessed to have.
+    guessed_tree: Cell<FileId>,
     guessed_key: Cell<i64>,
     guessed_row: Cell<RowId>,
     /// Two indexes may share an element, which costs only wrong guesses.
@@ -97,6 +98,7 @@ impl<'db> DirectPath<'db> {
             search: pages.map(|_| settings.index_search),
             prefetches: pages.is_some() && settings.prefetch,
             pages: pages.unwrap_or_default(),
+            guessed_tree: Cell::new(FileId(0)),
             guessed_key: Cell::new(0),
             guessed_row: Cell::new(RowId::NONE),
             localities: [const { Cell::new(Locality::UNKNOWN) }; _],
@@ -127,6 +129,7 @@ impl<'db> DirectPath<'db> {
         let (place, id) = locality.guess(key)?;
         Heap { backend, files: locality.heap }.prefetch(&self.pages, id, locality.row_words);
         BTree { backend, file: locality.tree }.prefetch(&self.pages, place);
+        self.guessed_tree.set(locality.tree);
         self.guessed_key.set(key);
         self.guessed_row.set(id);
         Some(id)
@@ -157,10 +160,15 @@ impl<C: Cpu> Statement<'_, C> {
         table.expect_schema(row.schema())?;
         let direct = self.direct;
         if let (Some(search), Some(relation)) = (direct.search, table.stored()) {
-            if direct.guessed_key.get() != key {
-                direct.prefetch(self.backend, direct.locality(table, index).get(), key);
-            }
             let (heap, tree) = (self.heap(relation), self.open_tree(table, relation, index, mode)?);
+            if direct.guessed_key.get() != key || direct.guessed_tree.get() != tree.file {
+                let locality = direct.locality(table, index).get();
+                // A guess that was made for another index must not count as right for this one.
+                direct.guessed_row.set(RowId::NONE);
+                if locality.tree == tree.file {
+                    direct.prefetch(self.backend, locality, key);
+                }
+            }
             if let Some(id) = tree.find_directly(&direct.pages, search, key) {
                 let Some(words) = heap.fetch_directly(&direct.pages, id, self.snapshot, row) else {
                     return Ok(self.fetch_only_row(relation, id, row)?.map(|id| (0, id)));
@@ -257,6 +265,23 @@ mod tests {
                     assert_eq!(found == Some((0, guessed)), learns && turn > 0, "{name}={value}");
                 }
             }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn tables_of_one_layout_do_not_take_each_others_guesses_for_their_own() -> Result<()> {
+        let settings = Settings::preset("tuned")?;
+        let mut db = Database::temporary(&std::env::temp_dir(), &settings, &Capacity::new(1))?;
+        for table in 0..=super::LOCALITIES {
+            load_numbers(&mut db, TableSpec::new(format!("t{table}")).primary_key("n"), 9, "")?;
+        }
+        let mut connection = db.connect()?;
+        for table in db.tables() {
+            let (index, mut row) = (table.primary_key()?, table.row());
+            assert!(connection.statement(|statement| statement.get(table, index, 5, &mut row))?);
+            let learnt = connection.direct.locality(table, index).get().tree;
+            assert_eq!(learnt, table.relation(0).trees[0], "{}", table.name());
         }
         Ok(())
     }

@@ -131,7 +131,7 @@ fn lwlocks(
     clog_buffers: usize,
     clients: usize,
 ) -> Result<LwLockConfig> {
-    /// No LWLock whose number is fixed has more instances than this.
+    /// The most LWLocks of one name whose number no setting changes. `CSNLogBuffer` has the most.
     const MOST_FIXED: usize = 128;
     let has_content_lwlocks = settings.buffer_lock.uses_lwlocks();
     if !has_content_lwlocks && settings.lwlock_overrides.get(LockName::BufferContent).is_some() {
@@ -150,7 +150,8 @@ fn lwlocks(
         (LockName::XactSlru, clog_buffers),
         (LockName::XactBuffer, clog_buffers),
     ] {
-        most_locks[name as usize] = count;
+        // The `locks` bench makes a few locks of its own.
+        most_locks[name as usize] += count;
     }
     let stripes = settings.lwlock_stripes.0 as usize;
     Ok(LwLockConfig { kinds: settings.lwlock_kinds(), most_locks, stripes })
