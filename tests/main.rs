@@ -28,4 +28,5 @@ mod statements;
 mod support;
 mod switches;
 mod topology;
+mod traced;
 mod writes;

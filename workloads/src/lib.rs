@@ -44,7 +44,7 @@ pub use latchlab_numa::model::{Machine, MachineError};
 pub use layout::Layout;
 pub use outcome::{
     BufferUse, Check, ClientRate, CommandUse, CpuUse, GroupOutcome, HotLine, Lag, Latency, LockUse,
-    MachineUse, NodeRate, Outcome, RegionSize, ScriptShare, StatementUse, WalUse,
+    MachineUse, NodeRate, Outcome, RegionSize, ScriptShare, SlruUse, StatementUse, WalUse,
 };
 pub use placement::{asks_for_placement, is_unmodelled};
 pub use plan::{Length, PartitionMethod, Plan};

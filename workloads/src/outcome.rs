@@ -75,6 +75,9 @@ pub struct Outcome {
     pub wal: WalUse,
     /// The locks that were taken, longest wait first.
     pub locks: Vec<LockUse>,
+    /// The use of each SLRU cache. Results that an earlier release saved have none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slru: Vec<SlruUse>,
     /// Tables, partitions and indexes that share their extension lock with another. Absent unless
     /// `extension_lock` is `hashed`.
     pub extension_slots_shared: Option<usize>,
@@ -298,10 +301,29 @@ pub struct LockUse {
     pub name: String,
     /// How often the lock was acquired.
     pub acquisitions: u64,
+    /// How many of the acquisitions were in a mode that several clients can hold at once. Results
+    /// that an earlier release saved lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<u64>,
+    /// How many of the acquisitions were in any other mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exclusive: Option<u64>,
     /// How many of the acquisitions had to wait.
     pub contended: u64,
     /// How long the waits took.
     pub wait_ns: u64,
+}
+
+/// The use of one SLRU cache, summed over the clients.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SlruUse {
+    /// The cache's name in `pg_stat_slru`, such as `subtransaction`.
+    pub name: String,
+    /// Pages found in the cache.
+    pub hits: u64,
+    /// Pages read from the cache's file.
+    pub misses: u64,
 }
 
 /// What the statement statistics held after the run, including the warm-up and the groups.

@@ -155,6 +155,13 @@ impl RunReport<'_> {
             "buffers",
             format_args!("{hits} hits ({share}), {misses} misses, {writes} writes"),
         )?;
+        for slru in self.outcome.slru.iter().filter(|slru| slru.hits + slru.misses > 0) {
+            line(
+                f,
+                "SLRU",
+                format_args!("{}: {} hits, {} misses", slru.name, slru.hits, slru.misses),
+            )?;
+        }
         if wal.bytes + wal.flushes > 0 {
             let (bytes, flushes) = (ByteSize(wal.bytes), wal.flushes);
             let commits = ratio(wal.commits as f64, flushes as f64, 2, "");
@@ -225,15 +232,19 @@ impl RunReport<'_> {
         writeln!(f)?;
         let title = format!("lock{}", self.mark());
         let width = locks.iter().map(|lock| lock.name.len()).fold(title.len(), usize::max);
-        let mut row = |[name, all, each, contended, wait, share]: [&str; 6]| {
-            writeln!(f, "{name:<width$} {all:>12} {each:>9} {contended:>10} {wait:>9} {share:>8}")
+        let mut row = |[name, all, each, shared, contended, wait, share]: [&str; 7]| {
+            writeln!(
+                f,
+                "{name:<width$} {all:>12} {each:>9} {shared:>7} {contended:>10} {wait:>9} {share:>8}"
+            )
         };
-        row([&title, "acquired", "per txn", "contended", "waited", "of time"])?;
+        row([&title, "acquired", "per txn", "shared", "contended", "waited", "of time"])?;
         for lock in locks {
             row([
                 &lock.name,
                 &lock.acquisitions.to_string(),
                 &ratio(lock.acquisitions as f64, transactions as f64, 3, ""),
+                &percent(lock.shared.unwrap_or(0) as f64, lock.acquisitions as f64, 0),
                 &lock.contended.to_string(),
                 &time(lock.wait_ns),
                 &percent(lock.wait_ns as f64 / 1e9, clients as f64 * seconds, 1),

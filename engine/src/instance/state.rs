@@ -62,14 +62,14 @@ impl Config {
             + capacity.idle
             + SPARE_CLIENTS;
         let buffers = buffers(settings, active)?;
-        let fast_path_slots = settings.fastpath_slots.0;
+        let fast_path_slots = settings.fastpath_slots.count;
         if (1..16).contains(&fast_path_slots) {
             return Err(Error::invalid("fastpath_slots must be 0, or at least 16"));
         }
         let clog_buffers = settings
             .clog_buffers
             .0
-            .map_or((buffers / 512 / 16 * 16).clamp(16, 1024), |count| count.0 as usize);
+            .map_or((buffers / 512 / 16 * 16).clamp(16, 1024), |pages| pages.0);
         settings.clog.check_buffers(clog_buffers)?;
         Ok(Self {
             placement,
@@ -80,7 +80,7 @@ impl Config {
                 clients,
                 locks: capacity
                     .locks_per_client
-                    .max(16)
+                    .max(settings.max_locks_per_transaction.0 as usize)
                     .saturating_mul(active + SPARE_CLIENTS)
                     .min(MAX_LOCKS),
                 fast_path_slots,

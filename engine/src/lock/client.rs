@@ -14,7 +14,7 @@ use super::weak::{WeakLockClient, WeakLockVariant};
 use super::{LockManager, deadlock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::FileId;
-use crate::sync::{Awoken, ClientId, Context, LockName};
+use crate::sync::{Awoken, ClientId, Context, LockName, Mode};
 
 /// How long a client waits before it looks for a deadlock, as in PostgreSQL.
 const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -111,7 +111,7 @@ impl<'db> LockClient<'db> {
             && fast_path.is_enabled()
             && fast_path.lock(cx, cx.id).grant(relation, mode);
         if fast {
-            cx.counters.acquired(LockName::Relation);
+            cx.counters.acquired_in(LockName::Relation, Mode::Shared);
         } else {
             // The variant may call `record_in_table` meanwhile, which borrows the local locks.
             drop(held);
@@ -226,7 +226,7 @@ impl<'db> LockClient<'db> {
         if !self.request(cx, tag, mode, true)? {
             cx.timed_wait(tag.name(), || self.wait(cx, tag))?;
         }
-        cx.counters.acquired(tag.name());
+        cx.counters.acquired_in(tag.name(), mode.counted_as());
         Ok(())
     }
 
@@ -249,7 +249,7 @@ impl<'db> LockClient<'db> {
     ) -> Result<bool> {
         let granted = self.request(cx, tag, mode, false)?;
         if granted {
-            cx.counters.acquired(tag.name());
+            cx.counters.acquired_in(tag.name(), mode.counted_as());
         }
         Ok(granted)
     }

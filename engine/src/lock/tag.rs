@@ -3,7 +3,7 @@
 use latchlab_cpu::packed_newtype;
 
 use crate::storage::{FileId, RowId, Xid};
-use crate::sync::{HashKey, LockName};
+use crate::sync::{HashKey, LockName, Mode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockTag {
@@ -62,6 +62,11 @@ impl LockMode {
         Self::Exclusive,
         Self::AccessExclusive,
     ];
+
+    /// Results count a mode as shared if several clients can hold it at once.
+    pub(super) fn counted_as(self) -> Mode {
+        if self.is_weak() || self == Self::Share { Mode::Shared } else { Mode::Exclusive }
+    }
 
     /// Whether the mode may take the fast path. Weak modes never conflict with each other.
     #[inline(always)]

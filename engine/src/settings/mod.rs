@@ -2,6 +2,7 @@
 
 mod lwlocks;
 mod placement;
+mod postgresql;
 mod preset;
 mod value;
 
@@ -11,6 +12,7 @@ use latchlab_cpu::{Affinity, HugePages, MemoryPolicy};
 
 use lwlocks::LwLockOverrides;
 use placement::Override;
+use postgresql::{DAY, FastPathSlots, Fraction, MICROSECOND, MILLISECOND, Pages, SECOND, Time};
 pub use preset::Preset;
 pub use value::ReadPath;
 use value::{Auto, Count, Minutes, PowerOfTwo, SettingValue, ShortTime};
@@ -28,7 +30,7 @@ use crate::units::ByteSize;
 use crate::wal::ReserveKind;
 
 macro_rules! settings {
-    ($(#[doc = $summary:literal] $name:ident $(as $shown:literal)?: $kind:ty = $default:expr,)+) => {
+    ($(#[doc = $summary:literal] $name:ident $(as $shown:literal)?: $kind:ty = $default:expr $(; also #[doc = $other_summary:literal] $other:literal)?,)+) => {
         /// A value for every setting. The default is the preset `pg18`.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Settings { $(#[doc = $summary] pub(crate) $name: $kind,)+ pub(crate) lwlock_overrides: LwLockOverrides }
@@ -46,7 +48,14 @@ macro_rules! settings {
             syntax: <$kind as SettingValue>::SYNTAX,
             get: |settings| settings.$name.show(),
             set: |settings, text| SettingValue::parse(text).map(|value| settings.$name = value),
-        },)+];
+        }, $(Setting {
+            name: $other,
+            summary: $other_summary,
+            values: <$kind as SettingValue>::values,
+            syntax: <$kind as SettingValue>::SYNTAX,
+            get: |settings| settings.$name.show(),
+            set: |settings, text| SettingValue::parse(text).map(|value| settings.$name = value),
+        },)?)+];
     };
 }
 
@@ -90,7 +99,15 @@ settings! {
     /// How the commit log is locked
     clog: ClogKind = ClogKind::Banked,
     /// Cached pages of the commit log; auto is 1 for each 512 buffers, from 16 to 1024
-    clog_buffers: Auto<Count<4, 131_072>> = Auto(None),
+    clog_buffers: Auto<Pages<4, 131_072>> = Auto(None); also
+    /// PostgreSQL's name for clog_buffers
+    "transaction_buffers",
+    /// Cached pages of subtransactions' parents; auto is as for clog_buffers
+    subtransaction_buffers: Auto<Pages<4, 131_072>> = Auto(None),
+    /// Cached pages of multixacts' offsets
+    multixact_offset_buffers: Pages<4, 131_072> = Pages(16),
+    /// Cached pages of multixacts' members
+    multixact_member_buffers: Pages<4, 131_072> = Pages(32),
     /// Whether a transaction that is newer than the last to abort needs no lookup and no hint bit
     abort_watermark: bool = false,
     /// The lock taken to add pages to a relation
@@ -106,7 +123,13 @@ settings! {
     /// Where weak relation locks are recorded first
     relation_locks: WeakLockKind = WeakLockKind::FastPathOnly,
     /// Relation locks that each client can hold outside the shared table: 0, or from 16
-    fastpath_slots: PowerOfTwo<0, 16384> = PowerOfTwo(64),
+    fastpath_slots: FastPathSlots = FastPathSlots::DEFAULT,
+    /// Room in the lock table for each client; from pg18 it also sizes fastpath_slots, unless that is set
+    max_locks_per_transaction: Count<10, { i32::MAX as u64 }> = Count(64),
+    /// Partitions of the lock table, each with an LWLock
+    lock_partitions: PowerOfTwo<1, 65536> = PowerOfTwo(16),
+    /// How long a client waits for a heavyweight lock before it looks for a deadlock
+    deadlock_timeout: Time<MILLISECOND, MILLISECOND, { 24 * DAY }> = Time(Duration::from_secs(1)),
     /// How many clients can copy records into the log at once
     wal_insert_locks: Count<1, 1024> = Count(8),
     /// How a record gets its place in the log
@@ -115,6 +138,20 @@ settings! {
     wal_mapped: bool = false,
     /// Whether the log's images of pages are compressed, with LZ4
     wal_compression: bool = false,
+    /// The log's buffer; auto is a 32nd of the pool, from 64kB to 16MB
+    wal_buffers: Auto<Pages<4, 262_143>> = Auto(None),
+    /// Whether a page's first change after a checkpoint logs its image; if not, a power cut can ruin kept data
+    full_page_writes: bool = true,
+    /// Whether checksums cost what they do in PostgreSQL; pages are checked under either value
+    data_checksums: bool = true,
+    /// How long a client waits before it flushes the log, so that more commits can join
+    commit_delay: Time<MICROSECOND, 0, { 100 * MILLISECOND }> = Time(Duration::ZERO),
+    /// The fewest other transactions with an id for which commit_delay applies
+    commit_siblings: Count<0, 1000> = Count(5),
+    /// The longest time between checkpoints
+    checkpoint_timeout: Time<SECOND, SECOND, DAY> = Time(Duration::from_secs(300)),
+    /// The share of the time until the next checkpoint over which a checkpoint spreads its writes
+    checkpoint_completion_target: Fraction = Fraction(0.9),
     /// How statement statistics are kept
     statement_stats: StatsKind = StatsKind::Off,
     /// Whether the statistics count planning too, which only -M simple repeats
@@ -169,15 +206,23 @@ impl Settings {
             .ok_or_else(|| unknown_name("preset", name, presets.iter().map(Preset::name)))
     }
 
-    /// Changes one setting.
+    /// Changes one setting. The value may be spelt and quoted as in `postgresql.conf`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let value = value.trim();
+        let value = value.strip_prefix('\'').and_then(|it| it.strip_suffix('\'')).unwrap_or(value);
         if let Some(lock) = LwLockOverrides::lock_of(name) {
-            return self.lwlock_overrides.set(lock?, value.trim());
+            return self.lwlock_overrides.set(lock?, value);
         }
-        let setting = Setting::named(name)
-            .ok_or_else(|| unknown_name("setting", name, SETTINGS.iter().map(Setting::name)))?;
-        (setting.set)(self, value.trim())
-            .map_err(|cause| Error::invalid(format_args!("{}: {cause}", setting.name)))
+        let setting = Setting::named(name).ok_or_else(|| {
+            postgresql::refuse_missing(name).unwrap_or_else(|| {
+                unknown_name("setting", name, SETTINGS.iter().map(Setting::name))
+            })
+        })?;
+        postgresql::translate(setting.name, value)
+            .and_then(|value| (setting.set)(self, value))
+            .map_err(|cause| Error::invalid(format_args!("{}: {cause}", setting.name)))?;
+        self.fastpath_slots.follow(self.max_locks_per_transaction);
+        Ok(())
     }
 
     /// One setting's value, as [`set`](Self::set) takes it.

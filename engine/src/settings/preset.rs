@@ -14,6 +14,8 @@ const PRESETS: &[Preset] = &[
     Preset { name: "pg9.6", summary: "PostgreSQL 9.6's protocols", settings: pg9_6 },
     Preset { name: "pg13", summary: "PostgreSQL 13's protocols", settings: pg13 },
     Preset { name: "pg15", summary: "PostgreSQL 15's protocols", settings: pg15 },
+    Preset { name: "pg16", summary: "PostgreSQL 16's protocols", settings: pg16 },
+    Preset { name: "pg17", summary: "PostgreSQL 17's protocols", settings: pg17 },
     Preset { name: "pg18", summary: "PostgreSQL 18's protocols", settings: Settings::default },
     Preset {
         name: "tuned",
@@ -24,20 +26,40 @@ const PRESETS: &[Preset] = &[
 
 // Each preset is a version as first released, and lists its differences from the next newer preset.
 
-fn pg15() -> Settings {
+fn pg17() -> Settings {
     Settings {
-        lwlock: LwLockKind::ListWalk,
-        clog: ClogKind::Grouped,
-        clog_buffers: Auto(Some(Count(128))),
-        extension_batch: BatchKind::Waiters,
-        index_extension: IndexExtension::UnderLock,
-        fastpath_slots: PowerOfTwo(16),
+        fastpath_slots: FastPathSlots::fixed(16),
+        data_checksums: false,
         ..Settings::default()
     }
 }
 
+fn pg16() -> Settings {
+    Settings {
+        clog: ClogKind::Grouped,
+        clog_buffers: Auto(Some(Pages(128))),
+        subtransaction_buffers: Auto(Some(Pages(32))),
+        multixact_offset_buffers: Pages(8),
+        multixact_member_buffers: Pages(16),
+        ..pg17()
+    }
+}
+
+fn pg15() -> Settings {
+    Settings {
+        lwlock: LwLockKind::ListWalk,
+        extension_batch: BatchKind::Waiters,
+        index_extension: IndexExtension::UnderLock,
+        ..pg16()
+    }
+}
+
 fn pg13() -> Settings {
-    Settings { snapshot: SnapshotKind::PgXact, ..pg15() }
+    Settings {
+        snapshot: SnapshotKind::PgXact,
+        checkpoint_completion_target: Fraction(0.5),
+        ..pg15()
+    }
 }
 
 fn pg9_6() -> Settings {
@@ -51,7 +73,7 @@ fn pg9_4() -> Settings {
         buffer_pin: PinKind::HeaderSpinlock,
         buffer_eviction: EvictionKind::LockedClock,
         procarray_group_clear: false,
-        clog_buffers: Auto(Some(Count(32))),
+        clog_buffers: Auto(Some(Pages(32))),
         extension_batch: BatchKind::One,
         ..pg9_6()
     }

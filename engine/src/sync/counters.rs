@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::ops::AddAssign;
 use std::time::Duration;
 
+use super::lwlock::Mode;
+
 macro_rules! lock_names {
     (lwlocks { $($lwlock:ident = $bare:literal,)+ } others { $($other:ident = $name:literal,)+ }) => {
         /// A kind of lock, under PostgreSQL's wait-event name.
@@ -24,6 +26,11 @@ lock_names! {
         XactBuffer = "XactBuffer",
         SubtransSlru = "SubtransSLRU",
         SubtransBuffer = "SubtransBuffer",
+        MultiXactGen = "MultiXactGen",
+        MultiXactOffsetSlru = "MultiXactOffsetSLRU",
+        MultiXactOffsetBuffer = "MultiXactOffsetBuffer",
+        MultiXactMemberSlru = "MultiXactMemberSLRU",
+        MultiXactMemberBuffer = "MultiXactMemberBuffer",
         CsnSlru = "CSNLogSLRU",
         CsnBuffer = "CSNLogBuffer",
         OldSnapshotTimeMap = "OldSnapshotTimeMap",
@@ -34,6 +41,7 @@ lock_names! {
         LockManager = "LockManager",
         LockFastPath = "LockFastPath",
         WalInsert = "WALInsert",
+        WalBufMapping = "WALBufMapping",
         WalWrite = "WALWrite",
         Statements = "pg_stat_statements",
         StatementEntry = "StatementEntry",
@@ -92,6 +100,19 @@ pub enum Event {
     BufferWrite,
 }
 
+/// An SLRU, under its name in `pg_stat_slru`.
+#[derive(Clone, Copy)]
+pub enum SlruName {
+    Transaction,
+    Subtransaction,
+    MultiXactOffset,
+    MultiXactMember,
+    Csn,
+}
+
+const SLRU_NAMES: [&str; 5] =
+    ["transaction", "subtransaction", "multixact_offset", "multixact_member", "csn"];
+
 const LOCKS: usize = LockName::COUNT;
 const EVENTS: usize = Event::BufferWrite as usize + 1;
 
@@ -103,7 +124,11 @@ pub struct LockCounters {
     pub name: &'static str,
     /// How often a lock of this name was taken.
     pub acquisitions: u64,
-    /// How many of those acquisitions had to wait.
+    /// How many of the acquisitions were in a mode that several clients can hold at once.
+    pub shared: u64,
+    /// How many of the acquisitions were in any other mode.
+    pub exclusive: u64,
+    /// How many of the acquisitions had to wait.
     pub contended: u64,
     /// The total time of those waits.
     pub wait_ns: u64,
@@ -121,6 +146,18 @@ pub struct BufferCounters {
     pub writes: u64,
 }
 
+/// The use of one SLRU cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SlruCounters {
+    /// The cache's name in `pg_stat_slru`, such as `subtransaction`.
+    pub name: &'static str,
+    /// Pages found in the cache.
+    pub hits: u64,
+    /// Pages read from the cache's file.
+    pub misses: u64,
+}
+
 /// The use of the write-ahead log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -134,7 +171,10 @@ pub struct WalCounters {
 /// What one or more clients have done.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counters {
-    acquisitions: [Cell<u64>; LOCKS],
+    /// By [`Mode`].
+    acquisitions: [[Cell<u64>; 2]; LOCKS],
+    /// Misses, then hits.
+    slru: [[Cell<u64>; 2]; SLRU_NAMES.len()],
     events: [Cell<u64>; EVENTS],
     contended: [Cell<u64>; LOCKS],
     wait_ns: [Cell<u64>; LOCKS],
@@ -144,7 +184,8 @@ impl Default for Counters {
     fn default() -> Self {
         let zeros = || [const { Cell::new(0) }; LOCKS];
         Self {
-            acquisitions: zeros(),
+            acquisitions: std::array::from_fn(|_| Default::default()),
+            slru: Default::default(),
             events: Default::default(),
             contended: zeros(),
             wait_ns: zeros(),
@@ -174,15 +215,28 @@ impl Counters {
         }
     }
 
+    /// The hits and misses of each SLRU cache.
+    pub fn slru(&self) -> impl Iterator<Item = SlruCounters> {
+        let counted = SLRU_NAMES.into_iter().zip(&self.slru);
+        counted.map(|(name, [misses, hits])| SlruCounters {
+            name,
+            hits: hits.get(),
+            misses: misses.get(),
+        })
+    }
+
     /// Bytes logged, and flushes.
     pub fn wal(&self) -> WalCounters {
         WalCounters { bytes: self.event(Event::WalBytes), flushes: self.event(Event::WalFlush) }
     }
 
     fn lock_at(&self, index: usize) -> LockCounters {
+        let [shared, exclusive] = self.acquisitions[index].each_ref().map(Cell::get);
         LockCounters {
             name: LOCK_NAMES[index],
-            acquisitions: self.acquisitions[index].get(),
+            acquisitions: shared + exclusive,
+            shared,
+            exclusive,
             contended: self.contended[index].get(),
             wait_ns: self.wait_ns[index].get(),
         }
@@ -198,8 +252,19 @@ impl Counters {
     }
 
     #[inline(always)]
+    pub(crate) fn acquired_in(&self, name: LockName, mode: Mode) {
+        add(&self.acquisitions[name as usize][mode as usize], 1);
+    }
+
+    /// Counts an acquisition of a lock that has no shared mode.
+    #[inline(always)]
     pub(crate) fn acquired(&self, name: LockName) {
-        add(&self.acquisitions[name as usize], 1);
+        self.acquired_in(name, Mode::Exclusive);
+    }
+
+    #[inline(always)]
+    pub(crate) fn looked_up(&self, name: SlruName, is_hit: bool) {
+        add(&self.slru[name as usize][usize::from(is_hit)], 1);
     }
 
     pub(crate) fn waited(&self, name: LockName, time: Duration) {
@@ -215,7 +280,8 @@ impl Counters {
     }
 
     fn cells(&self) -> impl Iterator<Item = &Cell<u64>> {
-        self.acquisitions.iter().chain(&self.events).chain(&self.contended).chain(&self.wait_ns)
+        let pairs = self.acquisitions.iter().chain(&self.slru).flatten();
+        pairs.chain(&self.events).chain(&self.contended).chain(&self.wait_ns)
     }
 }
 

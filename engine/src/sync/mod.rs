@@ -31,7 +31,9 @@ mod tests;
 mod version;
 
 pub use context::{Awoken, ClientId, ClientLink, Clients, Context};
-pub use counters::{BufferCounters, Counters, Event, LockCounters, LockName, WalCounters};
+pub use counters::{
+    BufferCounters, Counters, Event, LockCounters, LockName, SlruCounters, SlruName, WalCounters,
+};
 pub use group::{Group, GroupMember};
 pub use hash_table::{EntryId, HashKey, HashTable, Partition, PartitionLocks};
 pub use lwlock::{LwGuard, LwLock, LwLockConfig, LwLockKind, Mode, WaitQueue};

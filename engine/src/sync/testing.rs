@@ -53,7 +53,8 @@ pub fn run_clients(
 }
 
 pub fn lock_counters(counters: &Counters, name: &'static str) -> LockCounters {
-    let unused = LockCounters { name, acquisitions: 0, contended: 0, wait_ns: 0 };
+    let unused =
+        LockCounters { name, acquisitions: 0, shared: 0, exclusive: 0, contended: 0, wait_ns: 0 };
     counters.locks().find(|lock| lock.name == name).unwrap_or(unused)
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::slice;
 use std::time::Duration;
 
-use latchlab_engine::{Counters, Cpu};
+use latchlab_engine::{Counters, Cpu, SlruCounters};
 
 use super::client::{Client, ClientStats};
 use super::client_set::ClientSet;
@@ -12,7 +12,7 @@ use super::commands::CommandTotals;
 use super::{FittedPlan, Measurement};
 use crate::outcome::{
     BufferUse, ClientRate, CpuUse, GroupOutcome, Lag, Latency, LockUse, Outcome, ScriptShare,
-    WalUse,
+    SlruUse, WalUse,
 };
 use crate::plan::Length;
 use crate::script::{Group, Script};
@@ -28,12 +28,23 @@ fn locks_by_wait(counters: &Counters) -> Vec<LockUse> {
         .map(|lock| LockUse {
             name: lock.name.to_owned(),
             acquisitions: lock.acquisitions,
+            shared: Some(lock.shared),
+            exclusive: Some(lock.exclusive),
             contended: lock.contended,
             wait_ns: lock.wait_ns,
         })
         .collect();
     locks.sort_by_key(|lock| Reverse((lock.wait_ns, lock.acquisitions)));
     locks
+}
+
+fn slru_use(counters: &Counters) -> Vec<SlruUse> {
+    let named = |slru: SlruCounters| SlruUse {
+        name: slru.name.into(),
+        hits: slru.hits,
+        misses: slru.misses,
+    };
+    counters.slru().map(named).collect()
 }
 
 fn buffer_use(counters: &Counters) -> BufferUse {
@@ -178,6 +189,7 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
             buffers: buffer_use(counters),
             wal: wal_use(groups.iter().chain([&measured]), &self.window.workers),
             locks: locks_by_wait(counters),
+            slru: slru_use(counters),
             extension_slots_shared: self.setup.database.relations_sharing_extension_slots(),
             statements: self.data_check.recorded,
             groups: groups

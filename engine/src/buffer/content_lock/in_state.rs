@@ -46,13 +46,13 @@ impl BufferLockVariant for InState {
         if !attempt(buffer, mode) {
             wait(buffer, mode);
         }
-        buffer.cx.counters.acquired(LockName::BufferContent);
+        buffer.cx.counters.acquired_in(LockName::BufferContent, mode);
     }
 
     #[inline]
     fn try_acquire<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) -> bool {
         attempt(buffer, mode)
-            .then(|| buffer.cx.counters.acquired(LockName::BufferContent))
+            .then(|| buffer.cx.counters.acquired_in(LockName::BufferContent, mode))
             .is_some()
     }
 

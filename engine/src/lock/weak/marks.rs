@@ -20,7 +20,7 @@ use crate::error::Result;
 use crate::lock::client::interrupted;
 use crate::mechanism::Variant;
 use crate::storage::FileId;
-use crate::sync::{ClientId, Context, LockName};
+use crate::sync::{ClientId, Context, LockName, Mode};
 
 /// How often a strong locker looks at the marks that it is waiting for.
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -182,7 +182,7 @@ impl MarkSlot {
             self.taken.store(cpu, taken, Release);
             return false;
         }
-        cx.counters.acquired(LockName::Relation);
+        cx.counters.acquired_in(LockName::Relation, Mode::Shared);
         true
     }
 

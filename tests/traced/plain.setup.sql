@@ -1,0 +1,1 @@
+CREATE TABLE plain (a int, b int);
