@@ -22,6 +22,7 @@ mod index_build;
 mod insert;
 mod modify;
 mod modify_state;
+mod scan;
 mod sleeper;
 mod statement;
 mod truncate;
