@@ -17,11 +17,12 @@ use crate::storage::{DataFile, Directory, FileSet, Xid};
 pub struct Image {
     control: ControlFile,
     files: FileSet,
-    commit_log: File,
+    /// The files of the clog and of the multixacts.
+    slru_files: Vec<File>,
 }
 
 fn cannot_copy(cause: io::Error) -> Error {
-    Error::io("copy the commit log", cause)
+    Error::io("copy the commit log and the multixacts", cause)
 }
 
 impl Database {
@@ -34,18 +35,25 @@ impl Database {
         let (cx, txn) = (connection.backend.cx(), &connection.backend.txn);
         // Syncing now keeps the kernel from writing the data out during a later measurement.
         self.instance.checkpoint(&connection.backend, DbState::Closed)?;
-        let commit_log = self.instance.txn_files.commit_log().try_clone().map_err(cannot_copy)?;
-        let has_commits = commit_log.metadata().map_err(cannot_copy)?.len() > 0;
+        let kept @ [commit_log, ..] = self.instance.txn_files.kept();
+        let has_commits = commit_log.bytes()? > 0;
+        let slru_files: io::Result<_> = kept.iter().map(|kept| kept.file().try_clone()).collect();
+        let (next_xid, multixacts) = txn.checkpoint(cx, false)?;
         let first_xid = Xid(self.instance.settings.first_xid.0).or_next_valid();
         let control = ControlFile {
             redo: self.instance.log().inserted(cx),
-            next_xid: if has_commits { txn.checkpoint(cx, false)? } else { first_xid },
+            next_xid: if has_commits { next_xid } else { first_xid },
+            multixacts: Some(multixacts),
             properties: self.instance.properties.clone(),
             catalog: CatalogRecord::new(&Native, &self.instance.tables, &self.instance.files)?,
             ..ControlFile::new(first_xid, self.instance.ring_bytes)
         };
         drop(connection);
-        Ok(Image { control, files: self.instance.files, commit_log })
+        Ok(Image {
+            control,
+            files: self.instance.files,
+            slru_files: slru_files.map_err(cannot_copy)?,
+        })
     }
 }
 
@@ -68,10 +76,12 @@ impl Image {
             settings,
             config,
         )?;
-        self.commit_log
-            .rewind()
-            .and_then(|()| io::copy(&mut self.commit_log, &mut db.instance.txn_files.commit_log()))
-            .map_err(cannot_copy)?;
+        for (original, copy) in self.slru_files.iter_mut().zip(db.instance.txn_files.kept()) {
+            original
+                .rewind()
+                .and_then(|()| io::copy(original, &mut copy.file()))
+                .map_err(cannot_copy)?;
+        }
         db.instance.start_log(&db.connect()?.backend, self.control.redo, 1)?;
         Ok(db)
     }

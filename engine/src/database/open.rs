@@ -10,11 +10,12 @@ use super::regions::{cannot_map, refuse_missing_nodes};
 use crate::catalog::Table;
 use crate::error::Result;
 use crate::instance::{
-    COMMIT_LOG, Capacity, Config, ControlFile, DbState, Instance, Kept, LOG, SharedState,
+    COMMIT_LOG, Capacity, Config, ControlFile, DbState, Instance, Kept, LOG, MULTIXACT_MEMBERS,
+    MULTIXACT_OFFSETS, SharedState,
 };
 use crate::settings::Settings;
 use crate::storage::{Directory, FileSet};
-use crate::txn::TxnFiles;
+use crate::txn::{MultiXactCheckpoint, TxnFiles};
 use crate::wal::LogFile;
 
 impl Database {
@@ -84,29 +85,36 @@ impl Database {
         settings: &Settings,
         mut config: Config,
     ) -> Result<Self> {
-        let open = |name, contents| -> Result<(File, String)> {
-            let file = match control.state {
-                DbState::Creating => directory.create_as(cpu, name)?,
-                DbState::Open | DbState::Closed => directory.open(name, contents)?.0,
+        let is_new = control.state == DbState::Creating;
+        let open = |name, contents, is_new| -> Result<(File, String)> {
+            let file = if is_new {
+                directory.create_as(cpu, name)?
+            } else {
+                directory.open(name, contents)?.0
             };
             Ok((file, directory.label(name, contents)))
         };
-        let (log, log_label) = open(LOG, "the log")?;
+        let (log, log_label) = open(LOG, "the log", is_new)?;
         let mut log_file = LogFile::new(log_label, log);
         // Map the WAL only without `fsync`. A sync write-protects the mapped pages again, so each
         // commit would pay for a page fault.
         if settings.wal_mapped && !settings.fsync {
             log_file.map(config.wal.ring_bytes);
         }
-        let (clog, clog_label) = open(COMMIT_LOG, "the commit log")?;
-        let kept = directory.is_kept().then(|| Kept::new(&directory, control, &clog));
-        let txn_files = TxnFiles::new(clog, clog_label, || directory.create(), control.first_xid)?;
+        let clog = open(COMMIT_LOG, "the commit log", is_new)?;
+        let kept = directory.is_kept().then(|| Kept::new(&directory, control, &clog.0));
+        let lacks_multixacts = is_new || control.multixacts.is_none();
+        let offsets = open(MULTIXACT_OFFSETS, "the file of multixact offsets", lacks_multixacts)?;
+        let members = open(MULTIXACT_MEMBERS, "the file of multixact members", lacks_multixacts)?;
+        let txn_files =
+            TxnFiles::new([clog, offsets, members], || directory.create(), control.first_xid)?;
 
         let (tables, mut files) = (control.catalog.tables()?, FileSet::new(directory));
         control.catalog.open_files(&mut files, originals)?;
         tables.iter().flat_map(Table::logged_files).for_each(|file| files.start_logging(file));
 
         config.txn.next_xid = control.next_xid;
+        config.txn.multixacts.start = control.multixacts.unwrap_or(MultiXactCheckpoint::EMPTY);
         refuse_missing_nodes(&config.placement)?;
         let built =
             Arena::build_placed(&config.placement, |arena| SharedState::new(arena, &config));

@@ -11,8 +11,9 @@ use crate::backend::Backend;
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, Result};
 use crate::executor::truncate_relations;
-use crate::instance::{COMMIT_LOG, ControlFile, DbState, Instance};
+use crate::instance::{ControlFile, DbState, Instance};
 use crate::storage::{Block, Damage, FileId, Lsn};
+use crate::txn::{MultiXactCheckpoint, XidStatus};
 use crate::wal::{LogReader, Record};
 
 impl Instance {
@@ -28,13 +29,7 @@ impl Instance {
     ) -> Result<()> {
         let Some(kept) = &self.kept else { return Ok(()) };
         let (cpu, directory) = (&backend.cx().cpu, self.files.directory());
-        let (found, expected) = (kept.commit_log_bytes(directory)?, last.commit_log_bytes);
-        if found < expected {
-            return Err(Error::corrupt(format_args!(
-                "{} is damaged: it ends after {found} of its {expected} bytes",
-                directory.label(COMMIT_LOG, "the commit log")
-            )));
-        }
+        self.refuse_short_slrus(last)?;
         self.refuse_short_files(cpu, last)?;
 
         let mut end = last.redo;
@@ -62,6 +57,22 @@ impl Instance {
         let heaps: BTreeSet<_> = heaps.iter().copied().collect();
         let relations = self.tables.iter().flat_map(Table::relations);
         relations.filter(move |relation| heaps.contains(&relation.heap.rows))
+    }
+
+    /// Fails if the file of an SLRU is shorter than at the last checkpoint.
+    fn refuse_short_slrus(&self, last: &ControlFile) -> Result<()> {
+        let multixacts = last.multixacts.unwrap_or(MultiXactCheckpoint::EMPTY);
+        let lengths = [last.commit_log_bytes, multixacts.offsets_bytes, multixacts.members_bytes];
+        for (file, expected) in self.txn_files.kept().into_iter().zip(lengths) {
+            let found = file.bytes()?;
+            if found < expected {
+                return Err(Error::corrupt(format_args!(
+                    "{} is damaged: it ends after {found} of its {expected} bytes",
+                    file.label()
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Fails if a file is shorter than at the last checkpoint, unless recovery will empty that file
@@ -116,7 +127,9 @@ impl Instance {
             end = record_end;
             match record {
                 Record::Pages(pages) => backend.buffers.redo(end, pages)?,
-                Record::Commit(xids) => backend.txn.redo_commit(cx, xids)?,
+                Record::Commit(xids) => backend.txn.redo_end(cx, xids, XidStatus::Committed)?,
+                Record::Abort(xids) => backend.txn.redo_end(cx, xids, XidStatus::Aborted)?,
+                Record::MultiXact(created) => backend.txn.redo_multixact(cx, created)?,
                 Record::NewXids(next) => backend.txn.redo_new_xids(cx, next)?,
                 Record::Truncate(heaps) => {
                     truncate_relations(&backend.buffers, self.truncated(heaps))?

@@ -36,7 +36,8 @@ pub struct Connection<'db, C: Cpu = Native> {
     keeps_snapshot: bool,
     /// Whether `statement_snapshots` is 2.
     takes_two_snapshots: bool,
-    has_savepoints: bool,
+    /// Whether the transaction has savepoints, or multixact entries to clear.
+    ends_in_full: bool,
     pub(super) direct: DirectPath<'db>,
     modify_state: ModifyState,
     hooks: Hooks<'db>,
@@ -58,7 +59,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
             isolation: None,
             keeps_snapshot: false,
             takes_two_snapshots: statement_snapshots.0 == 2,
-            has_savepoints: false,
+            ends_in_full: instance.settings.track_oldest_multixact,
             direct: DirectPath::new(instance),
             modify_state: ModifyState::new(instance),
         }
@@ -112,7 +113,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
         if !self.in_transaction() {
             return Err(Error::invalid("a savepoint needs an open transaction"));
         }
-        self.has_savepoints = true;
+        self.ends_in_full = true;
         Ok(self.backend.txn.savepoint())
     }
 
@@ -131,7 +132,13 @@ impl<'db, C: Cpu> Connection<'db, C> {
             .map_or(Ok(()), |first| {
                 self.modify_state.restore_locks(self.instance, &self.backend, first)
             })
-            .and_then(|()| self.backend.txn.rollback_to(self.backend.cx(), savepoint));
+            .and_then(|()| {
+                self.backend.txn.rollback_to(
+                    self.backend.cx(),
+                    &self.backend.buffers.wal,
+                    savepoint,
+                )
+            });
         undone.or_else(|error| self.rollback().and(Err(error)))
     }
 
@@ -140,14 +147,14 @@ impl<'db, C: Cpu> Connection<'db, C> {
     #[inline(always)]
     fn end(&mut self, status: XidStatus) -> Result<()> {
         self.isolation = None;
-        if self.keeps_snapshot | self.has_savepoints | self.backend.txn.has_xid() {
+        if self.keeps_snapshot | self.ends_in_full | self.backend.txn.has_xid() {
             return self.end_in_full(status);
         }
         self.backend.txn.locks.end_transaction(self.backend.cx());
         Ok(())
     }
 
-    /// Ends a transaction that has an xid, savepoints or a snapshot of its own.
+    /// Ends a transaction that has more to release than its locks.
     #[inline(never)]
     fn end_in_full(&mut self, status: XidStatus) -> Result<()> {
         let (txn, cx) = (&self.backend.txn, self.backend.cx());
@@ -156,7 +163,8 @@ impl<'db, C: Cpu> Connection<'db, C> {
         }
         self.modify_state.end_transaction();
         let ended = txn.end(cx, &self.backend.buffers.wal, status);
-        if std::mem::take(&mut self.has_savepoints) {
+        if self.ends_in_full {
+            self.ends_in_full = txn.tracks_oldest_multixact();
             txn.forget_savepoints();
         }
         ended

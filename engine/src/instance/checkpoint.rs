@@ -96,7 +96,7 @@ impl Instance {
     #[doc(alias = "ProcessSyncRequests")]
     pub fn save<C: Cpu>(&self, backend: &Backend<'_, C>, redo: Lsn, state: DbState) -> Result<()> {
         let (cx, cpu, fsync) = (backend.cx(), &backend.cx().cpu, self.settings.fsync);
-        let next_xid = backend.txn.checkpoint(cx, fsync)?;
+        let (next_xid, multixacts) = backend.txn.checkpoint(cx, fsync)?;
         backend.buffers.write_all()?;
         // Read the files' sizes before syncing, so that every recorded size is durable.
         let catalog = CatalogRecord::new(cpu, &self.tables, &self.files)?;
@@ -120,6 +120,7 @@ impl Instance {
             first_xid: kept.first_xid,
             next_xid,
             commit_log_bytes,
+            multixacts: Some(multixacts),
             properties: self.properties.clone(),
             catalog,
         };

@@ -14,17 +14,21 @@ use super::state::RING_SIZES;
 use crate::catalog::CatalogRecord;
 use crate::error::{Error, Result};
 use crate::storage::{Directory, Lsn, Xid};
+use crate::txn::{MultiXactCheckpoint, MultiXactId};
 
-/// The version of every file's format.
-const FORMAT: u64 = 1;
+/// The version of every file's format. Format 2 added multixacts and abort records. Data of format
+/// 1 is valid in format 2, once it has the two multixact files.
+const FORMAT: u64 = 2;
 
 const CONTROL: &str = "latchlab.control";
 /// The name of the next control file while it is being written.
 const DRAFT: &str = "latchlab.control.new";
 pub const LOG: &str = "latchlab.wal";
 pub const COMMIT_LOG: &str = "latchlab.clog";
+pub const MULTIXACT_OFFSETS: &str = "latchlab.multixact-offsets";
+pub const MULTIXACT_MEMBERS: &str = "latchlab.multixact-members";
 
-/// An upper bound for a stored LSN or xid: above any real value, and far from overflow.
+/// An upper bound for a stored LSN or id: above any real value, and far from overflow.
 const COUNTER_LIMIT: u64 = 1 << 62;
 
 /// How the process that wrote the control file left the data.
@@ -51,6 +55,8 @@ pub struct ControlFile {
     pub first_xid: Xid,
     pub next_xid: Xid,
     pub commit_log_bytes: u64,
+    /// `None` until the multixact files exist: in format 1, and while the database is being created.
+    pub multixacts: Option<MultiXactCheckpoint>,
     pub properties: BTreeMap<String, String>,
     pub catalog: CatalogRecord,
 }
@@ -83,6 +89,7 @@ impl ControlFile {
             first_xid,
             next_xid: first_xid,
             commit_log_bytes: 0,
+            multixacts: None,
             properties: BTreeMap::new(),
             catalog: CatalogRecord::default(),
         }
@@ -95,7 +102,8 @@ impl ControlFile {
     #[doc(alias = "ReadControlFile")]
     pub fn read(directory: &Directory) -> Result<Option<Self>> {
         let names = directory.names()?;
-        if !names.iter().any(|name| [CONTROL, LOG, COMMIT_LOG].contains(&&**name)) {
+        let own = [CONTROL, LOG, COMMIT_LOG, MULTIXACT_OFFSETS, MULTIXACT_MEMBERS];
+        if !names.iter().any(|name| own.contains(&&**name)) {
             return match names.iter().find(|name| ![DRAFT, "lost+found"].contains(&&***name)) {
                 Some(name) => Err(Error::invalid(format_args!(
                     "{} is not a latchlab data directory, and is not empty: it holds \"{name}\"",
@@ -115,11 +123,11 @@ impl ControlFile {
     fn decode(text: &[u8], label: &str) -> Result<Self> {
         let damaged = |why: &dyn Display| Error::corrupt(format_args!("{label} is damaged: {why}"));
         match serde_json::from_slice::<FormatVersion>(text).map_err(|why| damaged(&why))?.format {
-            FORMAT => {}
+            1..=FORMAT => {}
             0 => return Err(damaged(&"there is no format 0")),
             newer => {
                 return Err(Error::invalid(format_args!(
-                    "{label} has format {newer}, from a newer latchlab; this one reads format {FORMAT}"
+                    "{label} has format {newer}, from a newer latchlab; this one reads up to format {FORMAT}"
                 )));
             }
         }
@@ -132,6 +140,10 @@ impl ControlFile {
         if !control.is_in_range() {
             return Err(damaged(&"a position, size or transaction id is out of range"));
         }
+        if control.multixacts.is_none() && envelope.format > 1 && control.state != DbState::Creating
+        {
+            return Err(damaged(&"it does not describe the multixacts"));
+        }
         control.catalog.tables().map_err(|why| damaged(&why))?;
         Ok(control)
     }
@@ -141,6 +153,10 @@ impl ControlFile {
             && self.next_xid == self.next_xid.or_next_valid()
             && self.redo.0 < COUNTER_LIMIT
             && self.redo.0.is_multiple_of(8)
+            && self.multixacts.is_none_or(|multixacts| {
+                (MultiXactId::FIRST..MultiXactId(COUNTER_LIMIT)).contains(&multixacts.next_id)
+                    && multixacts.next_offset < COUNTER_LIMIT
+            })
             && self.epoch < u32::MAX
             && RING_SIZES.contains(&self.ring_bytes)
             && self.ring_bytes.is_multiple_of(*RING_SIZES.start())

@@ -26,7 +26,7 @@ use latchlab_cpu::{Cpu, Placement, Word};
 
 pub use capacity::{Capacity, MAX_CLIENTS};
 pub use checkpoint::Kept;
-pub use control::{COMMIT_LOG, ControlFile, DbState, LOG};
+pub use control::{COMMIT_LOG, ControlFile, DbState, LOG, MULTIXACT_MEMBERS, MULTIXACT_OFFSETS};
 pub use state::{Config, SharedState};
 
 use crate::backend::Backend;

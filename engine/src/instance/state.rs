@@ -15,7 +15,9 @@ use crate::settings::Settings;
 use crate::statements::{MAX_ENTRIES, Statistics, StatsKind};
 use crate::storage::{Lsn, PAGE_BYTES, Xid};
 use crate::sync::{Clients, LockName, LwLock, LwLockConfig};
-use crate::txn::{OldSnapshotConfig, Transactions, TxnConfig};
+use crate::txn::{
+    MultiXactCheckpoint, MultiXactConfig, OldSnapshotConfig, Transactions, TxnConfig,
+};
 use crate::units::ByteSize;
 use crate::wal::{Wal, WalConfig};
 
@@ -66,14 +68,10 @@ impl Config {
         if (1..16).contains(&fast_path_slots) {
             return Err(Error::invalid("fastpath_slots must be 0, or at least 16"));
         }
-        let clog_buffers = settings
-            .clog_buffers
-            .0
-            .map_or((buffers / 512 / 16 * 16).clamp(16, 1024), |pages| pages.0);
-        settings.clog.check_buffers(clog_buffers)?;
+        let slrus = SlruSizes::new(settings, buffers)?;
         Ok(Self {
             placement,
-            lwlocks: lwlocks(settings, buffers, clog_buffers, clients)?,
+            lwlocks: lwlocks(settings, buffers, slrus, clients)?,
             wait_spins: settings.wait_spins.0 as u32,
             statements: settings.statement_stats,
             locks: LockConfig {
@@ -116,7 +114,16 @@ impl Config {
                     .0
                     .map(|minutes| OldSnapshotConfig { minutes, map: settings.old_snapshot_map }),
                 clog: settings.clog,
-                clog_buffers,
+                clog_buffers: slrus.clog,
+                subtrans_buffers: slrus.subtrans,
+                multixacts: MultiXactConfig {
+                    offset_buffers: slrus.multixact_offsets,
+                    member_buffers: slrus.multixact_members,
+                    tracks_oldest: settings.track_oldest_multixact,
+                    start: MultiXactCheckpoint::EMPTY,
+                },
+                log_aborts: settings.log_aborts,
+                sync_rep_lock: settings.sync_rep_lock,
                 abort_watermark: settings.abort_watermark,
                 synchronous_commit: settings.synchronous_commit,
                 yield_every: settings.yield_every.0 as u32,
@@ -125,10 +132,36 @@ impl Config {
     }
 }
 
+/// How many pages each SLRU caches.
+#[derive(Clone, Copy)]
+struct SlruSizes {
+    clog: usize,
+    subtrans: usize,
+    multixact_offsets: usize,
+    multixact_members: usize,
+}
+
+impl SlruSizes {
+    fn new(settings: &Settings, buffers: usize) -> Result<Self> {
+        let auto = (buffers / 512 / 16 * 16).clamp(16, 1024);
+        let checked = |name, pages| settings.clog.check_buffers(name, pages).map(|()| pages);
+        let clog = settings.clog_buffers.0.map_or(auto, |pages| pages.0);
+        let subtrans = settings.subtransaction_buffers.0.map_or(auto, |pages| pages.0);
+        let (offsets, members) =
+            (settings.multixact_offset_buffers.0, settings.multixact_member_buffers.0);
+        Ok(Self {
+            clog: checked("clog_buffers", clog)?,
+            subtrans: checked("subtransaction_buffers", subtrans)?,
+            multixact_offsets: checked("multixact_offset_buffers", offsets)?,
+            multixact_members: checked("multixact_member_buffers", members)?,
+        })
+    }
+}
+
 fn lwlocks(
     settings: &Settings,
     buffers: usize,
-    clog_buffers: usize,
+    slrus: SlruSizes,
     clients: usize,
 ) -> Result<LwLockConfig> {
     /// The most LWLocks of one name whose number no setting changes. `CSNLogBuffer` has the most.
@@ -147,8 +180,14 @@ fn lwlocks(
         (LockName::LockFastPath, clients),
         (LockName::StatementEntry, MAX_ENTRIES),
         (LockName::WalInsert, settings.wal_insert_locks.0 as usize),
-        (LockName::XactSlru, clog_buffers),
-        (LockName::XactBuffer, clog_buffers),
+        (LockName::XactSlru, slrus.clog),
+        (LockName::XactBuffer, slrus.clog),
+        (LockName::SubtransSlru, slrus.subtrans),
+        (LockName::SubtransBuffer, slrus.subtrans),
+        (LockName::MultiXactOffsetSlru, slrus.multixact_offsets),
+        (LockName::MultiXactOffsetBuffer, slrus.multixact_offsets),
+        (LockName::MultiXactMemberSlru, slrus.multixact_members),
+        (LockName::MultiXactMemberBuffer, slrus.multixact_members),
     ] {
         // The `locks` bench makes a few locks of its own.
         most_locks[name as usize] += count;

@@ -108,6 +108,12 @@ settings! {
     multixact_offset_buffers: Pages<4, 131_072> = Pages(16),
     /// Cached pages of multixacts' members
     multixact_member_buffers: Pages<4, 131_072> = Pages(32),
+    /// Whether each transaction publishes its oldest multixact, so that readers can skip older ones
+    track_oldest_multixact: bool = true,
+    /// Whether a rollback logs a record for its transaction and for each open subtransaction
+    log_aborts: bool = true,
+    /// Whether each synchronous commit takes LWLock:SyncRep, as up to PostgreSQL 13
+    sync_rep_lock: bool = false,
     /// Whether a transaction that is newer than the last to abort needs no lookup and no hint bit
     abort_watermark: bool = false,
     /// The lock taken to add pages to a relation

@@ -57,6 +57,7 @@ fn pg15() -> Settings {
 fn pg13() -> Settings {
     Settings {
         snapshot: SnapshotKind::PgXact,
+        sync_rep_lock: true,
         checkpoint_completion_target: Fraction(0.5),
         ..pg15()
     }
@@ -94,6 +95,8 @@ fn tuned() -> Settings {
         pruning: PruningKind::Recycle,
         relation_locks: WeakLockKind::Marks,
         abort_watermark: true,
+        track_oldest_multixact: false,
+        log_aborts: false,
         wal_mapped: true,
         wal_compression: true,
         ..Settings::default()

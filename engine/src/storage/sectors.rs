@@ -70,6 +70,17 @@ impl SectorFile {
         &self.file
     }
 
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// The length of the file.
+    pub fn bytes(&self) -> Result<u64> {
+        let about = self.file.metadata();
+        let about = about.map_err(|cause| Error::io(format_args!("measure {}", self.label), cause));
+        about.map(|about| about.len())
+    }
+
     pub fn sync(&self, cpu: &impl Cpu) -> Result<()> {
         cpu.sync(&self.file).map_err(|cause| Error::io(format_args!("sync {}", self.label), cause))
     }

@@ -43,6 +43,7 @@ lock_names! {
         WalInsert = "WALInsert",
         WalBufMapping = "WALBufMapping",
         WalWrite = "WALWrite",
+        SyncRep = "SyncRep",
         Statements = "pg_stat_statements",
         StatementEntry = "StatementEntry",
     }

@@ -6,6 +6,7 @@ use latchlab_cpu::Ordering::Release;
 use latchlab_cpu::{Cpu, Word};
 
 use super::clog::{self, ClogClient, XidStatus, XidTreeStatus};
+use super::multixact::{MultiXactCache, MultiXactId, OwnOldest};
 use super::savepoint::TransactionStack;
 use super::slru::SlruClient;
 use super::snapshot::{Snapshot, SnapshotSlrus};
@@ -16,13 +17,13 @@ use super::{Transactions, TxnFiles};
 use crate::error::Result;
 use crate::lock::{LockClient, LockMode, LockTag};
 use crate::storage::{Lsn, Xid};
-use crate::sync::Context;
+use crate::sync::{Context, LwLock, Mode};
 use crate::wal::{Log, WalClient};
 
 pub struct TxnClient<'db> {
     pub locks: LockClient<'db>,
     pub(super) shared: &'db Transactions,
-    files: &'db TxnFiles,
+    pub(super) files: &'db TxnFiles,
     pub(super) log: Log<'db>,
     own_xmin: &'db Word<u32>,
     pub(super) watermark: Option<&'db Word<u64>>,
@@ -31,6 +32,10 @@ pub struct TxnClient<'db> {
     pub(super) xid: Cell<Xid>,
     pub(super) stack: RefCell<TransactionStack>,
     pub(super) status_cache: StatusCache,
+    pub(super) multixact_cache: RefCell<MultiXactCache>,
+    /// The first multixact that the client has not checked for damage.
+    pub(super) unverified_multixact: Cell<MultiXactId>,
+    pub(super) own_oldest: Option<OwnOldest<'db>>,
     /// How many more writing transactions end before the client yields its CPU. Zero means never.
     commits_to_yield: Cell<u32>,
 }
@@ -56,6 +61,9 @@ impl<'db> TxnClient<'db> {
             xid: Cell::new(Xid::NONE),
             stack: RefCell::default(),
             status_cache: StatusCache::default(),
+            multixact_cache: RefCell::default(),
+            unverified_multixact: Cell::new(MultiXactId::FIRST),
+            own_oldest: OwnOldest::new(&shared.multixacts, cx.id),
             commits_to_yield: Cell::new(shared.yield_every),
         }
     }
@@ -213,6 +221,7 @@ impl<'db> TxnClient<'db> {
             return self.end_writer(cx, wal, status);
         }
         self.locks.end_transaction(cx);
+        self.end_multixacts(&cx.cpu);
         Ok(())
     }
 
@@ -239,20 +248,26 @@ impl<'db> TxnClient<'db> {
         status: XidStatus,
     ) -> Result<()> {
         let (xid, stack) = (self.xid.replace(Xid::NONE), &mut *self.stack.borrow_mut());
+        if !stack.is_flat() {
+            self.end_subtransactions(cx, wal, stack, status);
+        }
         let latest = stack.xids.last().copied().unwrap_or(xid);
-        let raise_watermark = || self.raise_abort_watermark(&cx.cpu, latest.next());
         let recorded = if status == XidStatus::Committed {
-            self.commit(cx, wal, &stack.xids).inspect_err(|_| raise_watermark())
+            self.commit(cx, wal, &stack.xids)
+                .inspect_err(|_| self.raise_abort_watermark(&cx.cpu, latest.next()))
         } else {
-            raise_watermark();
+            self.raise_abort_watermark(&cx.cpu, latest.next());
+            if let Some(end) = self.log_abort(cx, wal, &stack.xids) {
+                self.log.request_flush(cx, end);
+            }
             self.clog(cx).record(XidTreeStatus { xids: &stack.xids, status, lsn: Lsn::default() })
         };
         let announced = self.shared.procs.snapshots.announce_end(&self.slrus(cx), &stack.xids);
         self.shared.procs.end_transaction(cx, latest);
-        self.close_savepoints(cx, stack, 0);
         self.locks.release(cx, LockTag::Transaction(xid), LockMode::Exclusive);
         stack.xids.clear();
         self.locks.end_transaction(cx);
+        self.end_multixacts(&cx.cpu);
         self.give_way_if_due(&cx.cpu);
         recorded.and(announced)
     }
@@ -262,14 +277,12 @@ impl<'db> TxnClient<'db> {
     /// Follows `RecordTransactionCommit` in `access/transam/xact.c`.
     #[doc(alias = "RecordTransactionCommit")]
     fn commit<C: Cpu>(&self, cx: &Context<'_, C>, wal: &WalClient<'_>, xids: &[Xid]) -> Result<()> {
-        let (cpu, commits) = (&cx.cpu, &self.shared.procs.proc(cx.id).commits);
-        // An odd count makes checkpoints wait, like PostgreSQL's `DELAY_CHKPT_START`. The WAL
-        // insertion lock makes it visible to any checkpoint whose redo pointer is past our record.
-        let begun = commits.modify(cpu, |count| count.wrapping_add(1));
-        let committed = wal.log_commit(cx, xids).and_then(|end| {
-            // As in PostgreSQL, a transaction that logged no change to a page need not wait for a
-            // flush.
-            let unflushed = if wal.take_logged_pages() && self.shared.synchronous_commit {
+        let cpu = &cx.cpu;
+        // As in PostgreSQL, a transaction that logged no change to a page need not wait for a flush.
+        let is_synchronous = wal.take_logged_pages() && self.shared.synchronous_commit;
+        self.delaying_checkpoints(cx, || {
+            let end = wal.log_commit(cx, xids)?;
+            let unflushed = if is_synchronous {
                 self.log.flush(cx, end).map(|()| Lsn::default())
             } else {
                 self.log.request_flush(cx, end);
@@ -282,8 +295,50 @@ impl<'db> TxnClient<'db> {
                 // Other clients will treat the transaction as aborted, while the WAL may say that
                 // it committed. So nothing more may be written.
                 .inspect_err(|error| self.log.poison(cpu, error))
-        });
-        commits.store(cpu, begun.wrapping_add(1), Release);
-        committed
+        })?;
+        if let Some(sync_rep) = self.shared.sync_rep.as_ref().filter(|_| is_synchronous) {
+            pass_sync_rep(cx, sync_rep);
+        }
+        Ok(())
     }
+
+    /// Runs `work`, which logs a record and then applies it to an SLRU. A checkpoint whose redo
+    /// pointer is past the record waits for `work`, as under PostgreSQL's `DELAY_CHKPT_START`.
+    #[inline(always)]
+    pub(super) fn delaying_checkpoints<C: Cpu, T>(
+        &self,
+        cx: &Context<'_, C>,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let (cpu, commits) = (&cx.cpu, &self.shared.procs.proc(cx.id).commits);
+        // The WAL insertion lock makes the odd count visible to such a checkpoint.
+        let begun = commits.modify(cpu, |count| count.wrapping_add(1));
+        let result = work();
+        commits.store(cpu, begun.wrapping_add(1), Release);
+        result
+    }
+
+    /// Under `log_aborts`, inserts an abort record and returns its end. A failure is ignored,
+    /// because an xid without a commit record has aborted anyway, and a rollback must go through.
+    ///
+    /// Follows `RecordTransactionAbort` in `access/transam/xact.c`.
+    #[doc(alias = "RecordTransactionAbort")]
+    pub(super) fn log_abort<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        wal: &WalClient<'_>,
+        xids: &[Xid],
+    ) -> Option<Lsn> {
+        self.shared.log_aborts.then(|| wal.log_abort(cx, xids).ok())?
+    }
+}
+
+/// Takes and releases `SyncRep` exclusively. Up to version 13, PostgreSQL learns only under this
+/// lock that no synchronous standby is configured. There is never a standby here to wait for.
+///
+/// Follows `SyncRepWaitForLSN` in `replication/syncrep.c`.
+#[doc(alias = "SyncRepWaitForLSN")]
+#[inline(never)]
+fn pass_sync_rep<C: Cpu>(cx: &Context<'_, C>, sync_rep: &LwLock) {
+    drop(sync_rep.acquire(cx, Mode::Exclusive));
 }

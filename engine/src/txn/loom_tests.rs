@@ -27,6 +27,10 @@ const CONFIG: TxnConfig = TxnConfig {
     group_clear: false,
     clog: ClogKind::Granular,
     clog_buffers: 2,
+    subtrans_buffers: 2,
+    multixacts: MultiXactConfig::SMALL,
+    log_aborts: false,
+    sync_rep_lock: false,
     abort_watermark: true,
     old_snapshot: None,
     synchronous_commit: true,
@@ -95,7 +99,6 @@ impl TxnFixture {
             extension: ExtensionLockKind::Heavyweight,
             extension_slots: 1,
         };
-        let file = || Ok(tempfile::tempfile().unwrap());
         Self {
             clients: Clients::new(arena, CONFIG.clients, LwLockKind::Atomic),
             locks: LockManager::new(arena, lock_config),
@@ -103,12 +106,15 @@ impl TxnFixture {
                 procs: ProcArray::new(arena, CONFIG),
                 clog: one_word_clog(arena, CONFIG.clog),
                 subtrans: subtrans::cache(arena, CONFIG),
+                multixacts: multixact::MultiXacts::new(arena, CONFIG),
+                sync_rep: None,
+                log_aborts: CONFIG.log_aborts,
                 watermark: watermark::AbortWatermark::new(arena, CONFIG),
                 old_snapshots: None,
                 synchronous_commit: CONFIG.synchronous_commit,
                 yield_every: CONFIG.yield_every,
             },
-            files: TxnFiles::new(file().unwrap(), "the clog".into(), file, Xid::FIRST).unwrap(),
+            files: TxnFiles::temporary(Xid::FIRST),
             wal: Wal::new(arena, SMALL_WAL),
             wal_file: empty_wal_file(),
         }

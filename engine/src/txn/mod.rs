@@ -1,4 +1,4 @@
-//! Xids, snapshots and the clog.
+//! Xids, snapshots, the clog and multixacts.
 //!
 //! # Invariants
 //!
@@ -27,6 +27,7 @@ mod client;
 mod clog;
 #[cfg(all(test, loom))]
 mod loom_tests;
+mod multixact;
 mod proc;
 mod procarray;
 mod recovery;
@@ -42,10 +43,13 @@ mod watermark;
 
 use std::fs::File;
 
-use latchlab_cpu::Arena;
+use latchlab_cpu::{Arena, RegionName, Shared};
 
 pub use client::TxnClient;
 pub use clog::{ClogKind, XIDS_PER_PAGE, XidStatus, XidTreeStatus};
+pub use multixact::{
+    MemberStatus, MultiXactCheckpoint, MultiXactConfig, MultiXactId, MultiXactMember,
+};
 pub use procarray::XidProgress;
 pub use savepoint::Savepoint;
 pub use snapshot::{Snapshot, SnapshotKind};
@@ -53,6 +57,7 @@ pub use too_old::{OldSnapshotConfig, TimeMapKind};
 
 use crate::error::Result;
 use crate::storage::{SectorFile, Xid};
+use crate::sync::{LockName, LwLock};
 
 /// The sizes and variants of [`Transactions`].
 #[derive(Clone, Copy)]
@@ -66,17 +71,26 @@ pub struct TxnConfig {
     pub old_snapshot: Option<OldSnapshotConfig>,
     pub clog: ClogKind,
     pub clog_buffers: usize,
+    pub subtrans_buffers: usize,
+    pub multixacts: MultiXactConfig,
     pub abort_watermark: bool,
+    pub log_aborts: bool,
+    pub sync_rep_lock: bool,
     pub synchronous_commit: bool,
     /// A client yields its CPU after this many writing transactions. With zero, it never yields.
     pub yield_every: u32,
 }
 
-/// The shared memory of transactions: the proc array, the clog and the subtransaction log.
+/// The shared memory of transactions: the proc array, the clog, the subtransaction log and the
+/// multixacts.
 pub struct Transactions {
     procs: procarray::ProcArray,
     clog: clog::CommitLog,
     subtrans: slru::Slru,
+    multixacts: multixact::MultiXacts,
+    /// `LWLock:SyncRep`, under `sync_rep_lock=on`.
+    sync_rep: Option<Shared<LwLock>>,
+    log_aborts: bool,
     watermark: watermark::AbortWatermark,
     old_snapshots: Option<too_old::OldSnapshots>,
     synchronous_commit: bool,
@@ -89,6 +103,12 @@ impl Transactions {
             procs: procarray::ProcArray::new(arena, config),
             clog: clog::CommitLog::new(arena, config),
             subtrans: subtrans::cache(arena, config),
+            multixacts: multixact::MultiXacts::new(arena, config),
+            sync_rep: config.sync_rep_lock.then(|| {
+                let label = RegionName::Wal.label(LockName::SyncRep.as_str());
+                arena.one(label, || LwLock::new(LockName::SyncRep, ()))
+            }),
+            log_aborts: config.log_aborts,
             watermark: watermark::AbortWatermark::new(arena, config),
             old_snapshots: config
                 .old_snapshot
@@ -102,29 +122,42 @@ impl Transactions {
 /// The files behind [`Transactions`].
 pub struct TxnFiles {
     clog: SectorFile,
+    multixact_offsets: SectorFile,
+    multixact_members: SectorFile,
     subtrans: SectorFile,
     sequence: SectorFile,
 }
 
 impl TxnFiles {
-    pub fn commit_log(&self) -> &File {
-        self.clog.file()
+    /// The files that outlive the process: the clog, and the multixacts' offsets and members.
+    pub fn kept(&self) -> [&SectorFile; 3] {
+        [&self.clog, &self.multixact_offsets, &self.multixact_members]
     }
 
-    /// `first_xid` is the first xid that the database ever assigned. `scratch` makes an empty file,
-    /// for each of the two logs that do not outlive the process.
+    /// `kept` has the files of [`kept`](Self::kept), each with its label. `first_xid` is the first
+    /// xid that the database ever assigned. `scratch` makes an empty file, for each of the two logs
+    /// that do not outlive the process.
     pub fn new(
-        clog: File,
-        clog_label: String,
+        kept: [(File, String); 3],
         scratch: impl Fn() -> Result<File>,
         first_xid: Xid,
     ) -> Result<Self> {
+        let [clog, offsets, members] = kept;
         let log =
             |label: &str, first_page| Ok(SectorFile::new(label.into(), scratch()?, first_page));
         Ok(Self {
-            clog: SectorFile::new(clog_label, clog, clog::page_of(first_xid)),
+            clog: SectorFile::new(clog.1, clog.0, clog::page_of(first_xid)),
+            multixact_offsets: SectorFile::new(offsets.1, offsets.0, 0),
+            multixact_members: SectorFile::new(members.1, members.0, 0),
             subtrans: log("the subtransaction log", subtrans::page_of(first_xid))?,
             sequence: log("the commit sequence log", snapshot::sequence_page_of(first_xid))?,
         })
+    }
+
+    #[cfg(test)]
+    fn temporary(first_xid: Xid) -> Self {
+        let file = || tempfile::tempfile().unwrap();
+        let kept = ["the clog", "the offsets", "the members"].map(|label| (file(), label.into()));
+        Self::new(kept, || Ok(file()), first_xid).unwrap()
     }
 }

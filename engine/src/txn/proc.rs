@@ -51,7 +51,7 @@ pub struct Proc {
     pub clearing: GroupMember,
     /// The transaction's latest xid, which the group's leader is to count as completed.
     pub ending: Word<Xid>,
-    /// A counter that is odd from before a commit record is inserted until the clog is set.
+    /// A counter that is odd from before a commit or a multixact is logged until its SLRU is set.
     pub commits: Word<u32>,
     pub subxids: [Word<u32>; MAX_CACHED_SUBXIDS as usize],
 }

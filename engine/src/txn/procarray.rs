@@ -296,7 +296,7 @@ impl ProcArray {
         self.snapshots.after_end(self, cpu, Xid::NONE);
     }
 
-    /// Waits until every transaction that has inserted its commit record has also set the clog.
+    /// Waits until every client that has logged a commit or a multixact has also set its SLRU.
     ///
     /// Follows `GetVirtualXIDsDelayingChkpt` and `HaveVirtualXIDsDelayingChkpt` in
     /// `storage/ipc/procarray.c`.

@@ -1,14 +1,14 @@
-//! The part of the clog and the xid counter in checkpoints and recovery.
+//! The part of the SLRUs and the xid counter in checkpoints and recovery.
 //!
 //! A database always reopens with the first xid of a clog page, and the first xid assigned on each
-//! page is logged. So no xid is used twice, although no other WAL record names an xid until it
-//! commits.
+//! page is logged. So no xid is used twice, although replay counts no other WAL record's xids
+//! as used.
 
 use latchlab_cpu::Cpu;
 
-use super::TxnClient;
 use super::clog::{XIDS_PER_PAGE, XidStatus, XidTreeStatus, page_of};
 use super::snapshot::sequence_page_of;
+use super::{MultiXactCheckpoint, TxnClient};
 use crate::error::Result;
 use crate::storage::{Lsn, Xid};
 use crate::sync::Context;
@@ -18,12 +18,17 @@ fn page_start_from(xid: Xid) -> Xid {
 }
 
 impl TxnClient<'_> {
-    /// Writes out the clog with every commit before the redo pointer, and truncates the
-    /// subtransaction and CSN logs. Returns the xid at which the database would reopen.
+    /// Writes out every commit and multixact before the redo pointer, and truncates the
+    /// subtransaction and CSN logs. Returns the xid and the multixact at which the database would
+    /// reopen.
     ///
     /// Follows `CheckPointCLOG` in `access/transam/clog.c`.
     #[doc(alias = "CheckPointCLOG")]
-    pub fn checkpoint<C: Cpu>(&self, cx: &Context<'_, C>, fsync: bool) -> Result<Xid> {
+    pub fn checkpoint<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        fsync: bool,
+    ) -> Result<(Xid, MultiXactCheckpoint)> {
         let (procs, cache) = (&self.shared.procs, self.clog(cx).cache);
         procs.wait_for_commits(&cx.cpu);
         let next = procs.next_xid(cx);
@@ -34,7 +39,7 @@ impl TxnClient<'_> {
         let (slrus, horizon) = (self.slrus(cx), self.horizon(cx));
         slrus.subtrans.discard_before(horizon);
         slrus.sequence.discard_before(&cx.cpu, sequence_page_of(horizon));
-        Ok(page_start_from(next))
+        Ok((page_start_from(next), self.checkpoint_multixacts(cx, fsync)?))
     }
 
     /// Replays the start of a clog page: zeroes the page, and counts all its xids as used.
@@ -48,15 +53,17 @@ impl TxnClient<'_> {
         self.clog(cx).cache.extend(page_of(first), || Ok(()))
     }
 
-    /// Replays a commit record, by marking its xids committed in the clog.
+    /// Replays a commit record or an abort record, by setting the status of its xids in the clog.
     ///
-    /// Follows `xact_redo_commit` in `access/transam/xact.c`.
+    /// Follows `xact_redo_commit` and `xact_redo_abort` in `access/transam/xact.c`.
     #[doc(alias = "xact_redo_commit")]
-    pub fn redo_commit<C: Cpu>(&self, cx: &Context<'_, C>, xids: &[Xid]) -> Result<()> {
-        self.clog(cx).record_alone(XidTreeStatus {
-            xids,
-            status: XidStatus::Committed,
-            lsn: Lsn::default(),
-        })
+    #[doc(alias = "xact_redo_abort")]
+    pub fn redo_end<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        xids: &[Xid],
+        status: XidStatus,
+    ) -> Result<()> {
+        self.clog(cx).record_alone(XidTreeStatus { xids, status, lsn: Lsn::default() })
     }
 }

@@ -69,7 +69,10 @@ impl TxnClient<'_> {
 
     /// Closes the savepoints from `depth` inwards, and releases their transaction locks. A client
     /// that was waiting for one of them goes on to wait for the top-level transaction.
-    pub(super) fn close_savepoints<C: Cpu>(
+    ///
+    /// Follows `XactLockTableDelete` in `storage/lmgr/lmgr.c`.
+    #[doc(alias = "XactLockTableDelete")]
+    fn close_savepoints<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
         stack: &mut TransactionStack,
@@ -103,17 +106,74 @@ impl TxnClient<'_> {
 
     /// Aborts the subtransactions since a savepoint. The savepoint stays open.
     ///
-    /// Follows `RollbackToSavepoint` and `AbortSubTransaction` in `access/transam/xact.c`.
+    /// Follows `RollbackToSavepoint` in `access/transam/xact.c`.
     #[doc(alias = "RollbackToSavepoint")]
-    #[doc(alias = "AbortSubTransaction")]
-    pub fn rollback_to<C: Cpu>(&self, cx: &Context<'_, C>, savepoint: Savepoint) -> Result<()> {
-        let first = self.first_xid_since(savepoint)?;
+    pub fn rollback_to<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        wal: &WalClient<'_>,
+        savepoint: Savepoint,
+    ) -> Result<()> {
         let stack = &mut *self.stack.borrow_mut();
-        if let Some(first) = first {
+        let depth = stack.depth_of(savepoint)?;
+        if self.shared.log_aborts {
+            self.abort_each(cx, wal, stack, depth + 1)?;
+        }
+        self.abort_from(cx, wal, stack, depth)?;
+        stack.open.push((savepoint, Xid::NONE));
+        Ok(())
+    }
+
+    /// Ends the subtransactions that are still open when their transaction ends. Those that commit
+    /// release their transaction locks before the commit is flushed.
+    ///
+    /// Follows `CommitSubTransaction` in `access/transam/xact.c`.
+    #[doc(alias = "CommitSubTransaction")]
+    #[inline(never)]
+    pub(super) fn end_subtransactions<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        wal: &WalClient<'_>,
+        stack: &mut TransactionStack,
+        status: XidStatus,
+    ) {
+        if status == XidStatus::Aborted && self.shared.log_aborts {
+            // The xids that a failure leaves in the stack are aborted with the top-level xid.
+            let _ = self.abort_each(cx, wal, stack, 0);
+        }
+        self.close_savepoints(cx, stack, 0);
+    }
+
+    /// Aborts the open subtransactions from `depth` inwards one by one, innermost first, so that
+    /// each has its own abort record.
+    fn abort_each<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        wal: &WalClient<'_>,
+        stack: &mut TransactionStack,
+        depth: usize,
+    ) -> Result<()> {
+        (depth..stack.open.len()).rev().try_for_each(|depth| self.abort_from(cx, wal, stack, depth))
+    }
+
+    /// Aborts the subtransaction at `depth` with all that it contains, and closes their savepoints.
+    ///
+    /// Follows `AbortSubTransaction` in `access/transam/xact.c`.
+    #[doc(alias = "AbortSubTransaction")]
+    fn abort_from<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        wal: &WalClient<'_>,
+        stack: &mut TransactionStack,
+        depth: usize,
+    ) -> Result<()> {
+        let first = stack.open[depth].1;
+        if first != Xid::NONE {
             let kept = stack.xids.partition_point(|&xid| xid < first);
             let xids = &stack.xids[kept..];
             let latest = xids.last().copied().unwrap_or(first);
             self.raise_abort_watermark(&cx.cpu, latest.next());
+            self.log_abort(cx, wal, xids);
             self.clog(cx).record_alone(XidTreeStatus {
                 xids,
                 status: XidStatus::Aborted,
@@ -123,9 +183,7 @@ impl TxnClient<'_> {
             self.shared.procs.remove_aborted_subxids(cx, first, latest);
             stack.xids.truncate(kept);
         }
-        let depth = stack.depth_of(savepoint)?;
         self.close_savepoints(cx, stack, depth);
-        stack.open.push((savepoint, Xid::NONE));
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word};
 
 use crate::error::Result;
 use crate::storage::{Frame, Lsn, Page, PageImage, PageMut, SectorFile};
-use crate::sync::{Context, LockName, LwGuard, LwLock, Mode};
+use crate::sync::{Context, LockName, LwGuard, LwLock, Mode, SlruName};
 use crate::wal::Log;
 
 const EMPTY: u8 = 0;
@@ -21,6 +21,7 @@ const WRITING: u8 = 3;
 #[derive(Clone, Copy)]
 pub struct SlruConfig {
     pub name: &'static str,
+    pub counted_as: SlruName,
     pub slots: usize,
     /// The slots in each bank: a divisor of `slots`, and at least 2.
     pub bank_slots: usize,
@@ -33,6 +34,7 @@ pub struct SlruConfig {
 
 /// Each field of a slot has its own array, as in PostgreSQL, so a search reads few lines.
 pub struct Slru {
+    counted_as: SlruName,
     bank_slots: usize,
     banks: SharedSlice<CachePadded<LwLock>>,
     /// Each bank's LRU counter. Readers race on it, which at worst leads to a poor choice of
@@ -46,7 +48,7 @@ pub struct Slru {
     frames: SharedSlice<Frame>,
     lsns_per_page: usize,
     lsns: SharedSlice<Word<Lsn>>,
-    /// The page that new xids are on. It is never chosen as a victim.
+    /// The page that new entries are on. It is never chosen as a victim.
     newest: Shared<Word<u64>>,
 }
 
@@ -56,6 +58,7 @@ impl Slru {
         let (slots, banks) = (config.slots, config.slots / config.bank_slots);
 
         Self {
+            counted_as: config.counted_as,
             bank_slots: config.bank_slots,
             frames: arena.defaults(label.part("page"), slots),
             lsns_per_page: config.lsns_per_page,
@@ -239,11 +242,13 @@ impl<'a, C: Cpu> Bank<'a, C> {
             .find(|&slot| slru.numbers[slot.0].get(cpu) == page && self.state(slot) != EMPTY)
     }
 
-    /// The slot of `page`, if the page has been read in. Marks the slot as recently used.
+    /// The slot of `page`, if the page has been read in. Counts the hit, and marks the slot as
+    /// recently used.
     pub fn cached(&self, page: u64) -> Option<SlruSlot> {
-        self.find(page)
-            .filter(|&slot| self.state(slot) != READING)
-            .inspect(|&slot| self.touch(slot))
+        self.find(page).filter(|&slot| self.state(slot) != READING).inspect(|&slot| {
+            self.client.cx.counters.looked_up(self.client.slru.counted_as, true);
+            self.touch(slot);
+        })
     }
 
     /// Marks a slot as recently used. Writes nothing if it is the most recent already, as is usual.
@@ -282,6 +287,7 @@ impl<'a, C: Cpu> Bank<'a, C> {
             (self, slot) = self.make_room(page)?;
             if self.find(page).is_none() {
                 self.assign(slot, page, READING);
+                self.client.cx.counters.looked_up(self.client.slru.counted_as, false);
                 let (client, mut image) = (self.client, PageImage::ZERO);
                 let (bank, read) =
                     self.unlocked_io(slot, || client.file.read(&client.cx.cpu, page, &mut image));
@@ -312,15 +318,18 @@ impl<'a, C: Cpu> Bank<'a, C> {
         }
     }
 
-    /// The best victim: an empty slot, or else the least recently used, avoiding the newest page
-    /// and slots with I/O under way.
+    /// The best victim: the first empty slot, or else the least recently used, avoiding the newest
+    /// page and slots with I/O under way.
     fn least_recent(&self) -> SlruSlot {
         let (slru, cpu) = self.parts();
+        if let Some(empty) = self.slots().find(|&slot| self.state(slot) == EMPTY) {
+            return empty;
+        }
         let (now, newest) = (slru.clocks[self.index].get(cpu), slru.newest.get(cpu));
         let fitness = |&slot: &SlruSlot| {
             let state = self.state(slot);
             let age = now.wrapping_sub(slru.last_used[slot.0].get(cpu)) as i32;
-            (state == EMPTY, slru.numbers[slot.0].get(cpu) != newest, state == VALID, age)
+            (slru.numbers[slot.0].get(cpu) != newest, state == VALID, age)
         };
         self.slots().max_by_key(fitness).unwrap_or(SlruSlot(self.index * slru.bank_slots))
     }

@@ -10,18 +10,18 @@ use super::TxnConfig;
 use super::slru::{Slru, SlruClient, SlruConfig};
 use crate::error::Result;
 use crate::storage::{PAGE_WORDS, Xid};
-use crate::sync::{LockName, Mode};
+use crate::sync::{LockName, Mode, SlruName};
 
 const XIDS_PER_PAGE: u64 = 2 * PAGE_WORDS as u64;
-const SLOTS: usize = 32;
 
 pub fn cache(arena: &mut Arena, config: TxnConfig) -> Slru {
     Slru::new(
         arena,
         SlruConfig {
             name: "subtransaction log",
-            slots: SLOTS,
-            bank_slots: config.clog.bank_slots(SLOTS),
+            counted_as: SlruName::Subtransaction,
+            slots: config.subtrans_buffers,
+            bank_slots: config.clog.bank_slots(config.subtrans_buffers),
             bank_lock: LockName::SubtransSlru,
             io_lock: LockName::SubtransBuffer,
             lsns_per_page: 0,

@@ -6,8 +6,6 @@ use std::collections::BTreeMap;
 use latchlab_cpu::Cpu;
 use latchlab_sim::seeded::Seeded;
 
-use tempfile::tempfile;
-
 use super::clog::{ClogClient, XidTreeStatus, page_of};
 use super::slru::SlruClient;
 use super::*;
@@ -48,6 +46,10 @@ fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
                         group_clear,
                         clog,
                         clog_buffers: 4,
+                        subtrans_buffers: 4,
+                        multixacts: MultiXactConfig::SMALL,
+                        log_aborts: seed % 3 != 1,
+                        sync_rep_lock: seed % 2 == 0,
                         abort_watermark: seed % 4 < 2,
                         old_snapshot: None,
                         synchronous_commit: seed % 3 == 0,
@@ -68,13 +70,7 @@ fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
                             Transactions::new(arena, config),
                         )
                     });
-                    let files = TxnFiles::new(
-                        tempfile().unwrap(),
-                        "the commit log".into(),
-                        || Ok(tempfile().unwrap()),
-                        next_xid,
-                    )
-                    .unwrap();
+                    let files = TxnFiles::temporary(next_xid);
                     let log = TestLog::new(TestLog::CONFIG);
                     test(&Fixture { seed, config, clients, locks, shared, files, log });
                 }

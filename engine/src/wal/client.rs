@@ -39,6 +39,25 @@ impl<'db> WalClient<'db> {
         self.log_words(cx, RecordKind::Commit, ids.iter().map(|id| id.0))
     }
 
+    /// Inserts an abort record for `ids`. Returns the record's end LSN.
+    ///
+    /// Follows `XactLogAbortRecord` in `access/transam/xact.c`.
+    #[doc(alias = "XactLogAbortRecord")]
+    pub fn log_abort<C: Cpu>(&self, cx: &Context<'_, C>, ids: &[Xid]) -> Result<Lsn> {
+        self.log_words(cx, RecordKind::Abort, ids.iter().map(|id| id.0))
+    }
+
+    /// Inserts a [`MultiXactRecord`](super::MultiXactRecord). Returns the record's end LSN.
+    pub fn log_multixact<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        id: u64,
+        offset: u64,
+        members: impl Iterator<Item = u64> + Clone,
+    ) -> Result<Lsn> {
+        self.log_words(cx, RecordKind::MultiXact, [id, offset].into_iter().chain(members))
+    }
+
     /// Logs that `id` is the first xid assigned on its clog page.
     pub fn log_new_xids<C: Cpu>(&self, cx: &Context<'_, C>, id: Xid) -> Result<Lsn> {
         self.log_words(cx, RecordKind::NewXids, [id.0].into_iter())

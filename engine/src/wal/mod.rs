@@ -18,6 +18,8 @@
 //! | 2, commit | The top-level xid, then the xids of its subtransactions |
 //! | 3, new xids | The first xid assigned on a clog page |
 //! | 4, truncate | File ids, one to a word |
+//! | 5, multixact | The id, the offset, then each member: its xid above 3 bits of status |
+//! | 6, abort | As for a commit, but the first xid may be a subtransaction's |
 //!
 //! The WAL ends at the first record that fails its checksum. Because the checksum covers the LSN, a
 //! record from an earlier lap of the ring fails it. Because it covers the epoch, which changes each
@@ -68,7 +70,7 @@ pub use client::WalClient;
 pub use file::LogFile;
 pub use pages::{Changes, PageChange, PagesRecord};
 pub use reader::LogReader;
-pub use record::Record;
+pub use record::{MultiXactRecord, Record};
 pub use reserve::ReserveKind;
 pub use warm::Warming;
 

@@ -3,7 +3,7 @@
 use latchlab_cpu::Cpu;
 
 use super::pages::PagesRecord;
-use super::record::{PartialHeader, Record, RecordKind, describe};
+use super::record::{MultiXactRecord, PartialHeader, Record, RecordKind, describe};
 use super::{LogFile, WORD_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::{FileId, Lsn, Xid};
@@ -62,13 +62,17 @@ impl<'a> LogReader<'a> {
         self.position.0 += words as u64 * WORD_BYTES;
         let record = match (kind, body) {
             (RecordKind::Pages, _) => PagesRecord::new(body).map(Record::Pages),
-            (RecordKind::Commit, _) => {
+            (RecordKind::Commit | RecordKind::Abort, _) => {
                 self.ids.clear();
                 self.ids.extend(body.iter().copied().map(Xid));
-                Some(Record::Commit(&self.ids))
+                let is_commit = matches!(kind, RecordKind::Commit);
+                Some(if is_commit { Record::Commit(&self.ids) } else { Record::Abort(&self.ids) })
             }
             (RecordKind::NewXids, &[id]) => Some(Record::NewXids(Xid(id))),
-            (RecordKind::NewXids, _) => None,
+            (RecordKind::MultiXact, &[id, offset, ref members @ ..]) => {
+                Some(Record::MultiXact(MultiXactRecord { id, offset, members }))
+            }
+            (RecordKind::NewXids | RecordKind::MultiXact, _) => None,
             (RecordKind::Truncate, _) => {
                 self.files.clear();
                 self.files.extend(body.iter().map(|&file| FileId(file as u32)));

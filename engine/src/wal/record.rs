@@ -12,6 +12,18 @@ pub enum Record<'a> {
     /// The first xid assigned on a clog page.
     NewXids(Xid),
     Truncate(&'a [FileId]),
+    MultiXact(MultiXactRecord<'a>),
+    /// The xid of a transaction or subtransaction, then the xids of its subtransactions.
+    Abort(&'a [Xid]),
+}
+
+/// The creation of a multixact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MultiXactRecord<'a> {
+    pub id: u64,
+    /// The position of the first member in the members file.
+    pub offset: u64,
+    pub members: &'a [u64],
 }
 
 #[derive(Clone, Copy)]
@@ -20,6 +32,8 @@ pub enum RecordKind {
     Commit,
     NewXids,
     Truncate,
+    MultiXact,
+    Abort,
 }
 
 const LENGTH_BITS: u32 = 28;
@@ -27,8 +41,14 @@ pub const MAX_WORDS: usize = (1 << LENGTH_BITS) - 1;
 
 /// Decodes a header into the record's length in words, the header included, and the record's kind.
 pub fn describe(header: u64) -> Option<(usize, RecordKind)> {
-    const KINDS: [RecordKind; 4] =
-        [RecordKind::Pages, RecordKind::Commit, RecordKind::NewXids, RecordKind::Truncate];
+    const KINDS: [RecordKind; 6] = [
+        RecordKind::Pages,
+        RecordKind::Commit,
+        RecordKind::NewXids,
+        RecordKind::Truncate,
+        RecordKind::MultiXact,
+        RecordKind::Abort,
+    ];
     let kind = KINDS.into_iter().find(|&kind| kind as u32 == header as u32 >> LENGTH_BITS)?;
     let words = header as usize & MAX_WORDS;
     (words > 0).then_some((words, kind))

@@ -28,6 +28,7 @@ impl<C: Cpu> Connection<'_, C> {
         if self.in_transaction() {
             return Err(Error::invalid("a table cannot be verified inside a transaction"));
         }
+        self.backend.txn.verify_multixacts(self.backend.cx())?;
         let parts = std::iter::once(table).chain(table.partitions());
         let stored = parts.filter_map(|part| Some((part, part.stored()?)));
         stored

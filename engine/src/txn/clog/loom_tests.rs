@@ -7,7 +7,7 @@ use latchlab_cpu::Ordering::Release;
 use super::*;
 use crate::storage::SectorFile;
 use crate::sync::model::Weaken;
-use crate::sync::{ClientId, Clients, Context, LwLockKind};
+use crate::sync::{ClientId, Clients, Context, LwLockKind, SlruName};
 use crate::wal::model::{PageModel, SMALL_WAL, check_pages, empty_wal_file};
 use crate::wal::{Log, LogFile, Wal};
 
@@ -15,6 +15,7 @@ use crate::wal::{Log, LogFile, Wal};
 pub fn one_word_clog(arena: &mut Arena, kind: ClogKind) -> CommitLog {
     let cache = SlruConfig {
         name: "commit log",
+        counted_as: SlruName::Transaction,
         slots: 2,
         bank_slots: 2,
         lsns_per_page: 1,

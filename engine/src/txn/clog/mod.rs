@@ -24,7 +24,7 @@ use super::slru::{Bank, Slru, SlruClient, SlruConfig};
 use crate::error::{Error, Result};
 use crate::mechanism::{Choice, mechanism};
 use crate::storage::{Lsn, PAGE_WORDS, Xid};
-use crate::sync::{LockName, Mode};
+use crate::sync::{LockName, Mode, SlruName};
 use group_update::GroupUpdate;
 
 mechanism! { $
@@ -100,12 +100,12 @@ impl ClogKind {
         with_variant!(self, variant => variant.bank_slots(slots))
     }
 
-    /// Refuses a cache that does not divide into banks.
-    pub fn check_buffers(self, slots: usize) -> Result<()> {
+    /// Refuses an SLRU, sized by `setting`, that does not divide into banks.
+    pub fn check_buffers(self, setting: &str, slots: usize) -> Result<()> {
         match self.bank_slots(slots) {
             bank if slots.is_multiple_of(bank) => Ok(()),
             bank => Err(Error::invalid(format_args!(
-                "clog={} needs clog_buffers to be a multiple of {bank}",
+                "clog={} needs {setting} to be a multiple of {bank}",
                 self.name()
             ))),
         }
@@ -124,6 +124,7 @@ impl CommitLog {
 
         let cache = SlruConfig {
             name: "commit log",
+            counted_as: SlruName::Transaction,
             slots,
             bank_slots: config.clog.bank_slots(slots),
             lsns_per_page: PAGE_WORDS,

@@ -26,6 +26,10 @@ fn run(clog: ClogKind, seed: u64, client: impl Fn(u64, ClogClient<'_, Seeded>)) 
         old_snapshot: None,
         clog,
         clog_buffers: 5,
+        subtrans_buffers: 2,
+        multixacts: crate::txn::MultiXactConfig::SMALL,
+        log_aborts: true,
+        sync_rep_lock: false,
         abort_watermark: false,
         yield_every: 0,
         synchronous_commit: false,
@@ -126,7 +130,7 @@ fn every_commit_reaches_the_file_though_its_page_is_written_meanwhile() {
 #[test]
 fn only_banks_restrict_the_size_of_the_cache() {
     for &kind in ClogKind::ALL {
-        assert!([4, 5, 32].iter().all(|&slots| kind.check_buffers(slots).is_ok()));
-        assert_eq!(kind.check_buffers(20).is_err(), kind == ClogKind::Banked);
+        assert!([4, 5, 32].iter().all(|&slots| kind.check_buffers("clog_buffers", slots).is_ok()));
+        assert_eq!(kind.check_buffers("clog_buffers", 20).is_err(), kind == ClogKind::Banked);
     }
 }

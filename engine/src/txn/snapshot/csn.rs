@@ -17,7 +17,7 @@ use super::{Context, ProcArray, Snapshot, SnapshotSlrus, SnapshotVariant, TxnCon
 use crate::error::Result;
 use crate::mechanism::Variant;
 use crate::storage::{PAGE_WORDS, Xid};
-use crate::sync::{LockName, SpinDelay};
+use crate::sync::{LockName, SlruName, SpinDelay};
 use crate::txn::slru::{Slru, SlruClient, SlruConfig};
 
 const SLOTS: usize = 128;
@@ -55,6 +55,7 @@ impl Csn {
     pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
         let csn_log = SlruConfig {
             name: "CSN log",
+            counted_as: SlruName::Csn,
             slots: SLOTS,
             bank_slots: config.clog.bank_slots(SLOTS),
             bank_lock: LockName::CsnSlru,

@@ -1,0 +1,1 @@
+//! Multixacts under seeded interleavings.
