@@ -37,14 +37,18 @@ impl<'a, C: Cpu> BTree<'a, C> {
             let step = self.backend.buffers.read(
                 self.page_id(block),
                 #[inline(always)]
-                |page, _| {
+                |page, hints| {
                     let node = Node::open(page)?;
                     Ok(match node.moved_right(target) {
                         Some(right) => ControlFlow::Continue(right.block),
                         None if node.shape.level > 0 => ControlFlow::Continue(
                             node.child(self.search().covering(&node, target)?),
                         ),
-                        None => ControlFlow::Break(copy_out(&node)),
+                        None => {
+                            // PostgreSQL's scan notes each leaf's LSN, to detect later changes.
+                            _ = hints.map(|hints| hints.lsn());
+                            ControlFlow::Break(copy_out(&node))
+                        }
                     })
                 },
             )?;

@@ -7,7 +7,7 @@ use super::descriptor::{BufferState, Usage};
 use super::guards::{Exclusive, Pin};
 use crate::error::Result;
 use crate::storage::{Lsn, PAGE_WORDS, Page, PageId, PageMut};
-use crate::wal::{Changes, PageChange, PagesRecord};
+use crate::wal::{Changes, HintImages, PageChange, PagesRecord};
 
 /// A page inside [`BufferClient::modify`].
 pub struct PageEdit<'a, C> {
@@ -53,6 +53,20 @@ impl<'a, C: Cpu> PageEdit<'a, C> {
         if let Some(changes) = &mut self.changes {
             changes.zero(start, count);
         }
+    }
+}
+
+impl<C: Cpu> Pin<'_, C> {
+    /// The page's LSN, for a client that holds a content lock. With `data_checksums`, a hint moves
+    /// the LSN under a shared content lock, so the read takes the header lock.
+    ///
+    /// Follows `BufferGetLSNAtomic` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "BufferGetLSNAtomic")]
+    #[inline]
+    pub fn lsn(&self) -> Lsn {
+        let hints_move_lsns = self.client.wal.log.hint_images() == HintImages::AtOnce;
+        let _header = hints_move_lsns.then(|| self.handle().lock_header());
+        self.page_mut().page().lsn()
     }
 }
 

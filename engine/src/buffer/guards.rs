@@ -7,7 +7,7 @@ use latchlab_cpu::Cpu;
 
 use super::client::BufferClient;
 use super::descriptor::{Buffer, BufferId, BufferState, Descriptor};
-use crate::storage::{Block, Page, PageId, PageMut};
+use crate::storage::{Block, Lsn, Page, PageId, PageMut};
 use crate::sync::Mode;
 
 /// Keeps a page in its buffer, until this is dropped.
@@ -111,6 +111,12 @@ impl<C: Cpu> Clone for Hints<'_, C> {
 impl<C: Cpu> Copy for Hints<'_, C> {}
 
 impl<C: Cpu> Hints<'_, C> {
+    /// The page's LSN, as [`Pin::lsn`] reads it.
+    #[inline]
+    pub fn lsn(self) -> Lsn {
+        self.0.lsn()
+    }
+
     /// Sets a word that is only advice, such as where a search should start. The page stays clean.
     pub fn set_volatile(self, word: usize, value: u64) {
         self.0.page_mut().set(word, value);

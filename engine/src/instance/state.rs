@@ -19,7 +19,7 @@ use crate::txn::{
     MultiXactCheckpoint, MultiXactConfig, OldSnapshotConfig, Transactions, TxnConfig,
 };
 use crate::units::ByteSize;
-use crate::wal::{Wal, WalConfig};
+use crate::wal::{HintImages, Wal, WalConfig};
 
 /// Connections beyond the capacity, for loading, checking and the background workers.
 const SPARE_CLIENTS: usize = 8;
@@ -102,6 +102,11 @@ impl Config {
                 buffer_bytes: WalConfig::buffer_bytes_for(buffers),
                 ring_bytes: ring_bytes(settings, active)?,
                 compresses: settings.wal_compression,
+                hint_images: match (settings.data_checksums, settings.full_page_writes) {
+                    (true, _) => HintImages::AtOnce,
+                    (false, true) => HintImages::AtCheckpoint,
+                    (false, false) => HintImages::Never,
+                },
                 fsync: settings.fsync,
             },
             txn: TxnConfig {

@@ -99,6 +99,8 @@ fn tuned() -> Settings {
         log_aborts: false,
         wal_mapped: true,
         wal_compression: true,
+        data_checksums: false,
+        checkpoint_completion_target: Fraction(0.0),
         ..Settings::default()
     }
 }

@@ -80,6 +80,17 @@ use crate::sync::{Context, LockName, LwLock};
 
 const WORD_BYTES: u64 = 8;
 
+/// When the WAL gets a full-page image of a page that only hint bits have changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HintImages {
+    /// The client that sets the hint logs the image, as in PostgreSQL with checksums.
+    AtOnce,
+    /// The next checkpoint logs the image. Until then the page counts as clean.
+    AtCheckpoint,
+    /// The page is written with no image, as in PostgreSQL without checksums.
+    Never,
+}
+
 /// The sizes and variants of a [`Wal`].
 #[derive(Clone, Copy)]
 pub struct WalConfig {
@@ -91,6 +102,7 @@ pub struct WalConfig {
     pub ring_bytes: u64,
     /// Whether full-page images are compressed.
     pub compresses: bool,
+    pub hint_images: HintImages,
     pub fsync: bool,
 }
 
@@ -226,6 +238,11 @@ impl Log<'_> {
     #[inline(always)]
     fn redo_pointer(self, cpu: &impl Cpu) -> Lsn {
         self.wal.control.redo.get(cpu)
+    }
+
+    #[inline(always)]
+    pub fn hint_images(self) -> HintImages {
+        self.wal.config.hint_images
     }
 
     /// Whether `page` can be rebuilt from the WAL since the redo pointer, and so needs no full-page

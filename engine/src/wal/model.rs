@@ -18,7 +18,7 @@ use latchlab_cpu::{Access, Cpu, Ordering, Word};
 use loom::sync::atomic::AtomicU32;
 use loom::thread::{Builder, JoinHandle};
 
-use super::{LogFile, ReserveKind, WalConfig};
+use super::{HintImages, LogFile, ReserveKind, WalConfig};
 use crate::storage::{PAGE_BYTES, Page};
 use crate::sync::model::{Model, Weaken, check};
 
@@ -32,6 +32,7 @@ pub const SMALL_WAL: WalConfig = WalConfig {
     buffer_bytes: PAGE_BYTES,
     ring_bytes: 1 << 20,
     compresses: false,
+    hint_images: HintImages::AtOnce,
     fsync: false,
 };
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use latchlab_cpu::Native;
 
-use super::{Log, LogFile, LogReader, ReserveKind, Wal, WalConfig};
+use super::{HintImages, Log, LogFile, LogReader, ReserveKind, Wal, WalConfig};
 use crate::storage::Lsn;
 use crate::sync::testing::{Io, build};
 use crate::sync::{ClientId, Clients, Context, LwLockKind};
@@ -55,6 +55,7 @@ impl TestLog {
         buffer_bytes: 16 << 10,
         ring_bytes: 1 << 30,
         compresses: false,
+        hint_images: HintImages::AtOnce,
         fsync: true,
     };
     pub const EPOCH: u32 = 1;
