@@ -22,7 +22,7 @@ pub struct LwLockConfig {
 #[cfg(test)]
 impl From<LwLockKind> for LwLockConfig {
     fn from(kind: LwLockKind) -> Self {
-        let (most_locks, stripes) = if cfg!(loom) { (1, 2) } else { (256, 3) };
+        let (most_locks, stripes) = if cfg!(loom) { (2, 2) } else { (256, 3) };
         Self { kinds: [kind; _], most_locks: [most_locks; _], stripes }
     }
 }
