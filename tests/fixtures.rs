@@ -37,6 +37,20 @@ fn crashed_data_is_recovered_and_can_be_changed() {
 }
 
 #[test]
+fn opening_converts_the_data_to_format_2_even_after_an_interrupted_attempt() {
+    let desk = desk_with("data");
+    let format = || {
+        let control = fs::read(desk.path().join("data/latchlab.control")).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&control).unwrap()["format"].take()
+    };
+    desk.write("data/latchlab.multixact-offsets", "");
+    assert_eq!(format(), 1);
+    assert_eq!(ended(&desk, "check --data-dir data --json").json()["check"], "passed");
+    assert_eq!(format(), 2);
+    assert_eq!(desk.query("SELECT * FROM notes WHERE id = 7"), "7|2|changed\n");
+}
+
+#[test]
 fn crashed_data_is_recovered_under_every_preset() {
     let presets = ended(&Desk::new(), "settings --json").json()["presets"].take();
     for preset in presets.as_object().unwrap().keys() {

@@ -158,9 +158,9 @@ impl<'db, C: Cpu> Connection<'db, C> {
     #[inline(never)]
     fn end_in_full(&mut self, status: XidStatus) -> Result<()> {
         let (txn, cx) = (&self.backend.txn, self.backend.cx());
-        if std::mem::take(&mut self.keeps_snapshot) {
-            txn.release_snapshot(cx);
-        }
+        // As in PostgreSQL, `xmin` is cleared even if the last statement has cleared it already.
+        self.keeps_snapshot = false;
+        txn.release_snapshot(cx);
         self.modify_state.end_transaction();
         let ended = txn.end(cx, &self.backend.buffers.wal, status);
         if self.ends_in_full {
@@ -181,7 +181,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
         run: impl FnOnce(&mut Statement<'_, C>) -> Result<T>,
     ) -> Result<T> {
         let is_implicit = self.begin_implicitly()?;
-        self.take_snapshots(|_| ());
+        self.take_snapshots(None, |_| ());
         let result = self.run(run);
         self.end_statement(result, is_implicit)
     }
@@ -201,7 +201,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
         if is_hooked {
             self.start_hooked(query);
         } else {
-            self.take_snapshots(|_| ());
+            self.take_snapshots(Some(query), |_| ());
         }
         let result = self.run(run);
         if is_hooked {
@@ -232,18 +232,19 @@ impl<'db, C: Cpu> Connection<'db, C> {
     }
 
     /// Takes a statement's snapshots, unless the transaction keeps its first one. PostgreSQL takes
-    /// one snapshot to bind or plan, under which `plan` runs, and another to execute.
+    /// one snapshot to bind or plan, under which `plan` runs, and another to execute. A query that
+    /// is not planned takes only one.
     ///
     /// Follows `GetTransactionSnapshot` in `utils/time/snapmgr.c`.
     #[doc(alias = "GetTransactionSnapshot")]
     #[inline(always)]
-    fn take_snapshots(&mut self, plan: impl FnOnce(&Self)) {
+    fn take_snapshots(&mut self, query: Option<&Query>, plan: impl FnOnce(&Self)) {
         if !self.keeps_snapshot {
             self.backend.txn.take_snapshot(self.backend.cx(), &mut self.snapshot);
             self.keeps_snapshot = self.isolation == Some(Isolation::RepeatableRead);
         }
         plan(self);
-        if self.takes_two_snapshots && !self.keeps_snapshot {
+        if self.takes_two_snapshots && !self.keeps_snapshot && query.is_none_or(Query::is_planned) {
             let (txn, cx) = (&self.backend.txn, self.backend.cx());
             txn.release_snapshot(cx);
             txn.take_snapshot(cx, &mut self.snapshot);
@@ -279,7 +280,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
 
     #[inline(never)]
     fn start_hooked(&mut self, query: &Query) {
-        self.take_snapshots(|this| this.hooks.plan(this.backend.cx(), query));
+        self.take_snapshots(Some(query), |this| this.hooks.plan(this.backend.cx(), query));
         self.hooks.start_execution(self.backend.cx());
     }
 

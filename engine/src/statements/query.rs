@@ -28,6 +28,7 @@ impl QueryId {
 pub struct Query {
     id: QueryId,
     has_constants: bool,
+    is_planned: bool,
 }
 
 impl Query {
@@ -40,12 +41,19 @@ impl Query {
                 && normalised[at + 1..].starts_with(|c: char| c.is_ascii_digit())
         });
         let hash = checksum(CrcAlgorithm::Crc64Nvme, normalised.as_bytes());
-        Self { id: QueryId(hash.max(1)), has_constants }
+        let is_copy = normalised.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("copy"));
+        Self { id: QueryId(hash.max(1)), has_constants, is_planned: !is_copy }
     }
 
     /// Returns the query's id: a hash of its text, which is the same in every process.
     pub fn id(&self) -> QueryId {
         self.id
+    }
+
+    /// Whether PostgreSQL would plan the query. `COPY` is a utility statement, which has no plan.
+    #[inline(always)]
+    pub(crate) fn is_planned(&self) -> bool {
+        self.is_planned
     }
 
     /// Whether the query's text holds constants when it is sent by [`Protocol::Simple`].

@@ -329,7 +329,10 @@ impl<'db> TxnClient<'db> {
         wal: &WalClient<'_>,
         xids: &[Xid],
     ) -> Option<Lsn> {
-        self.shared.log_aborts.then(|| wal.log_abort(cx, xids).ok())?
+        // Replaying the abort of a committed xid would undo the commit, so the clog is asked first.
+        let may_log =
+            self.shared.log_aborts && self.clog(cx).status(xids[0]).ok()?.0 != XidStatus::Committed;
+        may_log.then(|| wal.log_abort(cx, xids).ok())?
     }
 }
 

@@ -19,6 +19,9 @@ pub struct StatusCache {
     /// The last ended xid that was looked up in the clog, with its commit LSN if it committed.
     /// Neighbouring tuples often have the same writer.
     last_end: Cell<(Xid, Option<Lsn>)>,
+    /// The last xid that the proc array showed to have ended, PostgreSQL's
+    /// `cachedXidIsNotInProgress`.
+    last_not_running: Cell<Xid>,
     /// The highest xmin horizon that the client has seen.
     horizon: Cell<Xid>,
     /// The `xmin` of the client's snapshot when `horizon` was last computed.
@@ -66,17 +69,21 @@ impl TxnClient<'_> {
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
-        if xid < snapshot.xmin() || xid == self.status_cache.last_end.get().0 {
+        if xid < snapshot.xmin() || xid == self.status_cache.last_not_running.get() {
             return Ok(false);
         }
         let procs = &self.shared.procs;
-        Ok(match procs.progress_of(cx, xid) {
+        let is_running = match procs.progress_of(cx, xid) {
             XidProgress::LookUp if self.clog(cx).status(xid)?.0 != XidStatus::Aborted => {
                 let top = self.subtrans(cx).top(xid, snapshot.xmin())?;
                 top != xid && procs.progress_of(cx, top) == XidProgress::Running
             }
             progress => progress == XidProgress::Running,
-        })
+        };
+        if !is_running {
+            self.status_cache.last_not_running.set(xid);
+        }
+        Ok(is_running)
     }
 
     /// Sleeps on the transaction lock of `xid` until `xid` has ended. The caller holds no content

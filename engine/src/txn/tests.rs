@@ -12,22 +12,39 @@ use super::*;
 use crate::lock::{LockClient, LockConfig, LockManager};
 use crate::mechanism::Choice;
 use crate::sync::testing::{build, lock_counters, lwlocks_and_seeds, run_clients};
-use crate::sync::{Clients, Context, Counters, LockName, LwLock, Mode};
-use crate::wal::WalClient;
+use crate::sync::{Clients, Context, Counters, LockName, LwLock, LwLockKind, Mode};
 use crate::wal::testing::TestLog;
+use crate::wal::{Record, WalClient};
 
-const CLIENTS: usize = 6;
+pub const CLIENTS: usize = 6;
 
-type Cx<'a> = Context<'a, Seeded>;
+pub const CONFIG: TxnConfig = TxnConfig {
+    clients: CLIENTS,
+    next_xid: Xid::FIRST,
+    snapshot: SnapshotKind::Reuse,
+    group_clear: true,
+    old_snapshot: None,
+    clog: ClogKind::Banked,
+    clog_buffers: 4,
+    subtrans_buffers: 4,
+    multixacts: MultiXactConfig::SMALL,
+    abort_watermark: false,
+    log_aborts: true,
+    sync_rep_lock: false,
+    synchronous_commit: true,
+    yield_every: 0,
+};
 
-struct Fixture {
-    seed: u64,
+pub type Cx<'a> = Context<'a, Seeded>;
+
+pub struct Fixture {
+    pub seed: u64,
     config: TxnConfig,
     clients: Clients,
     locks: LockManager,
     shared: Transactions,
-    files: TxnFiles,
-    log: TestLog,
+    pub files: TxnFiles,
+    pub log: TestLog,
 }
 
 /// Runs `test` under every combination of variants. With an odd seed, xids start just below 2^32.
@@ -40,39 +57,17 @@ fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
                     let next_xid =
                         if seed % 2 == 0 { Xid::FIRST } else { Xid((1 << 32) - 1 - seed % 32) };
                     let config = TxnConfig {
-                        clients: CLIENTS,
                         next_xid,
                         snapshot,
                         group_clear,
                         clog,
-                        clog_buffers: 4,
-                        subtrans_buffers: 4,
-                        multixacts: MultiXactConfig::SMALL,
                         log_aborts: seed % 3 != 1,
                         sync_rep_lock: seed % 2 == 0,
                         abort_watermark: seed % 4 < 2,
-                        old_snapshot: None,
                         synchronous_commit: seed % 3 == 0,
-                        yield_every: 0,
+                        ..CONFIG
                     };
-                    let lock_config = LockConfig {
-                        clients: CLIENTS,
-                        locks: 64,
-                        fast_path_slots: 16,
-                        weak: crate::lock::WeakLockKind::FastPathOnly,
-                        extension: crate::lock::ExtensionLockKind::Heavyweight,
-                        extension_slots: 1,
-                    };
-                    let (clients, locks, shared) = build(|arena| {
-                        (
-                            Clients::new(arena, CLIENTS, lwlock),
-                            LockManager::new(arena, lock_config),
-                            Transactions::new(arena, config),
-                        )
-                    });
-                    let files = TxnFiles::temporary(next_xid);
-                    let log = TestLog::new(TestLog::CONFIG);
-                    test(&Fixture { seed, config, clients, locks, shared, files, log });
+                    test(&Fixture::new(seed, lwlock, config));
                 }
             }
         }
@@ -80,7 +75,28 @@ fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
 }
 
 impl Fixture {
-    fn run(&self, count: usize, client: impl Fn(&Cx<'_>)) -> Counters {
+    pub fn new(seed: u64, lwlock: LwLockKind, config: TxnConfig) -> Self {
+        let lock_config = LockConfig {
+            clients: CLIENTS,
+            locks: 64,
+            fast_path_slots: 16,
+            weak: crate::lock::WeakLockKind::FastPathOnly,
+            extension: crate::lock::ExtensionLockKind::Heavyweight,
+            extension_slots: 1,
+        };
+        let (clients, locks, shared) = build(|arena| {
+            (
+                Clients::new(arena, CLIENTS, lwlock),
+                LockManager::new(arena, lock_config),
+                Transactions::new(arena, config),
+            )
+        });
+        let files = TxnFiles::temporary(config.next_xid);
+        let log = TestLog::new(TestLog::CONFIG);
+        Self { seed, config, clients, locks, shared, files, log }
+    }
+
+    pub fn run(&self, count: usize, client: impl Fn(&Cx<'_>)) -> Counters {
         run_clients(self.seed, &self.clients, count, client)
     }
 
@@ -89,7 +105,7 @@ impl Fixture {
         ClogClient { log, cache: SlruClient { slru: &log.cache, file, log: self.log.log(), cx } }
     }
 
-    fn connected(&self, cx: &Cx<'_>, work: impl FnOnce(&TxnClient<'_>)) {
+    pub fn connected(&self, cx: &Cx<'_>, work: impl FnOnce(&TxnClient<'_>)) {
         let client = TxnClient::join(
             cx,
             &self.shared,
@@ -338,4 +354,68 @@ fn the_commit_log_is_written_out_and_read_back() {
         assert!(lock_counters(&counters, "LWLock:XactBuffer").acquisitions > 20);
         fixture.run(1, |cx| recorded.borrow().iter().for_each(|&outcome| log(cx, outcome)));
     });
+}
+
+/// Opens three nested subtransactions that each have an xid, and returns their savepoints.
+fn nest(cx: &Cx<'_>, client: &TxnClient<'_>, wal: &WalClient<'_>) -> [Savepoint; 3] {
+    client.begin(cx);
+    let savepoints = [(); 3].map(|()| client.savepoint());
+    client.writer_xid(cx, wal).unwrap();
+    savepoints
+}
+
+#[test]
+fn a_rollback_logs_a_record_for_each_level() {
+    for (log_aborts, expected) in [(true, &[6, 5, 4, 3][..]), (false, &[])] {
+        let fixture = Fixture::new(0, LwLockKind::Atomic, TxnConfig { log_aborts, ..CONFIG });
+        fixture.run(1, |cx| {
+            fixture.connected(cx, |client| {
+                let wal = WalClient::new(client.log, cx.id);
+                client.rollback_to(cx, &wal, nest(cx, client, &wal)[1]).unwrap();
+                client.end(cx, &wal, XidStatus::Aborted).unwrap();
+                client.log.flush(cx, client.log.inserted(cx)).unwrap();
+                let mut reader = fixture.log.reader(Default::default(), TestLog::EPOCH);
+                let mut logged = Vec::new();
+                while let Some((_, record)) = reader.next(&cx.cpu).unwrap() {
+                    if let Record::Abort(&[xid]) = record {
+                        logged.push(xid.0);
+                    }
+                }
+                assert_eq!(logged, expected);
+                for xid in (3..=6).map(Xid) {
+                    assert_eq!(client.clog(cx).status(xid).unwrap().0, XidStatus::Aborted);
+                }
+            })
+        });
+    }
+}
+
+/// The subtransaction's lock is released before the commit, so the waiter must go on to the
+/// top-level transaction.
+#[test]
+fn a_wait_for_an_open_subtransaction_lasts_until_the_commit() {
+    let went_on = Cell::new(0);
+    for (lwlock, seed) in lwlocks_and_seeds(30) {
+        let (fixture, child) = (Fixture::new(seed, lwlock, CONFIG), Cell::new(Xid::NONE));
+        let counters = fixture.run(2, |cx| {
+            fixture.connected(cx, |client| {
+                let wal = WalClient::new(client.log, cx.id);
+                if cx.id.index() == 0 {
+                    nest(cx, client, &wal);
+                    child.set(client.writer_xid(cx, &wal).unwrap());
+                    cx.cpu.sleep(std::time::Duration::from_millis(1));
+                    return client.end(cx, &wal, XidStatus::Committed).unwrap();
+                }
+                while child.get() == Xid::NONE {
+                    cx.cpu.pause();
+                }
+                let mut snapshot = Snapshot::default();
+                client.take_snapshot(cx, &mut snapshot);
+                client.wait_for(cx, &snapshot, child.get()).unwrap();
+                assert!(client.commit_lsn(cx, child.get()).unwrap().is_some(), "seed {seed}");
+            })
+        });
+        went_on.update(|count| count + lock_counters(&counters, "LWLock:SubtransSLRU").shared);
+    }
+    assert!(went_on.get() > 0);
 }

@@ -203,16 +203,17 @@ fn a_folder_that_is_foreign_newer_or_in_use_is_refused() {
     assert!(refusal(folder.path(), ErrorKind::Invalid).contains("in use"));
     assert_eq!(Database::inspect(folder.path()).unwrap_err().kind(), ErrorKind::Invalid);
     drop(db);
-    fs::write(folder.path().join(CONTROL), r#"{"format": 2, "anything": []}"#).unwrap();
-    assert!(refusal(folder.path(), ErrorKind::Invalid).contains("format 2"));
+    fs::write(folder.path().join(CONTROL), r#"{"format": 3, "anything": []}"#).unwrap();
+    assert!(refusal(folder.path(), ErrorKind::Invalid).contains("format 3"));
 }
 
 #[test]
 fn a_missing_or_short_file_is_named() {
-    for name in [CONTROL, LOG, "latchlab.clog", HEAP, "3.pages"] {
+    let empty = ["latchlab.multixact-offsets", "latchlab.multixact-members"];
+    for name in [CONTROL, LOG, "latchlab.clog", HEAP, "3.pages"].into_iter().chain(empty) {
         let folder = closed();
         let path = folder.path().join(name);
-        if name != LOG {
+        if name != LOG && !empty.contains(&name) {
             writable(path.clone()).set_len(100).unwrap();
             assert!(refusal(folder.path(), ErrorKind::Corrupt).contains(path.to_str().unwrap()));
         }
@@ -271,7 +272,7 @@ fn nonsense_under_a_good_checksum_is_refused_or_harmless() {
         let mut contents = contents.clone();
         *contents.pointer_mut(pointer).unwrap() = value.clone();
         let checksum = crc_fast::crc32_iscsi(contents.to_string().as_bytes());
-        let text = format!(r#"{{"format": 1, "checksum": {checksum}, "contents": {contents}}}"#);
+        let text = format!(r#"{{"format": 2, "checksum": {checksum}, "contents": {contents}}}"#);
         fs::write(&path, text).unwrap();
         Database::inspect(folder.path())?;
         let outcome = open(folder.path()).and_then(|mut db| db.admin().prewarm());
@@ -289,6 +290,10 @@ fn nonsense_under_a_good_checksum_is_refused_or_harmless() {
         ("/catalog/next_file", json!(2)),
         ("/ring_bytes", json!(0)),
         ("/next_xid", json!(0)),
+        ("/multixacts", json!(null)),
+        ("/multixacts/next_id", json!(0)),
+        ("/multixacts/offsets_bytes", json!(512)),
+        ("/multixacts/members_bytes", json!(512)),
     ] {
         assert_eq!(open_changed(pointer, &value).unwrap_err().kind(), ErrorKind::Corrupt);
     }

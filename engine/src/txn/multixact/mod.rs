@@ -143,7 +143,8 @@ impl MultiXactConfig {
 struct MultiXactState {
     next_id: Word<u64>,
     next_offset: Word<u64>,
-    /// An xid near those on the members page that is being filled.
+    /// An xid near those on the members page that is being filled. It starts far from every
+    /// xid, so that each opening of the database starts a new page.
     page_xid: Word<Xid>,
 }
 
@@ -200,7 +201,7 @@ impl MultiXacts {
             state: arena.one(state, || MultiXactState {
                 next_id: Word::new(start.next_id.0),
                 next_offset: Word::new(start.next_offset),
-                page_xid: Word::default(),
+                page_xid: Word::new(Xid(u64::MAX)),
             }),
             oldest: tracks_oldest.then(|| OldestArrays::new(arena, config.clients)),
             opened_at: start.next_id,
@@ -277,11 +278,30 @@ impl TxnClient<'_> {
             state.next_offset.modify(cpu, |offset| offset.next_multiple_of(MEMBERS_PER_PAGE));
         }
         let offset = state.next_offset.get(cpu);
-        let end = offset + members.len() as u64;
-        self.multixact_pages(cx).extend(multi, offset..end)?;
-        state.next_id.set(cpu, multi.0 + 1);
-        state.next_offset.set(cpu, end);
+        self.advance_multixacts(cx, multi.0 + 1, offset + members.len() as u64)?;
         Ok((multi, offset))
+    }
+
+    /// Raises the counters to at least `next_id` and `next_offset`, and starts the pages that they
+    /// pass. The caller holds `MultiXactGen` exclusively.
+    ///
+    /// New pages need no WAL record. A page that a checkpoint's counters have not reached holds only
+    /// multixacts that are logged after its redo pointer, so replay can start that page again.
+    ///
+    /// Follows `MultiXactAdvanceNextMXact` in `access/transam/multixact.c`.
+    #[doc(alias = "MultiXactAdvanceNextMXact")]
+    fn advance_multixacts<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        next_id: u64,
+        next_offset: u64,
+    ) -> Result<()> {
+        let (cpu, state) = (&cx.cpu, &*self.shared.multixacts.state);
+        let (id, offset) = (state.next_id.get(cpu), state.next_offset.get(cpu));
+        self.multixact_pages(cx).extend(id..next_id, offset..next_offset)?;
+        state.next_id.set(cpu, id.max(next_id));
+        state.next_offset.set(cpu, offset.max(next_offset));
+        Ok(())
     }
 
     /// Replaces the contents of `members` with the members of `multi`. Leaves it empty if `multi`
@@ -358,12 +378,11 @@ impl TxnClient<'_> {
         let members = members.ok_or_else(|| {
             Error::corrupt(format_args!("the log's record of multixact {id} is malformed"))
         })?;
-        self.multixact_pages(cx).store(MultiXactId(id), offset, &members, Lsn::default())?;
-        let shared = &self.shared.multixacts;
-        let _multixact_gen = shared.multixact_gen.acquire(cx, Mode::Exclusive);
-        shared.state.next_id.modify(&cx.cpu, |next| next.max(id + 1));
-        shared.state.next_offset.modify(&cx.cpu, |next| next.max(offset + members.len() as u64));
-        Ok(())
+        {
+            let _multixact_gen = self.shared.multixacts.multixact_gen.acquire(cx, Mode::Exclusive);
+            self.advance_multixacts(cx, id + 1, offset + members.len() as u64)?;
+        }
+        self.multixact_pages(cx).store(MultiXactId(id), offset, &members, Lsn::default())
     }
 
     /// Reads every multixact that this client has not verified yet, and fails at the first damage.

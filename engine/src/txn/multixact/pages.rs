@@ -87,18 +87,21 @@ pub struct MultiXactPages<'a, C> {
 }
 
 impl<'a, C: Cpu> MultiXactPages<'a, C> {
-    /// Starts each page whose first entry is `multi` or one of `positions`. The caller holds
+    /// Starts each page whose first entry is one of `ids` or of `positions`. The caller holds
     /// `MultiXactGen`.
     ///
     /// Follows `ExtendMultiXactOffset` and `ExtendMultiXactMember` in `access/transam/multixact.c`.
     #[doc(alias = "ExtendMultiXactOffset")]
     #[doc(alias = "ExtendMultiXactMember")]
-    pub fn extend(&self, multi: MultiXactId, positions: Range<u64>) -> Result<()> {
-        if multi.0.is_multiple_of(OFFSETS_PER_PAGE) || multi == MultiXactId::FIRST {
-            self.offsets.extend(multi.0 / OFFSETS_PER_PAGE, || Ok(()))?;
-        }
-        (positions.start.div_ceil(MEMBERS_PER_PAGE)..positions.end.div_ceil(MEMBERS_PER_PAGE))
-            .try_for_each(|page| self.members.extend(page, || Ok(())))
+    pub fn extend(&self, ids: Range<u64>, positions: Range<u64>) -> Result<()> {
+        let start_pages = |slru: SlruClient<'a, C>, entries: Range<u64>, per_page| {
+            (entries.start.div_ceil(per_page)..entries.end.div_ceil(per_page))
+                .try_for_each(|page| slru.extend(page, || Ok(())))
+        };
+        // No multixact has id 0, so the first one starts the first page.
+        let first = if ids.start == MultiXactId::FIRST.0 { 0 } else { ids.start };
+        start_pages(self.offsets, first..ids.end, OFFSETS_PER_PAGE)?;
+        start_pages(self.members, positions, MEMBERS_PER_PAGE)
     }
 
     fn offsets_page(&self, multi: MultiXactId) -> Result<(Bank<'a, C>, SlruSlot)> {
