@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::folder::Folder;
-use crate::support::{Ended, PRESETS, number, start_measuring};
+use crate::support::{Desk, Ended, PRESETS, number, start_measuring};
 
 fn kills() -> u32 {
     std::env::var("LATCHLAB_KILLS").map_or(2, |text| text.parse().expect("LATCHLAB_KILLS"))
@@ -84,6 +84,31 @@ fn a_kill_as_a_mapped_log_wraps_loses_no_acknowledged_commit() {
 fn a_kill_while_recovering_loses_no_acknowledged_commit() {
     // A kill loses nothing that the kernel has, and without syncs there is far more to replay.
     survives_kills("--set fsync=off", 2);
+}
+
+/// `tpcb-like`, with the key-share locks that foreign keys would take. The savepoint puts each
+/// updater in a multixact with its own lock, whatever the other clients do.
+const SHARING_TRANSFER: &str = r"\set aid random(1, 100000 * :scale)
+\set tid random(1, 10 * :scale)
+\set bid random(1, :scale)
+\set delta random(-5000, 5000)
+BEGIN;
+SELECT 1 FROM pgbench_accounts WHERE aid = :aid FOR KEY SHARE;
+SELECT 1 FROM pgbench_tellers WHERE tid = :tid FOR KEY SHARE;
+SELECT 1 FROM pgbench_branches WHERE bid = :bid FOR KEY SHARE;
+SAVEPOINT s;
+UPDATE pgbench_accounts SET abalance = abalance + :delta WHERE aid = :aid;
+UPDATE pgbench_tellers SET tbalance = tbalance + :delta WHERE tid = :tid;
+UPDATE pgbench_branches SET bbalance = bbalance + :delta WHERE bid = :bid;
+INSERT INTO pgbench_history (tid, bid, aid, delta) VALUES (:tid, :bid, :aid, :delta);
+COMMIT;
+";
+
+#[test]
+fn a_kill_among_multixacts_loses_no_acknowledged_commit() {
+    let desk = Desk::with_script(SHARING_TRANSFER);
+    let script = desk.path().join("script.sql");
+    survives_kills(&format!("-f {}@4 --set max_wal_size=8MB", script.display()), 1);
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod pitfalls;
 mod placement;
 mod process;
 mod report;
+mod row_locks;
 mod run;
 mod saved;
 mod scripts;

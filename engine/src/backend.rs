@@ -1,6 +1,8 @@
 //! One client's handles on the buffer pool, the WAL and the transaction system, which heaps and
 //! indexes work through. It also adds pages to relations.
 
+use std::cell::RefCell;
+
 use latchlab_cpu::Cpu;
 
 use crate::btree_page::IndexSearchKind;
@@ -10,7 +12,7 @@ use crate::lock::{ExtensionGuard, ExtensionLock};
 use crate::mechanism::Choice;
 use crate::storage::{FileId, Xid};
 use crate::sync::Context;
-use crate::txn::TxnClient;
+use crate::txn::{MultiXactMember, TxnClient};
 
 /// The setting `index_extension`: when an index that needs a new page finds a victim buffer for it,
 /// which may mean writing another page out.
@@ -56,6 +58,9 @@ pub struct Backend<'db, C> {
     pub index_search: IndexSearchKind,
     pub index_extension: IndexExtension,
     pub prunes: PruneWhen,
+    pub row_lock_shortcuts: bool,
+    /// Scratch space for the transactions that hold one tuple.
+    pub holders: RefCell<Vec<MultiXactMember>>,
 }
 
 impl<'db, C: Cpu> Backend<'db, C> {

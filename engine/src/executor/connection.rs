@@ -128,17 +128,8 @@ impl<'db, C: Cpu> Connection<'db, C> {
         if first.is_some() {
             self.modify_state.count_aborted(&self.backend.cx().cpu, self.instance);
         }
-        let undone = first
-            .map_or(Ok(()), |first| {
-                self.modify_state.restore_locks(self.instance, &self.backend, first)
-            })
-            .and_then(|()| {
-                self.backend.txn.rollback_to(
-                    self.backend.cx(),
-                    &self.backend.buffers.wal,
-                    savepoint,
-                )
-            });
+        let undone =
+            self.backend.txn.rollback_to(self.backend.cx(), &self.backend.buffers.wal, savepoint);
         undone.or_else(|error| self.rollback().and(Err(error)))
     }
 

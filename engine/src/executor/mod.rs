@@ -29,7 +29,7 @@ mod truncate;
 
 pub use connection::{Connection, Isolation};
 pub use insert::Origin;
-pub use modify::Action;
+pub use modify::{Action, LockWait};
 pub use sleeper::Sleeper;
 pub use statement::{Rows, Statement};
 pub use truncate::truncate_relations;

@@ -6,11 +6,10 @@ use latchlab_cpu::Cpu;
 
 use super::connection::Isolation;
 use super::insert::insert_index_tuples;
-use super::modify_state::OverwrittenLock;
 use super::statement::{Rows, Statement};
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::TmFailure;
+use crate::heap::{RowLockMode, RowLockRequest, TmFailure};
 use crate::lock::LockMode;
 use crate::row::Row;
 use crate::storage::RowId;
@@ -29,6 +28,20 @@ pub enum Action {
     LockOrSkip,
     /// Lock the row, but fail if another transaction holds it, as `NOWAIT` does.
     LockOrFail,
+    /// Lock the row in any mode. The three actions above lock in [`RowLockMode::Update`].
+    LockIn(RowLockMode, LockWait),
+}
+
+/// What to do about a row that another transaction holds in a conflicting mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum LockWait {
+    /// Wait for that transaction to end.
+    Block,
+    /// Pass over the row, as `SKIP LOCKED` does.
+    Skip,
+    /// Fail with [`ErrorKind::Busy`], as `NOWAIT` does.
+    Fail,
 }
 
 impl Action {
@@ -36,8 +49,13 @@ impl Action {
         !matches!(self, Self::Update | Self::Delete)
     }
 
-    fn waits(self) -> bool {
-        !matches!(self, Self::LockOrSkip | Self::LockOrFail)
+    fn wait(self) -> LockWait {
+        match self {
+            Self::Update | Self::Delete | Self::Lock => LockWait::Block,
+            Self::LockOrSkip => LockWait::Skip,
+            Self::LockOrFail => LockWait::Fail,
+            Self::LockIn(_, wait) => wait,
+        }
     }
 }
 
@@ -103,7 +121,7 @@ impl<C: Cpu> Statement<'_, C> {
         })?;
         // A lookup by a unique key leaves its one row in `row`. PostgreSQL fetches that tuple again
         // to update it, but not to lock or delete it.
-        let has_copy = (action != Action::Update || self.direct.skips_refetch())
+        let has_copy = (!matches!(action, Action::Update) || self.direct.skips_refetch())
             && matches!(rows, Rows::Key(index, _) if index.unique);
         let mut count = 0;
         for &(position, id) in &found {
@@ -145,10 +163,11 @@ impl<C: Cpu> Statement<'_, C> {
             if !qualifies(row)? {
                 return Ok(false);
             }
-            let Err(failure) = self.apply((table, position), id, action, row)? else {
+            let Err((failure, mode)) = self.apply((table, position), id, action, row)? else {
                 return Ok(true);
             };
-            let Some(newest) = self.lock_newest(table.relation(position), action, failure)? else {
+            let lock = (mode, action.wait());
+            let Some(newest) = self.lock_newest(table.relation(position), lock, failure)? else {
                 return Ok(false);
             };
             id = newest;
@@ -164,13 +183,12 @@ impl<C: Cpu> Statement<'_, C> {
     fn lock_newest(
         &self,
         relation: &Relation,
-        action: Action,
+        (mode, wait): (RowLockMode, LockWait),
         mut failure: TmFailure,
     ) -> Result<Option<RowId>> {
-        let heap = self.heap(relation);
         loop {
             let next = match failure {
-                TmFailure::WouldBlock if action == Action::LockOrFail => {
+                TmFailure::WouldBlock if wait == LockWait::Fail => {
                     return Err(Error::new(
                         ErrorKind::Busy,
                         "could not obtain the lock on a row, which another transaction holds",
@@ -188,16 +206,31 @@ impl<C: Cpu> Statement<'_, C> {
                 TmFailure::Deleted => return Ok(None),
                 TmFailure::Updated(next) => next,
             };
-
-            match heap.acquire_tuple(next, self.snapshot, action.waits())? {
-                Ok(acquired) => return acquired.lock().map(|()| Some(next)),
+            match self.lock_row((relation, next), (mode, wait), true)? {
+                Ok(()) => return Ok(Some(next)),
                 Err(later) => failure = later,
             }
         }
     }
 
+    /// Locks the row of the tuple at `id`. Unless `needs_newest` is set, a key-share lock accepts a
+    /// tuple that has since been updated with no change of key.
+    fn lock_row(
+        &self,
+        (relation, id): (&Relation, RowId),
+        (mode, wait): (RowLockMode, LockWait),
+        needs_newest: bool,
+    ) -> Result<Result<(), TmFailure>> {
+        let make_log_room = &|| self.instance.make_log_room(self.backend);
+        make_log_room()?;
+        let waits = wait == LockWait::Block;
+        let request = RowLockRequest { mode, waits, needs_newest, make_log_room };
+        self.heap(relation).lock_tuple(id, request, self.snapshot)
+    }
+
     /// Updates, deletes or locks the tuple at `id`. The inner error says why the tuple could not be
-    /// changed. An update that changes the row's partition becomes a delete and an insert.
+    /// changed, and which lock mode the action needs. An update that changes the row's partition
+    /// becomes a delete and an insert.
     ///
     /// Follows `ExecUpdate` and `ExecDelete` in `executor/nodeModifyTable.c`.
     #[doc(alias = "ExecUpdate")]
@@ -208,40 +241,38 @@ impl<C: Cpu> Statement<'_, C> {
         id: RowId,
         action: Action,
         row: &Row,
-    ) -> Result<Result<(), TmFailure>> {
+    ) -> Result<Result<(), (TmFailure, RowLockMode)>> {
         let relation = table.relation(position);
         let (heap, cpu) = (self.heap(relation), &self.backend.cx().cpu);
         if action.only_locks() {
-            self.instance.make_log_room(self.backend)?;
-
-            return heap
-                .acquire_tuple(id, self.snapshot, action.waits())?
-                .map_or_else(|failure| Ok(Err(failure)), |acquired| acquired.lock().map(Ok));
+            let mode =
+                if let Action::LockIn(mode, _) = action { mode } else { RowLockMode::Update };
+            let locked = self.lock_row((relation, id), (mode, action.wait()), false)?;
+            return Ok(locked.map_err(|failure| (failure, mode)));
         }
-        let moves = action == Action::Update && table.route_row(row.words())? != position;
-        let xid = self.prepare_write(relation)?;
-        let acquired = match heap.acquire_tuple(id, self.snapshot, action.waits())? {
-            Ok(acquired) => acquired,
-            Err(failure) => return Ok(Err(failure)),
+        let is_update = matches!(action, Action::Update);
+        let moves = is_update && table.route_row(row.words())? != position;
+        let deletes = !is_update || moves;
+        let changed_indexes = || {
+            let keys = table.indexes.iter().zip(&self.modify_state.old_keys);
+            keys.filter(|&(index, &old)| row.int(index.column) != old).map(|(index, _)| index)
         };
-        if let Some(locker) = acquired.locker.filter(|&locker| locker < xid) {
-            self.modify_state.overwritten_locks.push(OverwrittenLock {
-                heap: relation.heap,
-                id,
-                locker,
-                updater: xid,
-            });
-        }
-        if action == Action::Delete || moves {
-            acquired.delete(xid, moves)?;
+        let same_keys = !deletes && changed_indexes().next().is_none();
+        let mode = if same_keys || !deletes && changed_indexes().all(|index| !index.unique) {
+            RowLockMode::NoKeyUpdate
+        } else {
+            RowLockMode::Update
+        };
+        let xid = self.prepare_write(relation)?;
+        let acquired = match heap.acquire_tuple(id, mode, self.snapshot)? {
+            Ok(acquired) => acquired,
+            Err(failure) => return Ok(Err((failure, mode))),
+        };
+        if deletes {
+            acquired.delete(xid, moves, self.snapshot)?;
             self.modify_state.count_dead_tuples(cpu, relation, 1);
             return if moves { self.insert_row(table, row).map(Ok) } else { Ok(Ok(())) };
         }
-        let same_keys = table
-            .indexes
-            .iter()
-            .zip(&self.modify_state.old_keys)
-            .all(|(index, &old)| row.int(index.column) == old);
         let placing = self.modify_state.insert_target(relation, false);
         let new = acquired.update(xid, row.words(), same_keys, placing, self.snapshot)?;
         if !new.is_hot {

@@ -3,13 +3,11 @@
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::Relaxed;
 
-use crate::backend::Backend;
 use crate::buffer::Ring;
 use crate::catalog::{Relation, Table};
-use crate::error::Result;
-use crate::heap::{BatchKind, Heap, HeapFiles, InsertMethod, PruningKind, Target};
+use crate::heap::{BatchKind, InsertMethod, PruningKind, Target};
 use crate::instance::Instance;
-use crate::storage::{FileId, RowId, Xid};
+use crate::storage::{FileId, RowId};
 
 /// Dead tuples are reported in batches, so that a relation's count does not become a contended
 /// cache line.
@@ -24,15 +22,6 @@ struct HeapState {
     inserted: u64,
 }
 
-/// A row lock of this transaction that a later subtransaction overwrote, by updating or deleting
-/// the tuple. The lock must be restored if that subtransaction rolls back.
-pub struct OverwrittenLock {
-    pub heap: HeapFiles,
-    pub id: RowId,
-    pub locker: Xid,
-    pub updater: Xid,
-}
-
 /// A connection's insert targets, counts of dead tuples and reusable scratch space.
 pub struct ModifyState {
     batch: BatchKind,
@@ -44,8 +33,6 @@ pub struct ModifyState {
     heaps: Vec<HeapState>,
     /// The heaps that the current transaction has inserted into.
     filled: Vec<FileId>,
-    /// Oldest first, so the locks overwritten since any open savepoint come last.
-    pub overwritten_locks: Vec<OverwrittenLock>,
     /// The partition and position of each row of a batch.
     pub routes: Vec<(u32, u32)>,
     /// The rows that a statement is to change.
@@ -71,7 +58,6 @@ impl ModifyState {
             ring: Ring::for_bulk_write(&instance.shared.pool),
             heaps: Vec::new(),
             filled: Vec::new(),
-            overwritten_locks: Vec::new(),
             routes: Vec::new(),
             found: Vec::new(),
             old_keys: Vec::new(),
@@ -113,23 +99,6 @@ impl ModifyState {
         }
     }
 
-    /// Restores the row locks that the subtransactions from `first` on overwrote, before those
-    /// subtransactions roll back.
-    pub fn restore_locks<C: Cpu>(
-        &mut self,
-        instance: &Instance,
-        backend: &Backend<'_, C>,
-        first: Xid,
-    ) -> Result<()> {
-        while let Some(OverwrittenLock { heap, id, locker, .. }) =
-            self.overwritten_locks.pop_if(|taken| taken.updater >= first)
-        {
-            instance.make_log_room(backend)?;
-            Heap { backend, files: heap }.restore_lock(id, locker)?;
-        }
-        Ok(())
-    }
-
     /// Counts the transaction's inserts so far as dead tuples. After a rollback to a savepoint the
     /// count may be too high, which only brings a vacuum forward.
     pub fn count_aborted(&mut self, cpu: &impl Cpu, instance: &Instance) {
@@ -153,6 +122,5 @@ impl ModifyState {
     #[inline(always)]
     pub fn end_transaction(&mut self) {
         self.forget_inserted();
-        self.overwritten_locks.clear();
     }
 }

@@ -96,6 +96,17 @@ impl<'a, C: Cpu> Heap<'a, C> {
         Ok(())
     }
 
+    /// Returns a page with room for the new version of an updated row, locked exclusively.
+    pub(super) fn page_for_row(
+        &self,
+        row: &[u64],
+        method: InsertMethod<'_>,
+        target: &mut Target,
+    ) -> Result<Exclusive<'a, C>> {
+        let mut demand = Demand { method, bytes: tuple_bytes(row.len()), pages: 1, added: 0 };
+        self.page_with_room(&mut demand, target, None)
+    }
+
     /// Returns a page with room for the next tuple, locked exclusively, and extends the heap if no
     /// page has room. `pinned` is the target block, if the caller has kept its pin.
     ///

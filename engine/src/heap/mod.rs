@@ -16,19 +16,22 @@
 //!
 //! The extension lock, then the content locks of free space map pages, one at a time. A client may
 //! lock a new heap page while it holds the extension lock. Otherwise it holds a heap page's content
-//! lock with neither of those, nor with another heap page's. An index leaf's content lock comes
-//! before the heap page's. The proc array, the clog and the WAL may be locked under a heap page's
+//! lock with neither of those. Only an update holds two heap pages' content locks, and it waits for
+//! the second only if that block is the higher. An index leaf's content lock comes before the heap
+//! page's. The proc array, the SLRUs, `MultiXactGen` and the WAL may be locked under a heap page's
 //! content lock. No client waits for a row lock while it holds a content lock.
 
 mod age;
 mod batch;
 mod direct;
 mod free_space;
+mod holders;
 mod insert;
 mod page;
 mod prune;
 mod pruning;
 mod read;
+mod row_lock;
 mod tuple;
 mod unique;
 mod vacuum;
@@ -42,8 +45,10 @@ pub use batch::BatchKind;
 pub use insert::{InsertMethod, Target};
 pub use page::rows_per_page;
 pub use pruning::PruningKind;
+pub use row_lock::RowLockRequest;
+pub use tuple::RowLockMode;
 pub use unique::KeyUse;
-pub use write::TmFailure;
+pub use visibility::TmFailure;
 
 use crate::backend::Backend;
 use crate::storage::{Block, Damage, FileId, PageId};

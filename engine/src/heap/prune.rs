@@ -33,6 +33,14 @@ impl HtsvResult {
     }
 }
 
+/// What a page's line pointers and prune xid become.
+struct PrunePlan {
+    pointers: LinePointers,
+    new_prune_xid: Option<Xid>,
+    /// Whether an aborted tuple is removed from the end of a HOT chain.
+    cuts_chains: bool,
+}
+
 impl<C: Cpu> Heap<'_, C> {
     /// Prunes a page that a reader found in need of pruning. Does nothing if the xmin horizon has
     /// not passed the page's prune xid, or if the client might have to wait for the content lock or
@@ -89,8 +97,13 @@ impl<C: Cpu> Heap<'_, C> {
         let plan = self
             .plan_prune(locked, horizon)
             .map_err(|stop| buffers.explain(self.page_id(locked.block()), stop))?;
-        plan.map_or(Ok(()), |(pointers, new_prune_xid)| {
-            buffers.modify([locked], |[edit]| pointers.store(edit, new_prune_xid))
+        plan.map_or(Ok(()), |PrunePlan { pointers, new_prune_xid, cuts_chains }| {
+            buffers.modify([locked], |[edit]| {
+                if cuts_chains {
+                    pointers.unlink_multixacts(edit);
+                }
+                pointers.store(edit, new_prune_xid)
+            })
         })
     }
 
@@ -102,11 +115,11 @@ impl<C: Cpu> Heap<'_, C> {
         &self,
         locked: &Exclusive<'_, C>,
         horizon: Xid,
-    ) -> Result<Option<(LinePointers, Option<Xid>)>, Stop> {
+    ) -> Result<Option<PrunePlan>, Stop> {
         let page = HeapPage(locked.page());
         let (mut pointers, mut statuses) =
             (LinePointers::of(&page)?, [HtsvResult::Live; MAX_LINE_POINTERS + 1]);
-        let (mut new_prune_xid, mut any_dead) = (None, false);
+        let (mut new_prune_xid, mut any_dead, mut cuts_chains) = (None, false, false);
         for number in page.offsets() {
             let Some(tuple) = page.tuple(number)? else { continue };
             let status = self.satisfies_vacuum(&tuple, horizon, locked.hints())?;
@@ -115,9 +128,11 @@ impl<C: Cpu> Heap<'_, C> {
                     new_prune_xid = Some(new_prune_xid.map_or(xid, |oldest: Xid| oldest.min(xid)))
                 }
                 // A live tuple may still link to this line pointer. Reusing it is safe, because a
-                // walk of the chain also matches `xmax` with the next `xmin`.
+                // walk of the chain also matches `xmax` with the next `xmin`. A link from a
+                // multixact cannot be matched so, and is cut.
                 HtsvResult::Aborted if tuple.header().has(HEAP_ONLY) => {
-                    pointers.set(number, LinePointer::Unused)
+                    pointers.set(number, LinePointer::Unused);
+                    cuts_chains = true;
                 }
                 _ => {}
             }
@@ -143,11 +158,13 @@ impl<C: Cpu> Heap<'_, C> {
                 pointers.set(root, survivor.map_or(LinePointer::Dead, LinePointer::Redirect));
             }
         }
-        Ok((any_dead || new_prune_xid != page.prune_xid()).then_some((pointers, new_prune_xid)))
+        let changes = any_dead || new_prune_xid != page.prune_xid();
+        Ok(changes.then_some(PrunePlan { pointers, new_prune_xid, cuts_chains }))
     }
 
     /// Decides whether a tuple can be removed. Every xid below `horizon` has ended, so the proc
-    /// array is not consulted.
+    /// array is not consulted. Lockers keep no tuple alive: those of an updated tuple hold the next
+    /// version too.
     ///
     /// Follows `HeapTupleSatisfiesVacuum` in `access/heap/heapam_visibility.c`.
     #[doc(alias = "HeapTupleSatisfiesVacuum")]
@@ -163,11 +180,9 @@ impl<C: Cpu> Heap<'_, C> {
         {
             return Ok(HtsvResult::Aborted);
         }
-        Ok(match header.update_xid() {
-            Some(xid) if xid >= horizon => HtsvResult::RecentlyDead(xid),
-            Some(_) if self.has_committed(tuple, TupleXid::xmax(header), hints)? => {
-                HtsvResult::Dead
-            }
+        Ok(match self.updater(header)? {
+            Some(updater) if updater.xid >= horizon => HtsvResult::RecentlyDead(updater.xid),
+            Some(updater) if self.has_committed(tuple, updater, hints)? => HtsvResult::Dead,
             _ => HtsvResult::Live,
         })
     }

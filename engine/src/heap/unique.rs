@@ -40,11 +40,12 @@ impl<C: Cpu> Heap<'_, C> {
                     TupleXidStatus::InProgress => return Ok(KeyUse::Undecided(header.xmin)),
                     TupleXidStatus::Current | TupleXidStatus::Committed => {}
                 }
-                let Some(update_xid) = header.update_xid() else { return Ok(KeyUse::Taken) };
-                match self.xid_status(&tuple, TupleXid::xmax(header), snapshot, hints)? {
+                let Some(updater) = self.updater(header)? else { return Ok(KeyUse::Taken) };
+                match self.xid_status(&tuple, updater, snapshot, hints)? {
                     TupleXidStatus::Aborted => return Ok(KeyUse::Taken),
-                    TupleXidStatus::InProgress => return Ok(KeyUse::Undecided(update_xid)),
-                    TupleXidStatus::Committed if update_xid < self.backend.txn.known_horizon() => {}
+                    TupleXidStatus::InProgress => return Ok(KeyUse::Undecided(updater.xid)),
+                    TupleXidStatus::Committed if updater.xid < self.backend.txn.known_horizon() => {
+                    }
                     TupleXidStatus::Current | TupleXidStatus::Committed => {
                         verdict = KeyUse::Deleted
                     }

@@ -4,7 +4,9 @@ use latchlab_cpu::Cpu;
 
 use super::Heap;
 use super::page::{HeapPage, LinePointer, MAX_LINE_POINTERS};
-use super::tuple::{HEAP_ONLY, HOT_UPDATED, TupleHeader, XMIN_COMMITTED};
+use super::tuple::{
+    HEAP_ONLY, HOT_UPDATED, TupleHeader, XMAX_ABORTED, XMAX_COMMITTED, XMIN_COMMITTED,
+};
 use super::visibility::TupleXid;
 use crate::buffer::{Ring, Stop};
 use crate::error::Result;
@@ -59,9 +61,14 @@ impl<C: Cpu> Heap<'_, C> {
     }
 
     fn check_transactions(&self, header: TupleHeader, next_xid: Xid) -> Result<(), Stop> {
-        let is_possible = header.xmin >= Xid::FROZEN && header.xmin.max(header.xmax) < next_xid;
+        let xmax = header.xmax().multixact().is_none().then(|| TupleXid::xmax(header));
+        if xmax.is_none() {
+            self.check_multixact(header, next_xid)?;
+        }
+        let is_possible = (Xid::FROZEN..next_xid).contains(&header.xmin)
+            && xmax.is_none_or(|xmax| xmax.xid < next_xid);
         require(is_possible, "a version names a transaction that never began")?;
-        for tuple_xid in [TupleXid::xmin(header), TupleXid::xmax(header)] {
+        for tuple_xid in std::iter::once(TupleXid::xmin(header)).chain(xmax) {
             if let Some(hint) = tuple_xid.hint {
                 let committed = match tuple_xid.xid {
                     Xid::NONE | Xid::FROZEN => tuple_xid.xid == Xid::FROZEN,
@@ -69,6 +76,26 @@ impl<C: Cpu> Heap<'_, C> {
                 };
                 require(hint == committed, "a hint bit disagrees with the commit log")?;
             }
+        }
+        Ok(())
+    }
+
+    /// Checks the members of a tuple's multixact against the tuple's flags.
+    fn check_multixact(&self, header: TupleHeader, next_xid: Xid) -> Result<(), Stop> {
+        require(!header.has(XMAX_COMMITTED), "a multixact is marked as committed")?;
+        let holders = self.holders(header.without(XMAX_ABORTED))?;
+        let is_possible = holders.members.iter().all(|member| member.xid < next_xid);
+        require(is_possible, "a multixact names a transaction that never began")?;
+        let mut updaters = holders.members.iter().filter(|member| member.status.is_update());
+        let updater = updaters.next();
+        require(updaters.next().is_none(), "a multixact has two updaters")?;
+        require(
+            updater.is_some() || header.xmax().is_lock_only(),
+            "a multixact lacks its updater",
+        )?;
+        if let Some(updater) = updater.filter(|_| !header.is_superseded()) {
+            let commit = self.backend.txn.commit_lsn(self.backend.cx(), updater.xid)?;
+            require(commit.is_none(), "a version ignores the committed update in its multixact")?;
         }
         Ok(())
     }

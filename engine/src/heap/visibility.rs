@@ -4,15 +4,17 @@
 use latchlab_cpu::Cpu;
 
 use super::Heap;
+use super::holders::HolderState;
 use super::tuple::{
-    Tuple, TupleHeader, XMAX_ABORTED, XMAX_COMMITTED, XMIN_ABORTED, XMIN_COMMITTED,
+    MOVED, Tuple, TupleHeader, XMAX_ABORTED, XMAX_COMMITTED, XMIN_ABORTED, XMIN_COMMITTED,
 };
 use crate::buffer::{Hints, Stop};
 use crate::error::Result;
-use crate::storage::Xid;
+use crate::storage::{RowId, Xid};
 use crate::txn::{Snapshot, XidProgress};
 
-/// A tuple's `xmin` or `xmax`, with the two hint bits that describe that xid.
+/// A tuple's `xmin` or `xmax`, with the two hint bits that describe that xid. The updater in a
+/// multixact has no hint bits.
 #[derive(Clone, Copy)]
 pub struct TupleXid {
     pub xid: Xid,
@@ -34,9 +36,10 @@ impl TupleXid {
         Self::new(header, header.xmin, XMIN_COMMITTED, XMIN_ABORTED)
     }
 
+    /// For an `xmax` that is not a multixact.
     #[inline(always)]
     pub fn xmax(header: TupleHeader) -> Self {
-        Self::new(header, header.xmax, XMAX_COMMITTED, XMAX_ABORTED)
+        Self::new(header, header.xmax().xid(), XMAX_COMMITTED, XMAX_ABORTED)
     }
 }
 
@@ -45,7 +48,7 @@ impl TupleHeader {
     /// committed and is older than the snapshot, and there is no `xmax`.
     #[inline(always)]
     pub fn is_settled_for(self, snapshot: &Snapshot) -> bool {
-        self.has(XMIN_COMMITTED) && self.xmin < snapshot.xmin() && self.xmax == Xid::NONE
+        self.has(XMIN_COMMITTED) && self.xmin < snapshot.xmin() && self.xmax().is_none()
     }
 }
 
@@ -57,6 +60,40 @@ pub enum TupleXidStatus {
     InProgress,
     Committed,
     Aborted,
+}
+
+/// Why a tuple cannot be locked or changed: the failures among PostgreSQL's `TM_Result`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TmFailure {
+    /// A committed transaction updated the tuple, and this is the next version.
+    Updated(RowId),
+    Deleted,
+    /// A committed transaction updated the row into another partition.
+    Moved,
+    /// The caller's own transaction has already updated or deleted the tuple.
+    SelfModified,
+    /// Another running transaction holds the tuple, and the caller will not wait.
+    WouldBlock,
+}
+
+/// What a tuple's `xmax` means to a client that wants to lock or change the tuple.
+#[derive(Clone, Copy)]
+pub enum TmResult {
+    /// No transaction holds the tuple.
+    Free,
+    /// A running transaction holds the tuple, perhaps only the caller's own.
+    BeingModified,
+    Failed(TmFailure),
+}
+
+impl TmResult {
+    /// Returns the result for a tuple whose update or delete has committed.
+    fn superseded(header: TupleHeader) -> Self {
+        Self::Failed(match header.next() {
+            _ if header.has(MOVED) => TmFailure::Moved,
+            next => next.map_or(TmFailure::Deleted, TmFailure::Updated),
+        })
+    }
 }
 
 impl<C: Cpu> Heap<'_, C> {
@@ -88,8 +125,45 @@ impl<C: Cpu> Heap<'_, C> {
         hints: Option<Hints<'_, C>>,
     ) -> Result<bool, Stop> {
         Ok(self.sees_xid(tuple, TupleXid::xmin(header), snapshot, hints)?
-            && (header.update_xid().is_none()
-                || !self.sees_xid(tuple, TupleXid::xmax(header), snapshot, hints)?))
+            && !(header.is_superseded()
+                && match header.xmax().multixact() {
+                    None => self.sees_xid(tuple, TupleXid::xmax(header), snapshot, hints)?,
+                    Some(_) => self.sees_multixact_update(tuple, header, snapshot, hints)?,
+                }))
+    }
+
+    /// Whether the snapshot sees the change that a member of the tuple's multixact made. A
+    /// multixact id that was read without the content lock may be garbage, so it is never looked up.
+    #[cold]
+    fn sees_multixact_update(
+        &self,
+        tuple: &Tuple<'_, C>,
+        header: TupleHeader,
+        snapshot: &Snapshot,
+        hints: Option<Hints<'_, C>>,
+    ) -> Result<bool, Stop> {
+        hints.ok_or(Stop::NeedsContentLock)?;
+        let updater = self.multixact_updater(header)?;
+        updater.map_or(Ok(false), |updater| self.sees_xid(tuple, updater, snapshot, hints))
+    }
+
+    /// Returns the xid that updated or deleted the tuple, unless a hint bit says that it aborted.
+    /// The caller holds the content lock.
+    ///
+    /// Follows `HeapTupleGetUpdateXid` in `access/heap/heapam.c`.
+    #[doc(alias = "HeapTupleGetUpdateXid")]
+    #[inline(always)]
+    pub(super) fn updater(&self, header: TupleHeader) -> Result<Option<TupleXid>> {
+        match header.xmax().multixact() {
+            _ if !header.is_superseded() => Ok(None),
+            None => Ok(Some(TupleXid::xmax(header))),
+            Some(_) => self.multixact_updater(header),
+        }
+    }
+
+    #[cold]
+    fn multixact_updater(&self, header: TupleHeader) -> Result<Option<TupleXid>> {
+        Ok(self.holders(header)?.updater().map(|member| TupleXid::new(header, member.xid, 0, 0)))
     }
 
     /// Whether the snapshot sees the changes of one of the tuple's xids. An xid that was read
@@ -147,11 +221,69 @@ impl<C: Cpu> Heap<'_, C> {
         Ok(true)
     }
 
-    /// Returns the present state of one of the tuple's xids. A writer asks this of `xmax` to learn
-    /// whether it may change the tuple.
+    /// Tells whether any transaction holds the tuple now, or has committed a change to it.
     ///
     /// Follows `HeapTupleSatisfiesUpdate` in `access/heap/heapam_visibility.c`.
     #[doc(alias = "HeapTupleSatisfiesUpdate")]
+    #[inline]
+    pub(super) fn satisfies_update(
+        &self,
+        tuple: &Tuple<'_, C>,
+        header: TupleHeader,
+        snapshot: &Snapshot,
+        hints: Hints<'_, C>,
+    ) -> Result<TmResult> {
+        let xmax = header.xmax();
+        if xmax.is_none() || header.has(XMAX_ABORTED) {
+            return Ok(TmResult::Free);
+        }
+        if xmax.multixact().is_some() {
+            return self.multixact_satisfies_update(tuple, header, snapshot, hints);
+        }
+        let status = self.xid_status(tuple, TupleXid::xmax(header), snapshot, hints)?;
+        Ok(match (status, xmax.is_lock_only()) {
+            (TupleXidStatus::InProgress, _) | (TupleXidStatus::Current, true) => {
+                TmResult::BeingModified
+            }
+            (TupleXidStatus::Current, false) => TmResult::Failed(TmFailure::SelfModified),
+            (TupleXidStatus::Committed, false) => TmResult::superseded(header),
+            (TupleXidStatus::Committed | TupleXidStatus::Aborted, _) => TmResult::Free,
+        })
+    }
+
+    /// Judges a multixact by its updater, and failing that by whether any locker is running.
+    ///
+    /// Follows `MultiXactIdIsRunning` in `access/transam/multixact.c`.
+    #[doc(alias = "MultiXactIdIsRunning")]
+    #[inline(never)]
+    fn multixact_satisfies_update(
+        &self,
+        tuple: &Tuple<'_, C>,
+        header: TupleHeader,
+        snapshot: &Snapshot,
+        hints: Hints<'_, C>,
+    ) -> Result<TmResult> {
+        let holders = self.holders(header)?;
+        match holders.updater().map(|updater| self.holder_state(updater, snapshot)).transpose()? {
+            Some(HolderState::Current) => return Ok(TmResult::Failed(TmFailure::SelfModified)),
+            Some(HolderState::InProgress) => return Ok(TmResult::BeingModified),
+            Some(HolderState::Updated) => return Ok(TmResult::superseded(header)),
+            Some(HolderState::Gone) | None => {}
+        }
+        let lockers = || holders.members.iter().filter(|member| !member.status.is_update());
+        if lockers().any(|locker| self.backend.txn.is_own(locker.xid)) {
+            return Ok(TmResult::BeingModified);
+        }
+        for &locker in lockers() {
+            if self.holder_state(locker, snapshot)? != HolderState::Gone {
+                return Ok(TmResult::BeingModified);
+            }
+        }
+        tuple.set_hint(hints, XMAX_ABORTED);
+        Ok(TmResult::Free)
+    }
+
+    /// Returns the present state of one of the tuple's xids.
     pub(super) fn xid_status(
         &self,
         tuple: &Tuple<'_, C>,

@@ -1,45 +1,30 @@
-//! Locking, deleting and updating one tuple.
+//! Deleting and updating one tuple.
 //!
-//! A row lock is the tuple's `xmax`, so it is always exclusive. A client that finds the tuple
-//! locked queues on `Lock:tuple`. At the head of that queue it waits for the holder's
-//! `Lock:transactionid`.
+//! A delete, or an update that changes a unique key, needs the row in the mode `FOR UPDATE`. Any
+//! other update needs only `FOR NO KEY UPDATE`, and so does not wait for key-share lockers.
 
 use latchlab_cpu::Cpu;
 
+use super::Heap;
 use super::insert::{InsertMethod, Target};
-use super::page::{self, HeapPage};
-use super::tuple::{HEAP_ONLY, HOT_UPDATED, LOCK_ONLY, MOVED, Tuple, TupleHeader};
-use super::visibility::{TupleXid, TupleXidStatus};
-use super::{Heap, VANISHED};
-use crate::buffer::{Exclusive, PageEdit};
+use super::page::{self, HeapPage, tuple_bytes};
+use super::pruning::UpdateRoom;
+use super::tuple::{HEAP_ONLY, HOT_UPDATED, MOVED, RowLockMode, TupleHeader, Xmax};
+use super::visibility::{TmFailure, TmResult};
+use crate::buffer::{Exclusive, PageEdit, Pin};
 use crate::error::Result;
-use crate::lock::{LockMode, LockTag};
 use crate::storage::{RowId, Xid};
 use crate::txn::Snapshot;
 
-/// Why a tuple cannot be changed: the failures among PostgreSQL's `TM_Result`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TmFailure {
-    /// A committed transaction updated the tuple, and this is the next version.
-    Updated(RowId),
-    Deleted,
-    /// A committed transaction updated the row into another partition.
-    Moved,
-    /// The caller's own transaction has already updated or deleted the tuple.
-    SelfModified,
-    /// Another running transaction holds the tuple, and the caller will not wait.
-    WouldBlock,
-}
-
-/// A tuple that the caller may lock, delete or update. No other running transaction holds the
-/// tuple, and the page's content lock is held exclusively.
+/// A tuple that the caller may delete or update. No running transaction holds the tuple in a mode
+/// that conflicts with `mode`, and the page's content lock is held exclusively.
 pub struct AcquiredTuple<'h, 'a, C: Cpu> {
     heap: &'h Heap<'a, C>,
     locked: Exclusive<'a, C>,
     id: RowId,
+    /// The tuple's header, with no `xmax` if all the holders are known to have ended.
     header: TupleHeader,
-    /// The xid of the caller's transaction or subtransaction that has already locked the tuple.
-    pub locker: Option<Xid>,
+    mode: RowLockMode,
 }
 
 /// Where an update put the new version.
@@ -52,126 +37,110 @@ pub struct NewVersion {
 }
 
 impl<'a, C: Cpu> Heap<'a, C> {
-    fn tuple_under_lock<'l>(
-        &self,
-        locked: &'l Exclusive<'a, C>,
-        id: RowId,
-    ) -> Result<Tuple<'l, C>> {
-        let tuple =
-            HeapPage(locked.page()).tuple(id.slot()).and_then(|tuple| tuple.ok_or(VANISHED));
-        tuple.map_err(|damage| self.backend.buffers.explain(self.page_id(id.block()), damage))
-    }
-
-    /// Waits until no other running transaction holds a tuple, and returns with the page's content
-    /// lock held. PostgreSQL's `heap_update`, `heap_delete` and `heap_lock_tuple` each begin with
-    /// this loop, and take their turn in it by the tuple lock. The snapshot must see this tuple or
-    /// an earlier version of the row, so that the tuple cannot have been pruned.
-    ///
-    /// Follows `heap_acquire_tuplock` in `access/heap/heapam.c`.
-    #[doc(alias = "heap_acquire_tuplock")]
+    /// Waits until no running transaction holds a tuple in a mode that conflicts with `mode`, and
+    /// returns with the page's content lock held. PostgreSQL's `heap_update` and `heap_delete` each
+    /// begin so. The snapshot must see this tuple or an earlier version of the row, so that the
+    /// tuple cannot have been pruned.
+    #[inline]
     pub fn acquire_tuple(
         &self,
         id: RowId,
+        mode: RowLockMode,
         snapshot: &Snapshot,
-        waits: bool,
     ) -> Result<Result<AcquiredTuple<'_, 'a, C>, TmFailure>> {
-        let (txn, cx) = (&self.backend.txn, self.backend.cx());
-        let (mut pin, mut tuple_lock) = (self.backend.buffers.pin(self.page_id(id.block()))?, None);
-        loop {
-            let locked = pin.exclusive();
-            self.test_locked_page_for_old_snapshot(|| locked.page().lsn(), snapshot)?;
-            let tuple = self.tuple_under_lock(&locked, id)?;
-            let header = tuple.header();
-            let holder = match header.xmax {
-                Xid::NONE => TupleXidStatus::Aborted,
-                _ => self.xid_status(&tuple, TupleXid::xmax(header), snapshot, locked.hints())?,
-            };
-            let locker = match (holder, header.has(LOCK_ONLY)) {
-                (TupleXidStatus::InProgress, _) if !waits => return Ok(Err(TmFailure::WouldBlock)),
-                (TupleXidStatus::InProgress, _) => {
-                    // Drop the pin with the content lock, so that other clients can use the buffer
-                    // during the wait.
-                    drop(locked);
-                    if tuple_lock.is_none() {
-                        tuple_lock = Some(txn.locks.hold(
-                            cx,
-                            LockTag::Tuple(self.files.rows, id),
-                            LockMode::Exclusive,
-                        )?);
-                    }
-                    txn.wait_for(cx, snapshot, header.xmax)?;
-                    pin = self.backend.buffers.pin(self.page_id(id.block()))?;
-                    continue;
-                }
-                (TupleXidStatus::Current, false) => return Ok(Err(TmFailure::SelfModified)),
-                (TupleXidStatus::Committed, false) if header.has(MOVED) => {
-                    return Ok(Err(TmFailure::Moved));
-                }
-                (TupleXidStatus::Committed, false) => {
-                    return Ok(Err(header.next().map_or(TmFailure::Deleted, TmFailure::Updated)));
-                }
-                (TupleXidStatus::Current, true) => Some(header.xmax),
-                (TupleXidStatus::Committed | TupleXidStatus::Aborted, _) => None,
-            };
-            // Returning releases the tuple lock. The next client in its queue then waits for the
-            // content lock, and finds this transaction's xid in `xmax`.
-            return Ok(Ok(AcquiredTuple { heap: self, locked, id, header, locker }));
-        }
-    }
-
-    /// Makes `locker` the holder of a tuple's row lock again, before the subtransaction that later
-    /// updated or deleted the tuple rolls back. PostgreSQL keeps both xids in a multixact instead.
-    pub fn restore_lock(&self, id: RowId, locker: Xid) -> Result<()> {
-        self.rewrite_header(id, |header| header.with_xmax(locker, RowId::NONE).with(LOCK_ONLY))
-    }
-
-    /// Changes the header of a tuple that the caller's transaction holds.
-    fn rewrite_header(
-        &self,
-        id: RowId,
-        change: impl FnOnce(TupleHeader) -> TupleHeader,
-    ) -> Result<()> {
         let locked = self.backend.buffers.pin(self.page_id(id.block()))?.exclusive();
-        let tuple = self.tuple_under_lock(&locked, id)?;
-        self.backend
-            .buffers
-            .modify([&locked], |[edit]| tuple.set_header(edit, change(tuple.header())))
+        self.test_locked_page_for_old_snapshot(|| locked.page().lsn(), snapshot)?;
+        if mode == RowLockMode::NoKeyUpdate {
+            // A key-share locker may put this transaction in a multixact.
+            self.backend.txn.set_oldest_member(self.backend.cx());
+        }
+        let header = self.tuple_under_lock(&locked, id)?.header();
+        if header.xmax().is_none() {
+            return Ok(Ok(AcquiredTuple { heap: self, locked, id, header, mode }));
+        }
+        self.acquire_from_holders(locked, id, mode, snapshot)
+    }
+
+    #[inline(never)]
+    fn acquire_from_holders(
+        &self,
+        mut locked: Exclusive<'a, C>,
+        id: RowId,
+        mode: RowLockMode,
+        snapshot: &Snapshot,
+    ) -> Result<Result<AcquiredTuple<'_, 'a, C>, TmFailure>> {
+        let mut tuple_lock = None;
+        let header = loop {
+            let header = match self.examine(&locked, id, snapshot)? {
+                (header, TmResult::Free) => break header.without_xmax(),
+                (header, TmResult::BeingModified) => header,
+                (_, TmResult::Failed(failure)) => {
+                    drop(locked);
+                    return Ok(Err(failure));
+                }
+            };
+            let holders = self.holders(header)?;
+            if !self.is_blocked(&holders, mode, snapshot)? {
+                break header;
+            }
+            let pin = locked.unlock();
+            self.wait_in_turn(id, &holders, mode, &mut tuple_lock, snapshot)?;
+            locked = self.lock_after_wait(pin, (id, header), snapshot)?;
+        };
+        // Returning releases the tuple lock. The next client in its queue then waits for the
+        // content lock, and finds this transaction in `xmax`.
+        Ok(Ok(AcquiredTuple { heap: self, locked, id, header, mode }))
+    }
+
+    /// Returns the `xmax` of a tuple that `xid` updates, and the `xmax` of the new version.
+    #[inline(always)]
+    fn xmaxes_for_update(
+        &self,
+        header: TupleHeader,
+        (xid, mode): (Xid, RowLockMode),
+        snapshot: &Snapshot,
+    ) -> Result<(Xmax, Xmax)> {
+        if header.xmax().is_none() {
+            return Ok((Xmax::single(xid, mode, true), Xmax::NONE));
+        }
+        self.xmaxes_with_lockers(header, (xid, mode), snapshot)
+    }
+
+    /// The new version inherits the old tuple's lockers. The updater's own locks need not go with
+    /// them, because the old tuple keeps rivals away until the updater ends. PostgreSQL copies those
+    /// locks all the same, and `row_lock_shortcuts` does not.
+    #[inline(never)]
+    fn xmaxes_with_lockers(
+        &self,
+        header: TupleHeader,
+        (xid, mode): (Xid, RowLockMode),
+        snapshot: &Snapshot,
+    ) -> Result<(Xmax, Xmax)> {
+        let (backend, lockers) = (self.backend, self.surviving_holders(header, snapshot)?);
+        let is_needless = |xid| backend.row_lock_shortcuts && backend.txn.is_own(xid);
+        let inherited = match header.xmax().multixact() {
+            _ if lockers.members.iter().all(|locker| is_needless(locker.xid)) => Xmax::NONE,
+            Some(multi) => Xmax::multi(multi, header.xmax().mode(), false),
+            None => Xmax::single(header.xmax().xid(), RowLockMode::KeyShare, false),
+        };
+        Ok((self.add_holder(lockers, xid, mode, true)?, inherited))
     }
 }
 
-impl<C: Cpu> AcquiredTuple<'_, '_, C> {
-    /// Changes the page in one WAL record. `change` makes its edits and returns the tuple's new
-    /// header.
-    fn edit<T>(&self, change: impl FnOnce(&mut PageEdit<'_, C>) -> (TupleHeader, T)) -> Result<T> {
-        let tuple = self.heap.tuple_under_lock(&self.locked, self.id)?;
-        self.heap.backend.buffers.modify([&self.locked], |[edit]| {
-            let (header, value) = change(edit);
-            tuple.set_header(edit, header);
-            value
-        })
-    }
-
-    /// Locks the row by setting `xmax`. If the transaction already holds the row, does nothing, and
-    /// so assigns no xid to a subtransaction.
-    ///
-    /// Follows `heap_lock_tuple` in `access/heap/heapam.c`.
-    #[doc(alias = "heap_lock_tuple")]
-    pub fn lock(self) -> Result<()> {
-        if self.locker.is_some() {
-            return Ok(());
-        }
-        let xid = self.heap.backend.writer_xid()?;
-        self.edit(|_| (self.header.with_xmax(xid, RowId::NONE).with(LOCK_ONLY), ()))
-    }
-
+impl<'a, C: Cpu> AcquiredTuple<'_, 'a, C> {
     /// Deletes the tuple. `moved` says that the row lives on in another partition.
     ///
     /// Follows `heap_delete` in `access/heap/heapam.c`.
     #[doc(alias = "heap_delete")]
-    pub fn delete(self, xid: Xid, moved: bool) -> Result<()> {
-        self.edit(|edit| {
+    pub fn delete(self, xid: Xid, moved: bool, snapshot: &Snapshot) -> Result<()> {
+        let Self { heap, locked, id, header, mode } = &self;
+        heap.backend.txn.set_oldest_member(heap.backend.cx());
+        let xmax = heap.xmax_with(*header, (xid, *mode, true), snapshot)?;
+        let header = header.with_xmax(xmax, RowId::NONE).with(if moved { MOVED } else { 0 });
+        let tuple = heap.tuple_under_lock(locked, *id)?;
+        heap.backend.buffers.modify([locked], |[edit]| {
             page::set_prunable(edit, xid, false);
-            (self.header.with_xmax(xid, RowId::NONE).with(if moved { MOVED } else { 0 }), ())
+            tuple.set_header(edit, header);
         })
     }
 
@@ -189,38 +158,152 @@ impl<C: Cpu> AcquiredTuple<'_, '_, C> {
         snapshot: &Snapshot,
     ) -> Result<NewVersion> {
         let room = method.pruning.make_room(self.heap, &self.locked, row.len(), snapshot)?;
-        let (new_flags, old_flags) = if same_keys { (HEAP_ONLY, HOT_UPDATED) } else { (0, 0) };
-        let had_garbage = HeapPage(self.locked.page()).prune_xid().is_some();
-        let beside = self.edit(|edit| {
-            let new = TupleHeader::inserted_by(xid).with(new_flags);
-            let offset = match room.spare {
-                Some(spare) => Some(page::replace_tuple(edit, (spare, self.id.slot()), new, row)),
-                None => page::add_tuple(edit, new, row),
-            };
-            if room.offers_spare && room.spare.is_none() {
-                page::note_spare(edit, self.id.slot());
-            }
-            page::set_prunable(edit, xid, offset.is_none());
-            let id = offset.map(|offset| RowId::new(self.id.block(), offset));
-            let header = self.header.with_xmax(xid, id.unwrap_or(RowId::NONE));
-            (header.with(if id.is_some() { old_flags } else { 0 }), id)
-        })?;
-        if let Some(id) = beside {
-            return Ok(NewVersion { id, is_hot: same_keys, garbage: (!same_keys).into() });
+        if (room.spare.is_some() || has_room(&self.locked, row))
+            && let Some(new) = self.update_in_page(xid, (row, same_keys), room, snapshot)?
+        {
+            return Ok(new);
         }
-        // The new tuple goes on another page. Until the link is set the old tuple looks deleted,
-        // which is safe because no client follows the link before this transaction commits.
-        let Self { heap, locked, id: old, .. } = self;
-        let garbage = if had_garbage { count_superseded(&HeapPage(locked.page())) } else { 1 };
-        drop(locked);
-        let id = heap.insert(xid, row, method, target)?;
-        heap.rewrite_header(old, |header| header.with_xmax(xid, id))?;
-        Ok(NewVersion { id, is_hot: false, garbage })
+        self.update_elsewhere(xid, (row, same_keys), room, (method, target), snapshot)
+    }
+
+    /// Puts the new tuple on the old tuple's page, or returns `None` if it does not fit.
+    #[inline(always)]
+    fn update_in_page(
+        &self,
+        xid: Xid,
+        (row, same_keys): (&[u64], bool),
+        room: UpdateRoom,
+        snapshot: &Snapshot,
+    ) -> Result<Option<NewVersion>> {
+        let &Self { heap, id: old, header, mode, .. } = self;
+        let (xmax, inherited) = heap.xmaxes_for_update(header, (xid, mode), snapshot)?;
+        let (new_flags, old_flags) = if same_keys { (HEAP_ONLY, HOT_UPDATED) } else { (0, 0) };
+        let tuple = heap.tuple_under_lock(&self.locked, old)?;
+        let id = heap.backend.buffers.modify([&self.locked], |[edit]| {
+            let new = TupleHeader::new_version(xid, inherited).with(new_flags);
+            let offset = match room.spare {
+                Some(spare) => page::replace_tuple(edit, (spare, old.slot()), new, row),
+                None => page::add_tuple(edit, new, row)?,
+            };
+            note_update(edit, (xid, old), room, false);
+            let id = RowId::new(old.block(), offset);
+            tuple.set_header(edit, header.with_xmax(xmax, id).with(old_flags));
+            Some(id)
+        })?;
+        Ok(id.map(|id| NewVersion { id, is_hot: same_keys, garbage: (!same_keys).into() }))
+    }
+
+    /// Puts the new tuple on whichever page has room. The search needs the old page unlocked, so
+    /// the tuple is first locked in a WAL record of its own. One more record then changes both
+    /// pages.
+    #[inline(never)]
+    fn update_elsewhere(
+        self,
+        xid: Xid,
+        (row, same_keys): (&[u64], bool),
+        room: UpdateRoom,
+        (method, target): (InsertMethod<'_>, &mut Target),
+        snapshot: &Snapshot,
+    ) -> Result<NewVersion> {
+        let Self { heap, locked, id: old, header: before, mode } = self;
+        let buffers = &heap.backend.buffers;
+        let lock = heap.xmax_with(before, (xid, mode, false), snapshot)?;
+        let tuple = heap.tuple_under_lock(&locked, old)?;
+        buffers.modify([&locked], |[edit]| {
+            tuple.set_header(edit, before.with_xmax(lock, RowId::NONE));
+        })?;
+        let had_garbage = HeapPage(locked.page()).prune_xid().is_some();
+        let mut pin = locked.unlock();
+        loop {
+            let found = heap.page_for_row(row, method, target)?;
+            let (locked, other) = match found.block() == old.block() {
+                true => (found, None),
+                false => lock_both(pin, found),
+            };
+            // Key-share lockers may have joined while the page was unlocked.
+            let now = heap.tuple_under_lock(&locked, old)?.header();
+            let header = if now.xmax() == lock { before } else { now };
+            let acquired = Self { heap, locked, id: old, header, mode };
+            let new = match other {
+                None => acquired.update_in_page(xid, (row, same_keys), room, snapshot)?,
+                Some(other) => acquired.update_to(&other, xid, row, room, snapshot)?.map(|id| {
+                    let page = HeapPage(acquired.locked.page());
+                    let garbage = if had_garbage { count_superseded(&page) } else { 1 };
+                    NewVersion { id, is_hot: false, garbage }
+                }),
+            };
+            match new {
+                Some(new) => return Ok(new),
+                None => pin = acquired.locked.unlock(),
+            }
+        }
+    }
+
+    /// Puts the new tuple on the page `other`, or returns `None` if it does not fit.
+    fn update_to(
+        &self,
+        other: &Exclusive<'a, C>,
+        xid: Xid,
+        row: &[u64],
+        room: UpdateRoom,
+        snapshot: &Snapshot,
+    ) -> Result<Option<RowId>> {
+        let &Self { heap, id: old, header, mode, .. } = self;
+        if !has_room(other, row) {
+            return Ok(None);
+        }
+        let (xmax, inherited) = heap.xmaxes_for_update(header, (xid, mode), snapshot)?;
+        let tuple = heap.tuple_under_lock(&self.locked, old)?;
+        heap.backend.buffers.modify([&self.locked, other], |[old_page, new_page]| {
+            let offset = page::add_tuple(new_page, TupleHeader::new_version(xid, inherited), row)?;
+            note_update(old_page, (xid, old), room, true);
+            let id = RowId::new(other.block(), offset);
+            tuple.set_header(old_page, header.with_xmax(xmax, id));
+            Some(id)
+        })
+    }
+}
+
+#[inline(always)]
+fn has_room<C: Cpu>(locked: &Exclusive<'_, C>, row: &[u64]) -> bool {
+    HeapPage(locked.page()).free_bytes() >= tuple_bytes(row.len())
+}
+
+/// Notes in a page's header that `xid` has updated the tuple `old`, which can later be pruned.
+#[inline(always)]
+fn note_update<C: Cpu>(
+    edit: &mut PageEdit<'_, C>,
+    (xid, old): (Xid, RowId),
+    room: UpdateRoom,
+    is_full: bool,
+) {
+    if room.offers_spare && room.spare.is_none() {
+        page::note_spare(edit, old.slot());
+    }
+    page::set_prunable(edit, xid, is_full);
+}
+
+/// Locks the old tuple's page as well as the new tuple's, and returns them in that order. A client
+/// may wait for a second heap page only if its block is the higher, so `new` may have to be
+/// unlocked for a moment.
+fn lock_both<'a, C: Cpu>(
+    old: Pin<'a, C>,
+    new: Exclusive<'a, C>,
+) -> (Exclusive<'a, C>, Option<Exclusive<'a, C>>) {
+    if new.block() < old.id().block() {
+        return (old.exclusive(), Some(new));
+    }
+    match old.try_exclusive() {
+        Ok(old) => (old, Some(new)),
+        Err(old) => {
+            let new = new.unlock();
+            (old.exclusive(), Some(new.exclusive()))
+        }
     }
 }
 
 /// Counts the page's tuples that have been updated or deleted.
 fn count_superseded<C: Cpu>(page: &HeapPage<'_, C>) -> u32 {
     let tuples = page.offsets().filter_map(|offset| page.tuple(offset).ok().flatten());
-    tuples.filter(|tuple| tuple.header().update_xid().is_some()).count() as u32
+    tuples.filter(|tuple| tuple.header().is_superseded()).count() as u32
 }

@@ -93,6 +93,8 @@ impl Instance {
             buffers: BufferClient::new(cx, &shared.pool, &self.files, self.log()),
             txn,
             prunes: self.settings.pruning.when_reading(),
+            row_lock_shortcuts: self.settings.row_lock_shortcuts,
+            holders: Default::default(),
             index_search: self.settings.index_search,
             index_extension: self.settings.index_extension,
         })

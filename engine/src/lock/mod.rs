@@ -33,7 +33,7 @@ mod weak;
 
 use latchlab_cpu::Arena;
 
-pub use client::LockClient;
+pub use client::{HeavyweightGuard, LockClient};
 pub use extension::{ExtensionGuard, ExtensionLock, ExtensionLockKind};
 pub use tag::{LockMode, LockTag};
 pub use weak::WeakLockKind;

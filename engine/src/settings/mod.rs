@@ -162,6 +162,8 @@ settings! {
     statement_stats: StatsKind = StatsKind::Off,
     /// Whether the statistics count planning too, which only -M simple repeats
     track_planning: bool = false,
+    /// Whether an update drops its own row locks, and NOWAIT and SKIP LOCKED skip the lock table
+    row_lock_shortcuts: bool = false,
     /// Whether inserts consult the free space map
     use_fsm: bool = true,
     /// Whether a commit waits until its log record is on disk

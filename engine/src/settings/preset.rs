@@ -93,6 +93,7 @@ fn tuned() -> Settings {
         statement_snapshots: Count(1),
         extension_batch: BatchKind::Private,
         pruning: PruningKind::Recycle,
+        row_lock_shortcuts: true,
         relation_locks: WeakLockKind::Marks,
         abort_watermark: true,
         track_oldest_multixact: false,

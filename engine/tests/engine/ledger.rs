@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use latchlab_engine::{
     Action, Column, ColumnType, Connection, Cpu, Database, ErrorKind, Index, Isolation, Row, Rows,
-    Table, TableSpec,
+    Settings, Table, TableSpec,
 };
 use latchlab_sim::seeded::{Seeded, seeds};
 
@@ -204,9 +204,18 @@ pub fn play_on(
     scripts: &[Script<'_>],
     expected: &[(i64, i64)],
 ) {
-    for (seed, settings) in
-        seeds(configurations().len() as u64).zip(configurations().iter().cycle())
-    {
+    play_under(&configurations(), spec, isolation, scripts, expected);
+}
+
+/// As [`play_on`], under the given configurations only.
+pub fn play_under(
+    configurations: &[Settings],
+    spec: &TableSpec,
+    isolation: Isolation,
+    scripts: &[Script<'_>],
+    expected: &[(i64, i64)],
+) {
+    for (seed, settings) in seeds(configurations.len() as u64).zip(configurations.iter().cycle()) {
         let mut db = small_database(settings, scripts.len());
         db.admin().create_table(spec).unwrap();
         let ledger = Ledger::new(&db, "t");

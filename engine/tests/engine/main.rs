@@ -10,6 +10,8 @@ mod kept;
 mod ledger;
 mod loading;
 mod model;
+mod row_lock_stress;
+mod row_locks;
 mod shortcuts;
 mod statements;
 mod statistics;

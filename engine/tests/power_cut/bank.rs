@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use latchlab_engine::{
-    Action, ColumnType, Connection, Database, Isolation, Partitioning, Result, Row, Rows, Table,
-    TableSpec,
+    Action, ColumnType, Connection, Database, Isolation, LockWait, Partitioning, Result, Row,
+    RowLockMode, Rows, Table, TableSpec,
 };
 
 use crate::disk::DiskCpu;
@@ -99,6 +99,19 @@ impl Teller<'_> {
         self.insert("ledger", [key, account, change], 7000)
     }
 
+    /// Takes a key-share lock, which makes no transfer wait. The account's other lockers and its
+    /// updater then share multixacts, without which no reader could tell which version is current.
+    fn share(&mut self, account: i64) -> Result<()> {
+        let table = self.db.table("accounts")?;
+        let rows = Rows::Key(table.primary_key()?, account);
+        let action = Action::LockIn(RowLockMode::KeyShare, LockWait::Fail);
+        let locked = self.connection.statement(|statement| {
+            statement.modify(table, rows, action, &mut table.row(), |_| Ok(true))
+        })?;
+        assert_eq!(locked, 1);
+        Ok(())
+    }
+
     /// Returns whether it committed. Transfer `id` has the ledger's keys `2 * id` and `2 * id + 1`.
     pub fn transfer(&mut self) -> Result<bool> {
         let count = self.promises.transfers.replace(self.promises.transfers.get() + 1);
@@ -109,7 +122,9 @@ impl Teller<'_> {
         let amount = 1 + self.random_below(1000);
 
         self.connection.begin(Isolation::ReadCommitted)?;
+        self.share(count % HOT_ACCOUNTS)?;
         self.post(2 * id, from, -amount)?;
+        self.share(to)?;
         if self.random_below(3) == 0 {
             let savepoint = self.connection.savepoint()?;
             self.post(-2 * id, to, 1 << 40)?;

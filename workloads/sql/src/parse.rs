@@ -98,7 +98,7 @@ fn fold(name: &mut String, quote: Option<char>) {
     }
 }
 
-fn keyword(token: &Token) -> Keyword {
+pub(crate) fn keyword(token: &Token) -> Keyword {
     match token {
         Token::Word(word) => word.keyword,
         _ => Keyword::NoKeyword,
@@ -106,7 +106,7 @@ fn keyword(token: &Token) -> Keyword {
 }
 
 /// Rewrites `FOR NO KEY UPDATE` as `FOR UPDATE`, and `FOR KEY SHARE` as `FOR SHARE`. sqlparser
-/// lacks the longer forms, and the engine has only one row lock mode.
+/// lacks the longer forms, so a query's lock mode is read from its original tokens.
 fn merge_lock_strengths(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     use Keyword::{FOR, KEY, NO, SHARE, UPDATE};
     let (places, words): (Vec<_>, Vec<_>) = (tokens.iter().enumerate())

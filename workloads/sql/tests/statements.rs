@@ -55,6 +55,27 @@ const FILL: &str = "INSERT INTO t (k, a) SELECT g, CASE WHEN g <> 3 THEN 10 - g 
     FROM generate_series(1, 5) g";
 
 #[test]
+fn each_locking_clause_takes_its_own_mode_and_the_strongest_of_several_counts() {
+    let db = database();
+    let (mut holder, mut rival) = (Client::new(&db), Client::new(&db));
+    holder.run(FILL).unwrap();
+    for (held, granted) in [
+        ("FOR KEY SHARE", ["1", "1", "1", ""]),
+        ("FOR SHARE", ["1", "1", "", ""]),
+        ("FOR NO KEY UPDATE", ["1", "", "", ""]),
+        ("FOR UPDATE", ["", "", "", ""]),
+        ("for no key update of t for key share", ["1", "", "", ""]),
+    ] {
+        holder.run(&format!("BEGIN; SELECT k FROM t WHERE k = 1 {held}")).unwrap();
+        let got = ["KEY SHARE", "SHARE", "NO KEY UPDATE", "UPDATE"].map(|mode| {
+            rival.run(&format!("SELECT k FROM t WHERE k = 1 FOR {mode} SKIP LOCKED")).unwrap()
+        });
+        assert_eq!(got, granted, "{held}");
+        holder.run("COMMIT").unwrap();
+    }
+}
+
+#[test]
 fn selects_order_limit_and_aggregate() {
     Client::new(&database()).check(&[
         (FILL, ""),

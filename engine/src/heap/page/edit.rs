@@ -7,7 +7,7 @@ use super::{
     PRUNE_WORD, line_pointer_position, tuple_bytes,
 };
 use crate::buffer::PageEdit;
-use crate::heap::tuple::{HEADER_WORDS, TupleHeader};
+use crate::heap::tuple::{HEADER_WORDS, HOT_UPDATED, TupleHeader};
 use crate::storage::{Damage, PAGE_WORDS, Xid};
 
 /// Adds a tuple if it fits, and returns its offset.
@@ -185,6 +185,25 @@ impl LinePointers {
 
     pub fn set(&mut self, number: u16, pointer: LinePointer) {
         self.pointers[usize::from(number) - 1] = pointer;
+    }
+
+    /// Ends the HOT chain at each tuple whose `xmax` is a multixact and whose next version is about
+    /// to be removed.
+    #[cold]
+    pub fn unlink_multixacts<C: Cpu>(&self, edit: &mut PageEdit<'_, C>) {
+        let page = HeapPage(edit.page());
+        let is_removed = |offset: u16| {
+            self.pointers.get(usize::from(offset).wrapping_sub(1)) == Some(&LinePointer::Unused)
+        };
+        for tuple in page.offsets().filter_map(|offset| page.tuple(offset).ok().flatten()) {
+            let header = tuple.header();
+            if header.has(HOT_UPDATED)
+                && header.xmax().multixact().is_some()
+                && header.next().is_some_and(|next| is_removed(next.slot()))
+            {
+                tuple.set_header(edit, header.without(HOT_UPDATED));
+            }
+        }
     }
 
     /// Replaces the page's line pointers, and closes the gaps left by tuples that no longer have

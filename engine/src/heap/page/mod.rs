@@ -189,7 +189,7 @@ impl<'a, C: Cpu> HeapPage<'a, C> {
     #[inline(always)]
     pub fn chain(&self, root: u16) -> HotChain<'a, C> {
         let (offset, link) = match self.line_pointer(root) {
-            LinePointer::Redirect(target) => (target, ChainLink::Redirect),
+            LinePointer::Redirect(target) => (target, ChainLink::Maintained),
             _ => (root, ChainLink::Root),
         };
         HotChain { page: HeapPage(self.0), offset, link, steps: 0 }
@@ -291,7 +291,9 @@ impl<'a, C: Cpu> HeapPage<'a, C> {
 #[derive(Clone, Copy)]
 enum ChainLink {
     Root,
-    Redirect,
+    /// A redirect, or a link from a tuple whose `xmax` is a multixact. Pruning keeps both kinds
+    /// right, so that a walk needs no multixact's members.
+    Maintained,
     UpdateBy(Xid),
 }
 
@@ -323,10 +325,14 @@ impl<'a, C: Cpu> HotChain<'a, C> {
             }
             _ => self.steps += 1,
         }
-        let next =
-            header.next().filter(|_| header.has(HOT_UPDATED) && header.update_xid().is_some());
-        (self.offset, self.link) =
-            (next.map_or(0, |id| id.slot()), ChainLink::UpdateBy(header.xmax));
+        self.offset = 0;
+        if header.has(HOT_UPDATED) && header.is_superseded() {
+            self.offset = header.next().map_or(0, |id| id.slot());
+            self.link = match header.xmax().multixact() {
+                Some(_) => ChainLink::Maintained,
+                None => ChainLink::UpdateBy(header.xmax().xid()),
+            };
+        }
         Ok(Some((tuple, header)))
     }
 }

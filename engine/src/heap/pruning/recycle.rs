@@ -15,7 +15,6 @@ use super::{Exclusive, Heap, PruneWhen, PruningVariant, Result, Snapshot, Spare,
 use crate::buffer::Stop;
 use crate::heap::page::{HeapPage, LinePointer, tuple_bytes};
 use crate::heap::tuple::{HEAP_ONLY, HOT_UPDATED};
-use crate::heap::visibility::TupleXid;
 use crate::mechanism::Variant;
 
 const LONGEST_CHAIN: usize = 8;
@@ -70,11 +69,11 @@ fn examine_spare<C: Cpu>(
         return Ok(USELESS);
     };
     let header = tuple.header();
-    let Some(update_xid) = header.update_xid() else { return Ok(USELESS) };
-    if heap.backend.txn.horizon_above(heap.backend.cx(), snapshot, update_xid).is_none() {
+    let Some(updater) = heap.updater(header)? else { return Ok(USELESS) };
+    if heap.backend.txn.horizon_above(heap.backend.cx(), snapshot, updater.xid).is_none() {
         return Ok(UpdateRoom::default());
     }
-    if !heap.has_committed(&tuple, TupleXid::xmax(header), locked.hints())? {
+    if !heap.has_committed(&tuple, updater, locked.hints())? {
         return Ok(USELESS);
     }
     let root = match header.has(HEAP_ONLY) {

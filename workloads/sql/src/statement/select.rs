@@ -70,7 +70,7 @@ impl<'db> Select<'db> {
         let output = TargetList::compile(projection, &source, &mut scope, text)?;
         let mut used = scope.columns_used().to_vec();
         let aggregates = scope.take_aggregates()?;
-        let (order, lock) = (tail.order(&source, &output, text)?, tail.lock(&source)?);
+        let (order, lock) = (tail.order(&source, &output, text)?, tail.lock(&source, text)?);
         if !aggregates.is_empty() && (order.is_some() || lock.is_some()) {
             return Err(Error::refused("an aggregate's one row cannot be ordered or locked"));
         }

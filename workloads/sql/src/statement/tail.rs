@@ -1,6 +1,6 @@
 //! The clauses that end a query: `ORDER BY`, `LIMIT` and `OFFSET`, and `FOR UPDATE`.
 
-use latchlab_engine::{Action, Column};
+use latchlab_engine::{Action, Column, LockWait};
 use sqlparser::ast::{self, LimitClause, NonBlock, OrderByKind, OrderBySort};
 
 use super::access::Order;
@@ -80,19 +80,23 @@ impl<'a> QueryTail<'a> {
         Ok(Some(Order { index, descending, nulls_first: nulls_first.unwrap_or(descending) }))
     }
 
-    /// The row locking action for the `FOR` clauses. The engine has one row lock mode, which serves
-    /// for every lock strength.
-    pub fn lock(&self, source: &FromItem<'_>) -> Result<Option<Action>> {
-        let mut action = None;
+    /// The row locking action for the `FOR` clauses. Of several, the strongest mode counts, and
+    /// `NOWAIT` comes before `SKIP LOCKED`.
+    ///
+    /// Follows `applyLockingClause` in `parser/analyze.c`.
+    #[doc(alias = "applyLockingClause")]
+    pub fn lock(&self, source: &FromItem<'_>, text: &StatementText) -> Result<Option<Action>> {
+        let mut wait = LockWait::Block;
         for ast::LockClause { lock_type: _, of, nonblock } in self.locks {
             of.as_ref().map_or(Ok(()), |table| expect_alias(table, source))?;
-            action = Some(match (nonblock, action) {
-                (Some(NonBlock::Nowait), _) | (_, Some(Action::LockOrFail)) => Action::LockOrFail,
-                (Some(NonBlock::SkipLocked), _) => Action::LockOrSkip,
-                (None, earlier) => earlier.unwrap_or(Action::Lock),
+            wait = wait.max(match nonblock {
+                Some(NonBlock::Nowait) => LockWait::Fail,
+                Some(NonBlock::SkipLocked) => LockWait::Skip,
+                None => LockWait::Block,
             });
         }
-        Ok(action)
+        let mode = text.lock_modes().into_iter().rev().take(self.locks.len()).max();
+        Ok(mode.map(|mode| Action::LockIn(mode, wait)))
     }
 
     pub fn limits(&self, text: &StatementText) -> Result<RowLimits> {

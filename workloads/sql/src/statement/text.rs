@@ -1,7 +1,7 @@
 //! A statement's tokens, which give its normalised text for the statement statistics, and the lines
 //! of its clauses for errors.
 
-use latchlab_engine::Query;
+use latchlab_engine::{Query, RowLockMode};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -32,6 +32,20 @@ impl StatementText {
                 _ => None,
             });
         words.collect::<Vec<_>>().join(" ")
+    }
+
+    /// The mode of each locking clause, in order. The tree has only two of the four modes.
+    pub fn lock_modes(&self) -> Vec<RowLockMode> {
+        use Keyword::{FOR, KEY, NO, SHARE, UPDATE};
+        let words: Vec<_> = self.0.iter().map(|token| parse::keyword(&token.token)).collect();
+        let mode_at = |start| match words[start..] {
+            [FOR, KEY, SHARE, ..] => Some(RowLockMode::KeyShare),
+            [FOR, SHARE, ..] => Some(RowLockMode::Share),
+            [FOR, NO, KEY, UPDATE, ..] => Some(RowLockMode::NoKeyUpdate),
+            [FOR, UPDATE, ..] => Some(RowLockMode::Update),
+            _ => None,
+        };
+        (0..words.len()).filter_map(mode_at).collect()
     }
 
     /// Builds the error for an unsupported construct. The line is found by searching the tokens for
