@@ -245,9 +245,12 @@ fn no_flipped_bit_of_the_control_file_goes_unnoticed() {
     let folder = closed();
     let path = folder.path().join(CONTROL);
     let (text, file) = (fs::read(&path).unwrap(), writable(path));
+    // A flip in the first digit makes format 2 into format 3, which is refused as newer.
+    let format_at = text.iter().position(u8::is_ascii_digit).unwrap() as u64;
     for (at, byte) in (0..).zip(text) {
+        let expected = if at == format_at { ErrorKind::Invalid } else { ErrorKind::Corrupt };
         file.write_all_at(&[byte ^ 1], at).unwrap();
-        assert_eq!(Database::inspect(folder.path()).unwrap_err().kind(), ErrorKind::Corrupt);
+        assert_eq!(Database::inspect(folder.path()).unwrap_err().kind(), expected);
         file.write_all_at(&[byte], at).unwrap();
     }
 }
