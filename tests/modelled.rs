@@ -142,7 +142,8 @@ fn a_setup_has_the_date_of_the_model() {
 fn hot_words_outside_the_regions_are_named() {
     let desk = Desk::with_script("INSERT INTO t (n) SELECT g FROM generate_series(1, 100) g");
     desk.write("setup.sql", "CREATE UNLOGGED TABLE t (id serial, n int)");
-    let result = desk.run("--machine xeon-4s-64t --setup setup.sql -c 8 -t 10");
+    let result =
+        desk.run("--machine xeon-4s-64t --setup setup.sql -c 8 -t 10 --set sequence_pages=off");
     let names: Vec<_> = items(&result["hot_lines"]).iter().map(|line| &line["name"]).collect();
     assert!(names.iter().any(|&name| name == "serial: id (table t)"), "{names:#?}");
 }

@@ -58,7 +58,10 @@ pub use buffer::MIN_BUFFERS_PER_CLIENT;
 pub use catalog::{Index, PartitionBound, Partitioning, Table, TableSpec};
 pub use database::{Admin, Database, Image, RegionInfo, RegionPlan, Stored, Worker};
 pub use error::{Error, ErrorKind, Result, unknown_name};
-pub use executor::{Action, Connection, Isolation, LockWait, Rows, Sleeper, Statement};
+pub use executor::{
+    Action, CachedPlan, Connection, Isolation, LockWait, Planner, Pruned, Rows, Sequences, Sleeper,
+    Statement, TableUse,
+};
 pub use heap::RowLockMode;
 pub use instance::{Capacity, MAX_CLIENTS};
 pub use latchlab_cpu::{Affinity, Cpu, HugePages, MemoryPolicy, Native};

@@ -3,11 +3,13 @@
 //! The catalog changes only while no client is connected, so clients read it with no lock.
 
 mod alter;
+mod oid;
 mod partition;
 mod record;
 mod spec;
 mod table;
 
+pub use oid::Oids;
 pub use partition::{PartitionBound, Partitioning};
 pub use record::CatalogRecord;
 pub use spec::TableSpec;

@@ -108,6 +108,9 @@ impl Table {
     /// Describes `file` for messages. Returns `None` unless the file belongs to this table itself,
     /// as opposed to a partition or another table.
     pub(crate) fn describe_file(&self, file: FileId) -> Option<String> {
+        if let Some((column, _)) = self.schema.serials().find(|it| it.1.file() == Some(file)) {
+            return Some(self.describe_sequence(column));
+        }
         let place = self.stored()?.files().position(|own| own == file)?;
         Some(
             [FileKind::Heap, FileKind::FreeSpace]
@@ -115,6 +118,10 @@ impl Table {
                 .unwrap_or(&FileKind::Index)
                 .describe(&self.name),
         )
+    }
+
+    pub(crate) fn describe_sequence(&self, column: Column) -> String {
+        format!("the sequence of {}.{}", self.name, self.schema.name_of(column))
     }
 
     /// Whether the table's changes bypass the WAL, so that a crash empties the table.
@@ -149,10 +156,11 @@ impl Table {
     }
 
     /// Returns the next value of a serial column's counter, which starts at 1. As with a sequence,
-    /// a rollback leaves a gap.
+    /// a rollback leaves a gap. This takes no lock and logs nothing; for `nextval`, see
+    /// [`Sequences`](crate::Sequences).
     pub fn next_serial(&self, cpu: &impl Cpu, column: Column) -> Result<i64> {
-        let counter = self.schema.serial(column).ok_or_else(|| self.foreign("serial"))?;
-        Ok(counter.fetch_add(cpu, 1, Relaxed).wrapping_add(1) as i64)
+        let serial = self.schema.serial(column).ok_or_else(|| self.foreign("serial"))?;
+        Ok(serial.counter.fetch_add(cpu, 1, Relaxed).wrapping_add(1) as i64)
     }
 
     /// The table's first unique index.
@@ -198,6 +206,20 @@ impl Table {
         }
     }
 
+    /// The column that the table is partitioned by, if it is partitioned.
+    pub fn partition_key(&self) -> Option<Column> {
+        match self.body {
+            RelKind::Stored(_) => None,
+            RelKind::Partitioned { column, .. } => Some(column),
+        }
+    }
+
+    /// The positions in [`partitions`](Self::partitions) of the partitions that may accept a
+    /// partition key from `low` to `high`, inclusive.
+    pub fn partitions_between(&self, low: i64, high: i64) -> std::ops::Range<usize> {
+        self.partition_key().map_or(0..0, |key| self.prune_partitions(key, low, high))
+    }
+
     #[inline(always)]
     pub(crate) fn stored(&self) -> Option<&Relation> {
         match &self.body {
@@ -215,8 +237,17 @@ impl Table {
         self.with_partitions().filter_map(Table::stored)
     }
 
+    pub(crate) fn relation_count(&self) -> usize {
+        self.stored().map_or(self.partitions().len(), |_| 1)
+    }
+
     pub(crate) fn files(&self) -> impl Iterator<Item = FileId> {
         self.relations().flat_map(Relation::files)
+    }
+
+    /// The nameless files that hold the pages of the table's sequences.
+    pub(crate) fn sequence_files(&self) -> impl Iterator<Item = FileId> {
+        self.schema.serials().filter_map(|(_, serial)| serial.file())
     }
 
     /// The files whose changes are WAL-logged. A free space map is only a hint, so it is never

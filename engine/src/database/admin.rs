@@ -9,7 +9,6 @@ use super::Database;
 use crate::catalog::{Table, TableSpec};
 use crate::error::{Error, Result};
 use crate::executor::Origin;
-use crate::instance::DbState;
 use crate::row::{Row, RowBatch};
 use crate::storage::{Block, FileId, PageId};
 
@@ -83,11 +82,11 @@ impl<C: Cpu> Admin<'_, C> {
 
     /// Makes the catalog and any loaded rows durable in one step, by a checkpoint. Neither is
     /// WAL-logged.
-    pub(super) fn keep_catalog(&self) -> Result<()> {
-        if self.db.instance.kept.is_none() {
-            return Ok(());
+    pub(super) fn keep_catalog(&mut self) -> Result<()> {
+        if self.db.instance.kept.is_some() {
+            self.db.connect_on(self.cpu.clone())?.checkpoint()?;
         }
-        self.db.instance.checkpoint(&self.db.connect_on(self.cpu.clone())?.backend, DbState::Open)
+        self.db.instance.complete_catalog(&self.cpu)
     }
 
     /// Fails if any of `names` is in use. Tables, partitions and indexes share one namespace.
@@ -133,7 +132,9 @@ impl<C: Cpu> Admin<'_, C> {
     /// Discards the buffers of every file that the catalog does not name. Returns the files that
     /// the catalog does name.
     fn discard_unused_pages(&self) -> Result<BTreeSet<FileId>> {
-        let used: BTreeSet<_> = self.db.instance.tables.iter().flat_map(Table::files).collect();
+        let tables = self.db.instance.tables.iter();
+        let used: BTreeSet<_> =
+            tables.flat_map(|table| table.files().chain(table.sequence_files())).collect();
         self.db.connect_on(self.cpu.clone())?.backend.buffers.discard(|file| !used.contains(&file));
         Ok(used)
     }

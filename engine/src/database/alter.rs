@@ -139,15 +139,14 @@ impl<C: Cpu> Admin<'_, C> {
     }
 
     /// Advances each serial's counter to the highest value in its column. This is needed after a
-    /// crash, because the counters are not WAL-logged.
+    /// crash, because values that are drawn without a sequence's page are not WAL-logged.
     pub(super) fn catch_up_serials(&self) -> Result<()> {
         let mut connection = self.db.connect_on(self.cpu.clone())?;
         for table in &self.db.instance.tables {
-            for (_, column) in table.columns() {
-                let Some(counter) = table.schema.serial(column) else { continue };
+            for (column, serial) in table.schema.serials() {
                 connection.statement(|statement| {
                     statement.scan(table, &mut table.projection(&[column]), |row| {
-                        counter.modify(&self.cpu, |last| {
+                        serial.counter.modify(&self.cpu, |last| {
                             last.max(row.int(column).unwrap_or(0).max(0) as u64)
                         });
                         Ok(ControlFlow::Continue(()))

@@ -33,6 +33,7 @@ impl Database {
         }
         let connection = self.connect()?;
         let (cx, txn) = (connection.backend.cx(), &connection.backend.txn);
+        connection.return_reserved_values()?;
         // Syncing now keeps the kernel from writing the data out during a later measurement.
         self.instance.checkpoint(&connection.backend, DbState::Closed)?;
         let kept @ [commit_log, ..] = self.instance.txn_files.kept();
@@ -68,7 +69,7 @@ impl Image {
     ) -> Result<Database> {
         let (config, directory) =
             (Config::new(settings, capacity)?, Directory::temporary(directory));
-        let db = Database::assemble(
+        let mut db = Database::assemble(
             &Native,
             directory,
             &self.control,
@@ -83,6 +84,7 @@ impl Image {
                 .map_err(cannot_copy)?;
         }
         db.instance.start_log(&db.connect()?.backend, self.control.redo, 1)?;
+        db.instance.complete_catalog(&Native)?;
         Ok(db)
     }
 }

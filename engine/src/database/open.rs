@@ -67,11 +67,12 @@ impl Database {
         };
         let mut db = Self::assemble(&cpu, directory, &control, None, settings, config)?;
         db.instance.recover(&db.connect_on(cpu.clone())?.backend, &control)?;
-        let mut admin = db.admin_on(cpu);
+        let mut admin = db.admin_on(cpu.clone());
         admin.remove_unused_files()?;
         if control.state == DbState::Open {
             admin.catch_up_serials()?;
         }
+        db.instance.complete_catalog(&cpu)?;
         Ok(db)
     }
 
@@ -129,6 +130,7 @@ impl Database {
             kept: kept.transpose()?,
             files,
             tables,
+            oids: Default::default(),
             properties: control.properties.clone(),
         };
         Ok(Self { instance, regions })
@@ -148,6 +150,8 @@ impl Database {
         if self.instance.kept.is_none() {
             return self.instance.log().check(&cpu);
         }
-        self.instance.checkpoint(&self.connect_on(cpu)?.backend, DbState::Closed)
+        let connection = self.connect_on(cpu)?;
+        connection.return_reserved_values()?;
+        self.instance.checkpoint(&connection.backend, DbState::Closed)
     }
 }

@@ -10,7 +10,7 @@ use latchlab_cpu::Cpu;
 use crate::backend::Backend;
 use crate::catalog::{Relation, Table};
 use crate::error::{Error, Result};
-use crate::executor::truncate_relations;
+use crate::executor::{redo_reservation, truncate_relations};
 use crate::instance::{ControlFile, DbState, Instance};
 use crate::storage::{Block, Damage, FileId, Lsn};
 use crate::txn::{MultiXactCheckpoint, XidStatus};
@@ -131,6 +131,7 @@ impl Instance {
                 Record::Abort(xids) => backend.txn.redo_end(cx, xids, XidStatus::Aborted)?,
                 Record::MultiXact(created) => backend.txn.redo_multixact(cx, created)?,
                 Record::NewXids(next) => backend.txn.redo_new_xids(cx, next)?,
+                Record::Sequence(reserved) => redo_reservation(&cx.cpu, &self.tables, reserved),
                 Record::Truncate(heaps) => {
                     truncate_relations(&backend.buffers, self.truncated(heaps))?
                 }

@@ -105,11 +105,8 @@ impl Database {
         };
         let is_there = |word: &Word<u64>| word.address() == address;
         let owner = format!("table {}", table.name());
-        let mut columns = table.columns();
-        if let Some((column, _)) =
-            columns.find(|it| table.schema.serial(it.1).is_some_and(is_there))
-        {
-            return Some(name("serial", column, &owner));
+        if let Some((column, _)) = table.schema.serials().find(|it| is_there(&it.1.counter)) {
+            return Some(name("serial", table.schema.name_of(column), &owner));
         }
         let relation = table.stored()?;
         let counts = [("garbage", &relation.dead_tuples), ("rows_at_vacuum", &relation.reltuples)];

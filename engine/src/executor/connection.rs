@@ -4,11 +4,13 @@ use latchlab_cpu::{Cpu, Native};
 
 use super::direct::DirectPath;
 use super::modify_state::ModifyState;
+use super::plan::{CachedPlan, Planner};
 use super::statement::Statement;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::instance::{DbState, Instance};
-use crate::settings::Settings;
+use crate::lock::LockCount;
+use crate::settings::{PlanLocks, Settings};
 use crate::statements::{Hooks, Protocol, Query, StatementStats};
 use crate::sync::Counters;
 use crate::txn::{Savepoint, Snapshot, XidStatus};
@@ -41,19 +43,27 @@ pub struct Connection<'db, C: Cpu = Native> {
     pub(super) direct: DirectPath<'db>,
     modify_state: ModifyState,
     hooks: Hooks<'db>,
+    /// Whether `plan_locks` is on.
+    takes_plan_locks: bool,
+    /// Whether a query needs plan locks or any of the hooks.
+    is_hooked: bool,
+    /// The transaction's savepoints, each with the relation locks that were held when it was set.
+    /// Empty under `plan_locks=off`, where a rollback to a savepoint releases no relation lock.
+    locks_at_savepoints: Vec<(Savepoint, LockCount)>,
 }
 
 impl<'db, C: Cpu> Connection<'db, C> {
     pub(crate) fn new(instance: &'db Instance, backend: Backend<'db, C>) -> Self {
         let Settings { track_planning, work, statement_snapshots, .. } = instance.settings;
+        let hooks =
+            Hooks::new(&backend.cx().cpu, &instance.shared.statements, track_planning, work.0);
+        let takes_plan_locks = instance.settings.plan_locks != PlanLocks::Off;
         Self {
             instance,
-            hooks: Hooks::new(
-                &backend.cx().cpu,
-                &instance.shared.statements,
-                track_planning,
-                work.0,
-            ),
+            takes_plan_locks,
+            is_hooked: takes_plan_locks || hooks.is_needed(),
+            hooks,
+            locks_at_savepoints: Vec::new(),
             backend,
             snapshot: Snapshot::default(),
             isolation: None,
@@ -114,7 +124,11 @@ impl<'db, C: Cpu> Connection<'db, C> {
             return Err(Error::invalid("a savepoint needs an open transaction"));
         }
         self.ends_in_full = true;
-        Ok(self.backend.txn.savepoint())
+        let savepoint = self.backend.txn.savepoint();
+        if self.takes_plan_locks {
+            self.locks_at_savepoints.push((savepoint, self.backend.txn.locks.count()));
+        }
+        Ok(savepoint)
     }
 
     /// Forgets a savepoint and those after it, and keeps their work.
@@ -122,7 +136,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
         self.backend.txn.release(self.backend.cx(), savepoint)
     }
 
-    /// Undoes the work since a savepoint, with its row locks, and keeps the savepoint.
+    /// Undoes the work since a savepoint, with its locks, and keeps the savepoint.
     pub fn rollback_to(&mut self, savepoint: Savepoint) -> Result<()> {
         let first = self.backend.txn.first_xid_since(savepoint)?;
         if first.is_some() {
@@ -130,7 +144,13 @@ impl<'db, C: Cpu> Connection<'db, C> {
         }
         let undone =
             self.backend.txn.rollback_to(self.backend.cx(), &self.backend.buffers.wal, savepoint);
-        undone.or_else(|error| self.rollback().and(Err(error)))
+        undone.or_else(|error| self.rollback().and(Err(error)))?;
+        if let Some(depth) = self.locks_at_savepoints.iter().rposition(|it| it.0 == savepoint) {
+            let (_, count) = self.locks_at_savepoints[depth];
+            self.backend.txn.locks.release_since(self.backend.cx(), count);
+            self.locks_at_savepoints.truncate(depth + 1);
+        }
+        Ok(())
     }
 
     /// Ends the open transaction. Most transactions only read, and have nothing to release but
@@ -157,6 +177,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
         if self.ends_in_full {
             self.ends_in_full = txn.tracks_oldest_multixact();
             txn.forget_savepoints();
+            self.locks_at_savepoints.clear();
         }
         ended
     }
@@ -179,18 +200,32 @@ impl<'db, C: Cpu> Connection<'db, C> {
 
     /// As [`statement`](Self::statement), for a client's query: it spends the setting `work`, and is
     /// recorded in the statistics if it succeeds. `run` says how many rows it returned or changed.
-    ///
-    /// Follows `exec_execute_message` in `tcop/postgres.c`.
-    #[doc(alias = "exec_execute_message")]
     #[inline(always)]
     pub fn execute(
         &mut self,
         query: &Query,
         run: impl FnOnce(&mut Statement<'_, C>) -> Result<u64>,
     ) -> Result<u64> {
-        let (is_implicit, is_hooked) = (self.begin_implicitly()?, self.hooks.is_needed());
+        self.execute_planned(query, &mut CachedPlan::new(false), |_| Ok(()), run)
+    }
+
+    /// As [`execute`](Self::execute), and takes the locks that planning the query would. `plan`
+    /// calls [`Planner::lock_table`] for each of the query's tables. It is not called under
+    /// `plan_locks=off`.
+    ///
+    /// Follows `exec_execute_message` in `tcop/postgres.c`.
+    #[doc(alias = "exec_execute_message")]
+    #[inline(always)]
+    pub fn execute_planned(
+        &mut self,
+        query: &Query,
+        cached: &mut CachedPlan,
+        plan: impl FnOnce(&mut Planner<'_, C>) -> Result<()>,
+        run: impl FnOnce(&mut Statement<'_, C>) -> Result<u64>,
+    ) -> Result<u64> {
+        let (is_implicit, is_hooked) = (self.begin_implicitly()?, self.is_hooked);
         if is_hooked {
-            self.start_hooked(query);
+            self.start_hooked(query, cached, plan)?;
         } else {
             self.take_snapshots(Some(query), |_| ());
         }
@@ -202,7 +237,8 @@ impl<'db, C: Cpu> Connection<'db, C> {
         }
     }
 
-    /// Chooses which of PostgreSQL's calls to the statistics [`execute`](Self::execute) makes.
+    /// Chooses whether queries are planned each time, and which of PostgreSQL's calls to the
+    /// statistics they make.
     pub fn set_protocol(&mut self, protocol: Protocol) {
         self.hooks.protocol = protocol;
     }
@@ -229,17 +265,18 @@ impl<'db, C: Cpu> Connection<'db, C> {
     /// Follows `GetTransactionSnapshot` in `utils/time/snapmgr.c`.
     #[doc(alias = "GetTransactionSnapshot")]
     #[inline(always)]
-    fn take_snapshots(&mut self, query: Option<&Query>, plan: impl FnOnce(&Self)) {
+    fn take_snapshots<T>(&mut self, query: Option<&Query>, plan: impl FnOnce(&Self) -> T) -> T {
         if !self.keeps_snapshot {
             self.backend.txn.take_snapshot(self.backend.cx(), &mut self.snapshot);
             self.keeps_snapshot = self.isolation == Some(Isolation::RepeatableRead);
         }
-        plan(self);
+        let planned = plan(self);
         if self.takes_two_snapshots && !self.keeps_snapshot && query.is_none_or(Query::is_planned) {
             let (txn, cx) = (&self.backend.txn, self.backend.cx());
             txn.release_snapshot(cx);
             txn.take_snapshot(cx, &mut self.snapshot);
         }
+        planned
     }
 
     #[inline(always)]
@@ -269,10 +306,27 @@ impl<'db, C: Cpu> Connection<'db, C> {
         }
     }
 
+    /// Plans a query under its first snapshot, and starts the hooks. If planning fails, ends the
+    /// statement and rolls the transaction back.
     #[inline(never)]
-    fn start_hooked(&mut self, query: &Query) {
-        self.take_snapshots(Some(query), |this| this.hooks.plan(this.backend.cx(), query));
+    fn start_hooked(
+        &mut self,
+        query: &Query,
+        cached: &mut CachedPlan,
+        plan: impl FnOnce(&mut Planner<'_, C>) -> Result<()>,
+    ) -> Result<()> {
+        let planned = self.take_snapshots(Some(query), |this| {
+            if this.takes_plan_locks {
+                plan(&mut Planner::new(this.instance, &this.backend, cached, this.hooks.protocol))?;
+            }
+            this.hooks.plan(this.backend.cx(), query);
+            Ok(())
+        });
+        if planned.is_err() {
+            return self.end_statement(planned, false);
+        }
         self.hooks.start_execution(self.backend.cx());
+        Ok(())
     }
 
     /// Records a statement in the statistics, ends it, and spends the setting `work`. The work
@@ -281,6 +335,9 @@ impl<'db, C: Cpu> Connection<'db, C> {
     fn end_hooked(&mut self, query: &Query, result: Result<u64>, is_implicit: bool) -> Result<u64> {
         let result =
             result.inspect(|&rows| self.hooks.end_execution(self.backend.cx(), query, rows));
+        if self.takes_plan_locks {
+            self.backend.txn.locks.end_statement(self.backend.cx());
+        }
         self.end_statement(result, is_implicit).inspect(|_| self.hooks.work(self.backend.cx()))
     }
 

@@ -66,7 +66,9 @@ impl<C: Cpu> Statement<'_, C> {
     #[inline]
     pub(super) fn prepare_write(&self, relation: &Relation) -> Result<Xid> {
         self.lock(relation.heap.rows, LockMode::RowExclusive)?;
-        relation.trees.iter().try_for_each(|&tree| self.lock(tree, LockMode::RowExclusive))?;
+        relation.trees.iter().try_for_each(|&tree| {
+            self.backend.txn.locks.lock_for_statement(self.backend.cx(), tree)
+        })?;
         self.instance.make_log_room(self.backend)?;
         self.backend.writer_xid()
     }

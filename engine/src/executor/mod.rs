@@ -2,8 +2,9 @@
 //!
 //! # Invariants
 //!
-//! - A statement locks each relation before it touches the relation's pages, and the transaction
-//!   keeps those locks until it ends.
+//! - A statement locks each relation before it touches the relation's pages. The transaction keeps
+//!   a table's lock until it ends or rolls the statement back. An index that is only written may be
+//!   unlocked when the statement ends, because the table's lock already keeps truncation out.
 //! - Each read goes through one snapshot. There are no command ids, so a statement finds all the
 //!   tuples that it will change before it changes any.
 //! - A write that fails may leave a tuple without its index entries, so it aborts its transaction,
@@ -22,7 +23,9 @@ mod index_build;
 mod insert;
 mod modify;
 mod modify_state;
+mod plan;
 mod scan;
+mod sequence;
 mod sleeper;
 mod statement;
 mod truncate;
@@ -30,6 +33,8 @@ mod truncate;
 pub use connection::{Connection, Isolation};
 pub use insert::Origin;
 pub use modify::{Action, LockWait};
+pub use plan::{CachedPlan, Planner, Pruned, TableUse};
+pub use sequence::{Sequences, redo_reservation};
 pub use sleeper::Sleeper;
 pub use statement::{Rows, Statement};
 pub use truncate::truncate_relations;

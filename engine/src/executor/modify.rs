@@ -263,7 +263,13 @@ impl<C: Cpu> Statement<'_, C> {
         } else {
             RowLockMode::Update
         };
-        let xid = self.prepare_write(relation)?;
+        let xid = if is_update {
+            self.prepare_write(relation)?
+        } else {
+            // A delete adds no index entry, so it opens no index. Its scan has locked the heap.
+            self.instance.make_log_room(self.backend)?;
+            self.backend.writer_xid()?
+        };
         let acquired = match heap.acquire_tuple(id, mode, self.snapshot)? {
             Ok(acquired) => acquired,
             Err(failure) => return Ok(Err((failure, mode))),

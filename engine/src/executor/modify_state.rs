@@ -3,6 +3,7 @@
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::Relaxed;
 
+use super::plan::ScanLimit;
 use crate::buffer::Ring;
 use crate::catalog::{Relation, Table};
 use crate::heap::{BatchKind, InsertMethod, PruningKind, Target};
@@ -35,6 +36,7 @@ pub struct ModifyState {
     filled: Vec<FileId>,
     /// The partition and position of each row of a batch.
     pub routes: Vec<(u32, u32)>,
+    pub scan_limit: ScanLimit,
     /// The rows that a statement is to change.
     pub found: Vec<(usize, RowId)>,
     /// A row's key in each index, before its update.
@@ -59,6 +61,7 @@ impl ModifyState {
             heaps: Vec::new(),
             filled: Vec::new(),
             routes: Vec::new(),
+            scan_limit: ScanLimit::default(),
             found: Vec::new(),
             old_keys: Vec::new(),
         }

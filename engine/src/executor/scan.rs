@@ -99,7 +99,8 @@ impl<C: Cpu> Statement<'_, C> {
     ) -> Result<ControlFlow<()>> {
         table.expect_schema(row.schema())?;
         self.lock(table.id, mode)?;
-        for (position, relation) in table.relations().enumerate() {
+        for position in self.unpruned(table, 0..table.relation_count()) {
+            let relation = table.relation(position);
             self.lock(relation.heap.rows, mode)?;
             if self
                 .heap(relation)
@@ -127,7 +128,7 @@ impl<C: Cpu> Statement<'_, C> {
         visit: &mut dyn FnMut(usize, IndexTuple) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         self.lock(table.id, mode)?;
-        let mut positions = table.prune_partitions(index.column, low, high);
+        let mut positions = self.unpruned(table, table.prune_partitions(index.column, low, high));
         let in_order = positions.len() < 2 || low == high || table.is_ordered_by(index.column);
         let mut gathered = Vec::new();
         while let Some(position) = if descending { positions.next_back() } else { positions.next() }

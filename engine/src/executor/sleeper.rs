@@ -11,8 +11,8 @@ use crate::error::{Error, ErrorKind, Result};
 /// Lets a client sleep or ask for its transaction's id. It does not borrow the statement, so the
 /// statement's closures can use it.
 pub struct Sleeper<'a, C: Cpu = Native> {
-    backend: &'a Backend<'a, C>,
-    in_transaction: bool,
+    pub(super) backend: &'a Backend<'a, C>,
+    pub(super) in_transaction: bool,
 }
 
 impl<C: Cpu> Sleeper<'_, C> {

@@ -31,7 +31,7 @@ pub use state::{Config, SharedState};
 
 use crate::backend::Backend;
 use crate::buffer::BufferClient;
-use crate::catalog::Table;
+use crate::catalog::{Oids, Table};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::LockClient;
 use crate::settings::Settings;
@@ -52,6 +52,7 @@ pub struct Instance {
     /// `None` if the database is temporary.
     pub kept: Option<Kept>,
     pub tables: Vec<Table>,
+    pub oids: Oids,
     pub properties: BTreeMap<String, String>,
 }
 
@@ -59,6 +60,20 @@ impl Instance {
     #[inline(always)]
     pub fn log(&self) -> Log<'_> {
         Log { wal: &self.shared.wal, file: &self.log_file }
+    }
+
+    /// Gives each new serial its sequence's page, and each relation its OID. Must follow every
+    /// change to the catalog.
+    pub fn complete_catalog(&mut self, cpu: &impl Cpu) -> Result<()> {
+        for table in self.tables.iter().filter(|_| self.settings.sequence_pages) {
+            for (column, serial) in table.schema.serials().filter(|it| it.1.file().is_none()) {
+                let file = self.files.create_nameless(&table.describe_sequence(column))?;
+                self.files.get(file)?.grow(cpu, 1)?;
+                serial.set_file(cpu, file);
+            }
+        }
+        self.oids = Oids::new(&self.tables, self.files.next_id());
+        Ok(())
     }
 
     pub fn attach<C: Cpu>(&self, cpu: C) -> Result<Backend<'_, C>> {
@@ -85,7 +100,7 @@ impl Instance {
             &cx,
             &shared.transactions,
             &self.txn_files,
-            LockClient::new(&shared.locks, cx.id),
+            LockClient::new(&shared.locks, cx.id).with_oids(self.oids.by_file()),
             self.log(),
         );
         cx.counters.take();

@@ -81,6 +81,8 @@ impl Config {
                     .max(settings.max_locks_per_transaction.0 as usize)
                     .saturating_mul(active + SPARE_CLIENTS)
                     .min(MAX_LOCKS),
+                partitions: settings.lock_partitions.0,
+                deadlock_timeout: settings.deadlock_timeout.0,
                 fast_path_slots,
                 weak: settings.relation_locks,
                 extension: settings.extension_lock,
@@ -183,6 +185,7 @@ fn lwlocks(
         (LockName::BufferContent, if has_content_lwlocks { buffers } else { 0 }),
         (LockName::BufferMapping, settings.buffer_partitions.0),
         (LockName::LockFastPath, clients),
+        (LockName::LockManager, settings.lock_partitions.0),
         (LockName::StatementEntry, MAX_ENTRIES),
         (LockName::WalInsert, settings.wal_insert_locks.0 as usize),
         (LockName::XactSlru, slrus.clog),

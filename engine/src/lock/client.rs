@@ -5,48 +5,17 @@
 //! at the shared table.
 
 use std::cell::{Cell, RefCell};
-use std::time::Duration;
 
 use latchlab_cpu::Cpu;
 
+use super::fast_path::{GROUP_SLOTS, GroupNumber, Oid};
+use super::local::{LocalLocks, LockCount, Until};
 use super::tag::{LockMask, LockMode, LockTag};
 use super::weak::{WeakLockClient, WeakLockVariant};
 use super::{LockManager, deadlock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::FileId;
 use crate::sync::{Awoken, ClientId, Context, LockName, Mode};
-
-/// How long a client waits before it looks for a deadlock, as in PostgreSQL.
-const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// The relation locks that the transaction holds in the fast path or the shared table, as in
-/// PostgreSQL's `LOCALLOCK` table. Taking one of them again touches no shared memory.
-#[derive(Default)]
-struct LocalLocks {
-    /// The modes held on each relation, indexed by file id.
-    modes: Vec<LockMask>,
-    /// The relations that are held in at least one mode.
-    relations: Vec<FileId>,
-}
-
-impl LocalLocks {
-    #[inline(always)]
-    fn of(&self, relation: FileId) -> LockMask {
-        self.modes.get(relation.0 as usize).copied().unwrap_or(LockMask::NONE)
-    }
-
-    #[inline(always)]
-    fn add(&mut self, relation: FileId, mode: LockMode) {
-        let index = relation.0 as usize;
-        if index >= self.modes.len() {
-            self.modes.resize(index + 1, LockMask::NONE);
-        }
-        if self.modes[index] == LockMask::NONE {
-            self.relations.push(relation);
-        }
-        self.modes[index] = self.modes[index].with(mode);
-    }
-}
 
 /// One client's connection to the [`LockManager`].
 pub struct LockClient<'db> {
@@ -56,6 +25,11 @@ pub struct LockClient<'db> {
     /// The client's part of the chosen `relation_locks` variant.
     weak: WeakLockClient<'db>,
     held: RefCell<LocalLocks>,
+    /// How many slots of each fast-path group the client has filled, as in PostgreSQL's
+    /// `FastPathLocalUseCounts`. A count is too high after a strong locker has moved a lock.
+    used_slots: Box<[Cell<u8>]>,
+    /// The relations' OIDs, indexed by file id. Beyond the end, the file id stands for the OID.
+    oids: &'db [Oid],
 }
 
 impl<'db> LockClient<'db> {
@@ -65,7 +39,20 @@ impl<'db> LockClient<'db> {
             extending: Cell::new(None),
             weak: manager.weak.client(&manager.fast_path, client),
             held: RefCell::default(),
+            used_slots: vec![Cell::new(0); manager.fast_path.groups_per_client().max(1)].into(),
+            oids: &[],
         }
+    }
+
+    /// Gives the client the relations' OIDs, indexed by file id. All clients must have the same.
+    pub fn with_oids(self, oids: &'db [Oid]) -> Self {
+        Self { oids, ..self }
+    }
+
+    #[inline(always)]
+    fn group_of(&self, relation: FileId) -> GroupNumber {
+        let oid = self.oids.get(relation.0 as usize).copied().unwrap_or(Oid(relation.0));
+        self.manager.fast_path.group_of(oid)
     }
 
     /// Starts a transaction. In PostgreSQL's variant, this locks the transaction's virtual xid.
@@ -88,7 +75,29 @@ impl<'db> LockClient<'db> {
         if mode.is_weak() && self.weak.try_lock(cx, relation, mode) {
             return Ok(());
         }
-        self.acquire_relation(cx, relation, mode)
+        self.acquire_relation(cx, relation, mode, Until::SubtransactionAborts)
+    }
+
+    /// Locks an index in `RowExclusive` mode until [`end_statement`](Self::end_statement), or else
+    /// until the transaction ends. A lock that the transaction holds already is not shortened.
+    #[inline(always)]
+    pub fn lock_for_statement<C: Cpu>(&self, cx: &Context<'_, C>, index: FileId) -> Result<()> {
+        if self.weak.try_lock(cx, index, LockMode::RowExclusive) {
+            return Ok(());
+        }
+        self.acquire_relation(cx, index, LockMode::RowExclusive, Until::StatementEnds)
+    }
+
+    /// Locks a sequence in `RowExclusive` mode until the transaction ends, even if the current
+    /// subtransaction rolls back.
+    ///
+    /// Follows `lock_and_open_sequence` in `commands/sequence.c`.
+    #[doc(alias = "lock_and_open_sequence")]
+    pub fn lock_sequence<C: Cpu>(&self, cx: &Context<'_, C>, sequence: FileId) -> Result<()> {
+        if self.weak.try_lock(cx, sequence, LockMode::RowExclusive) {
+            return Ok(());
+        }
+        self.acquire_relation(cx, sequence, LockMode::RowExclusive, Until::TransactionEnds)
     }
 
     /// Takes a relation lock that the transaction does not hold yet: in the fast path if it is weak
@@ -102,24 +111,33 @@ impl<'db> LockClient<'db> {
         cx: &Context<'_, C>,
         relation: FileId,
         mode: LockMode,
+        until: Until,
     ) -> Result<()> {
-        let (mut held, fast_path) = (self.held.borrow_mut(), &self.manager.fast_path);
-        if held.of(relation).contains(mode) {
+        if self.held.borrow_mut().renew(relation, mode, until) {
             return Ok(());
         }
-        let fast = mode.is_weak()
-            && fast_path.is_enabled()
-            && fast_path.lock(cx, cx.id).grant(relation, mode);
-        if fast {
+        let is_fast = mode.is_weak() && self.try_fast_path(cx, relation, mode);
+        if is_fast {
             cx.counters.acquired_in(LockName::Relation, Mode::Shared);
         } else {
-            // The variant may call `record_in_table` meanwhile, which borrows the local locks.
-            drop(held);
             self.acquire_relation_in_table(cx, relation, mode)?;
-            held = self.held.borrow_mut();
         }
-        held.add(relation, mode);
+        self.held.borrow_mut().add(relation, mode, until, is_fast);
         Ok(())
+    }
+
+    /// Records a weak lock in the fast path, and returns whether that was possible. If the
+    /// relation's group is known to be full, `LockFastPath` is not taken.
+    #[inline(always)]
+    fn try_fast_path<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId, mode: LockMode) -> bool {
+        let (fast_path, group) = (&self.manager.fast_path, self.group_of(relation));
+        if !fast_path.is_enabled() || usize::from(self.used_slots[group.0].get()) == GROUP_SLOTS {
+            return false;
+        }
+        let slots = fast_path.lock(cx, cx.id);
+        let is_granted = slots.grant(group, relation, mode);
+        self.used_slots[group.0].set(slots.count_used(group));
+        is_granted
     }
 
     /// Takes a relation lock in the shared table. A strong lock first closes the fast path for the
@@ -138,7 +156,7 @@ impl<'db> LockClient<'db> {
             return self.acquire(cx, tag, mode);
         }
         let locked = fast_path
-            .begin_strong(cx, table, relation)
+            .begin_strong(cx, table, self.group_of(relation), relation)
             .and_then(|()| self.weak.before_strong_request(self, cx, relation, mode))
             .and_then(|()| self.acquire(cx, tag, mode));
         locked.inspect_err(|_| fast_path.end_strong(cx, relation))
@@ -153,11 +171,11 @@ impl<'db> LockClient<'db> {
         mode: LockMode,
     ) -> Result<()> {
         let held = &mut *self.held.borrow_mut();
-        if !held.of(relation).contains(mode) {
+        if !held.renew(relation, mode, Until::TransactionEnds) {
             let key = LockTag::Relation(relation).key();
             let partition = self.manager.table.partition(cx, key.hash());
             partition.grant(partition.set_up_lock(key, cx.id)?, mode);
-            held.add(relation, mode);
+            held.add(relation, mode, Until::TransactionEnds, false);
         }
         Ok(())
     }
@@ -165,7 +183,53 @@ impl<'db> LockClient<'db> {
     /// Whether the transaction holds any relation lock in the fast path or the shared table.
     #[inline(always)]
     pub(super) fn has_local_locks(&self) -> bool {
-        !self.held.borrow().relations.is_empty()
+        !self.held.borrow().is_empty()
+    }
+
+    /// Releases the locks that [`lock_for_statement`](Self::lock_for_statement) took.
+    ///
+    /// Follows `ExecCloseIndices` in `executor/execIndexing.c`.
+    #[doc(alias = "ExecCloseIndices")]
+    pub fn end_statement<C: Cpu>(&self, cx: &Context<'_, C>) {
+        let held = &mut *self.held.borrow_mut();
+        while let Some((relation, mode)) = held.pop_for_statement() {
+            self.release_relation(cx, relation, mode);
+        }
+    }
+
+    /// Marks the start of a subtransaction, for [`release_since`](Self::release_since).
+    pub fn count(&self) -> LockCount {
+        self.held.borrow().count()
+    }
+
+    /// Releases the relation locks that were first taken after `count`, because their
+    /// subtransactions have rolled back.
+    ///
+    /// Follows `LockReleaseCurrentOwner` in `storage/lmgr/lock.c`.
+    #[doc(alias = "LockReleaseCurrentOwner")]
+    pub fn release_since<C: Cpu>(&self, cx: &Context<'_, C>, count: LockCount) {
+        let held = &mut *self.held.borrow_mut();
+        while let Some((relation, mode)) = held.pop_since(count) {
+            self.release_relation(cx, relation, mode);
+        }
+    }
+
+    /// Releases one relation lock. As in PostgreSQL, a weak lock is looked for in the fast path
+    /// first, wherever it was granted.
+    fn release_relation<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId, mode: LockMode) {
+        let (fast_path, group) = (&self.manager.fast_path, self.group_of(relation));
+        if mode.is_weak() && self.used_slots[group.0].get() > 0 {
+            let slots = fast_path.lock(cx, cx.id);
+            let released = slots.release(group, relation, LockMask::NONE.with(mode));
+            self.used_slots[group.0].set(slots.count_used(group));
+            if released != LockMask::NONE {
+                return;
+            }
+        }
+        self.release(cx, LockTag::Relation(relation), mode);
+        if !mode.is_weak() {
+            fast_path.end_strong(cx, relation);
+        }
     }
 
     /// Releases the virtual xid and every relation lock.
@@ -187,33 +251,24 @@ impl<'db> LockClient<'db> {
         let fast_path = &self.manager.fast_path;
         fast_path.lock(cx, cx.id).set_virtual_xid(0);
 
-        let LocalLocks { modes, relations } = &mut *self.held.borrow_mut();
-        if fast_path.is_enabled() && !relations.is_empty() {
-            let slots = fast_path.lock(cx, cx.id);
-            for relation in relations.iter() {
-                modes[relation.0 as usize].0 &= !slots.release(*relation).0;
+        let (mut slots, mut any_in_table) = (None, false);
+        for (relation, lock) in self.held.borrow_mut().drain() {
+            any_in_table |= lock.in_table != LockMask::NONE;
+            if lock.fast != LockMask::NONE {
+                let slots = slots.get_or_insert_with(|| fast_path.lock(cx, cx.id));
+                let group = self.group_of(relation);
+                // A mode that is missing from its slot was moved to the table by a strong locker.
+                any_in_table |= slots.release(group, relation, lock.fast) != lock.fast;
+                self.used_slots[group.0].set(0);
             }
         }
-        // The remaining locks were granted in the shared table, or moved there by a strong locker.
-        for relation in relations.drain(..) {
-            match std::mem::replace(&mut modes[relation.0 as usize], LockMask::NONE) {
-                LockMask::NONE => {}
-                in_table => self.release_relation_in_table(cx, relation, in_table),
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn release_relation_in_table<C: Cpu>(
-        &self,
-        cx: &Context<'_, C>,
-        relation: FileId,
-        modes: LockMask,
-    ) {
-        let key = LockTag::Relation(relation).key();
-        self.manager.table.partition(cx, key.hash()).release(key, modes);
-        for _ in modes.iter().filter(|mode| !mode.is_weak()) {
-            self.manager.fast_path.end_strong(cx, relation);
+        drop(slots);
+        if any_in_table {
+            self.manager.table.release_relations(cx, |relation, modes| {
+                for _ in modes.iter().filter(|mode| !mode.is_weak()) {
+                    fast_path.end_strong(cx, relation);
+                }
+            });
         }
     }
 
@@ -289,7 +344,7 @@ impl<'db> LockClient<'db> {
         }
         let (key, table) = (tag.key(), &self.manager.table);
         // One check is enough: a cycle that forms later is found by the client that closes it.
-        let mut awoken = cx.await_grant_interruptibly(Some(DEADLOCK_TIMEOUT));
+        let mut awoken = cx.await_grant_interruptibly(Some(self.manager.deadlock_timeout));
         if awoken == Awoken::TimedOut {
             if let Err(error) = self.weak.before_deadlock_check(self, cx) {
                 return if table.partition(cx, key.hash()).leave_wait_queue(key) {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use latchlab_cpu::Cpu;
 
-use super::table::{LockTable, LockedPartition, PARTITIONS};
+use super::table::{LockTable, LockedPartition};
 use crate::sync::{ClientId, Context, HashKey};
 
 /// Locks every partition and checks whether the caller's wait for `key` closes a cycle. If so,
@@ -16,8 +16,9 @@ use crate::sync::{ClientId, Context, HashKey};
 /// Follows `CheckDeadLock` in `storage/lmgr/proc.c`.
 #[doc(alias = "CheckDeadLock")]
 pub fn check_deadlock<C: Cpu>(table: &LockTable, cx: &Context<'_, C>, key: HashKey) -> bool {
-    let partitions: Vec<_> = (0..PARTITIONS).map(|index| table.partition(cx, index)).collect();
-    let own = &partitions[key.hash() % PARTITIONS];
+    let partitions: Vec<_> =
+        (0..table.partition_count()).map(|index| table.partition(cx, index)).collect();
+    let own = &partitions[key.hash() % partitions.len()];
     is_in_cycle(own, cx.id) && own.leave_wait_queue(key)
 }
 

@@ -1,6 +1,6 @@
 //! The fast path (PostgreSQL 9.2 and later): weak relation locks recorded in the client's own slots.
 //!
-//! As in PostgreSQL 18, slots come in groups of 16, and each relation hashes to one group.
+//! As in PostgreSQL 18, slots come in groups of 16, and a relation's OID chooses its group.
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::Ordering::{Acquire, Release};
@@ -12,12 +12,20 @@ use crate::error::Result;
 use crate::storage::FileId;
 use crate::sync::{ClientId, Context, LockName, LwGuard, LwLock, Mode, SpinLock};
 
-const GROUP_SLOTS: usize = 16;
+pub const GROUP_SLOTS: usize = 16;
 const MODE_BITS: usize = 3;
 const SLOT_MASK: u64 = (1 << MODE_BITS) - 1;
 /// The lowest bit of each slot's modes.
 const LOWEST_BITS: u64 = ((1 << (GROUP_SLOTS * MODE_BITS)) - 1) / SLOT_MASK;
 const STRONG_COUNTS: usize = 1024;
+
+/// The OID that PostgreSQL would have given a relation. It serves only to choose a group of slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Oid(pub u32);
+
+/// The number of one of a client's groups of slots.
+#[derive(Clone, Copy)]
+pub struct GroupNumber(pub usize);
 
 #[derive(Default)]
 #[repr(C, align(128))]
@@ -83,6 +91,17 @@ impl FastPath {
         self.groups_per_client > 0
     }
 
+    pub fn groups_per_client(&self) -> usize {
+        self.groups_per_client
+    }
+
+    /// Returns the only group that may hold a relation's locks, as `FAST_PATH_REL_GROUP` does.
+    #[inline(always)]
+    pub fn group_of(&self, oid: Oid) -> GroupNumber {
+        const SPREAD: usize = 49157;
+        GroupNumber((oid.0 as usize * SPREAD) & self.groups_per_client.saturating_sub(1))
+    }
+
     /// Takes the `LockFastPath` of `owner`, which gives access to that client's slots.
     #[inline(always)]
     pub fn lock<'a, C: Cpu>(
@@ -110,11 +129,12 @@ impl FastPath {
         &self,
         cx: &Context<'_, C>,
         table: &LockTable,
+        group: GroupNumber,
         relation: FileId,
     ) -> Result<()> {
         self.strong.lock(cx, LockName::StrongLockCounts)[strong_index(relation)]
             .modify(&cx.cpu, |count| count + 1);
-        if self.is_enabled() { self.transfer_to_table(cx, table, relation) } else { Ok(()) }
+        if self.is_enabled() { self.transfer_to_table(cx, table, group, relation) } else { Ok(()) }
     }
 
     /// Moves every client's fast-path locks on `relation` to the shared table.
@@ -125,15 +145,19 @@ impl FastPath {
         &self,
         cx: &Context<'_, C>,
         table: &LockTable,
+        group: GroupNumber,
         relation: FileId,
     ) -> Result<()> {
         let key = LockTag::Relation(relation).key();
         for owner in (0..self.locks.len()).map(ClientId::new) {
             let slots = self.lock(cx, owner);
-            if slots.holds(relation) {
+            if slots.holds(group, relation) {
                 let partition = table.partition(cx, key.hash());
                 let request = partition.set_up_lock(key, owner)?;
-                slots.release(relation).iter().for_each(|mode| partition.grant(request, mode));
+                slots
+                    .release(group, relation, LockMask::WEAK)
+                    .iter()
+                    .for_each(|mode| partition.grant(request, mode));
             }
         }
         Ok(())
@@ -183,11 +207,14 @@ pub struct FastPathSlots<'a, C: Cpu> {
 
 impl<C: Cpu> FastPathSlots<'_, C> {
     #[inline(always)]
-    fn group(&self, relation: FileId) -> &SlotGroup {
-        const SPREAD: usize = 49157;
-        let count = self.fast_path.groups_per_client;
-        &self.fast_path.groups
-            [self.owner.index() * count + ((relation.0 as usize * SPREAD) & (count - 1))]
+    fn group(&self, group: GroupNumber) -> &SlotGroup {
+        &self.fast_path.groups[self.owner.index() * self.fast_path.groups_per_client + group.0]
+    }
+
+    /// Counts the slots of `group` that are in use.
+    #[inline(always)]
+    pub fn count_used(&self, group: GroupNumber) -> u8 {
+        used_slots(self.group(group).modes.get(self.cpu)).count_ones() as u8
     }
 
     /// Locks the transaction's virtual xid by storing its number. Storing zero releases the lock.
@@ -201,8 +228,8 @@ impl<C: Cpu> FastPathSlots<'_, C> {
         self.guard.set(self.cpu, number);
     }
 
-    fn holds(&self, relation: FileId) -> bool {
-        let group = self.group(relation);
+    fn holds(&self, group: GroupNumber, relation: FileId) -> bool {
+        let group = self.group(group);
         group.find(self.cpu, group.modes.get(self.cpu), relation).is_some()
     }
 
@@ -212,13 +239,13 @@ impl<C: Cpu> FastPathSlots<'_, C> {
     /// Follows `FastPathGrantRelationLock` in `storage/lmgr/lock.c`.
     #[doc(alias = "FastPathGrantRelationLock")]
     #[inline(always)]
-    pub fn grant(&self, relation: FileId, mode: LockMode) -> bool {
+    pub fn grant(&self, group: GroupNumber, relation: FileId, mode: LockMode) -> bool {
         // The strong count is read without its spinlock. That is safe because a strong locker takes
         // this client's `LockFastPath` after it raises the count.
         if self.fast_path.has_strong_locks(self.cpu, relation) {
             return false;
         }
-        let group = self.group(relation);
+        let group = self.group(group);
         let bits = group.modes.get(self.cpu);
         let Some(slot) = group.find(self.cpu, bits, relation).or_else(|| first_free_slot(bits))
         else {
@@ -229,17 +256,18 @@ impl<C: Cpu> FastPathSlots<'_, C> {
         true
     }
 
-    /// Frees the relation's slot, and returns the modes that were still in the slot.
+    /// Takes `modes` out of the relation's slot, and returns those of them that were still there.
     ///
     /// Follows `FastPathUnGrantRelationLock` in `storage/lmgr/lock.c`.
     #[doc(alias = "FastPathUnGrantRelationLock")]
     #[inline(always)]
-    pub fn release(&self, relation: FileId) -> LockMask {
-        let group = self.group(relation);
+    pub fn release(&self, group: GroupNumber, relation: FileId, modes: LockMask) -> LockMask {
+        let group = self.group(group);
         let bits = group.modes.get(self.cpu);
         group.find(self.cpu, bits, relation).map_or(LockMask::NONE, |slot| {
-            group.modes.set(self.cpu, bits & !(SLOT_MASK << (slot * MODE_BITS)));
-            slot_modes(bits, slot)
+            let released = LockMask(slot_modes(bits, slot).0 & modes.0);
+            group.modes.set(self.cpu, bits & !(u64::from(released.0) << (slot * MODE_BITS)));
+            released
         })
     }
 }

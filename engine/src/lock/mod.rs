@@ -13,8 +13,9 @@
 //! - A variant of `relation_locks` may hold a weak lock in state of its own instead. It must then
 //!   keep a conflicting strong locker from the shared table until that lock is released or moved
 //!   there.
-//! - Relation locks last until [`LockClient::end_transaction`]. Other locks are released one by
-//!   one.
+//! - A relation lock lasts until [`LockClient::end_transaction`], unless it was taken for one
+//!   statement or its subtransaction rolls back. Other locks are released one by one.
+//! - Every `PROCLOCK` is on its client's list for its partition.
 //!
 //! # Lock order
 //!
@@ -25,16 +26,21 @@ mod client;
 mod deadlock;
 mod extension;
 mod fast_path;
+mod local;
 mod table;
 mod tag;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod weak;
 
+use std::time::Duration;
+
 use latchlab_cpu::Arena;
 
 pub use client::{HeavyweightGuard, LockClient};
 pub use extension::{ExtensionGuard, ExtensionLock, ExtensionLockKind};
+pub use fast_path::Oid;
+pub use local::LockCount;
 pub use tag::{LockMode, LockTag};
 pub use weak::WeakLockKind;
 
@@ -44,6 +50,10 @@ pub struct LockConfig {
     pub clients: usize,
     /// How many objects the shared table can hold locks on, for all clients together.
     pub locks: usize,
+    /// The partitions of the shared table: a power of two.
+    pub partitions: usize,
+    /// How long a client waits before it looks for a deadlock.
+    pub deadlock_timeout: Duration,
     /// The fast-path slots of each client: zero, or a power of two from 16.
     pub fast_path_slots: usize,
     pub weak: WeakLockKind,
@@ -58,12 +68,14 @@ pub struct LockManager {
     fast_path: fast_path::FastPath,
     weak: weak::WeakLocks,
     extension: extension::ExtensionLocks,
+    deadlock_timeout: Duration,
 }
 
 impl LockManager {
     pub fn new(arena: &mut Arena, config: LockConfig) -> Self {
         Self {
-            table: table::LockTable::new(arena, config.clients, config.locks),
+            table: table::LockTable::new(arena, config),
+            deadlock_timeout: config.deadlock_timeout,
             fast_path: fast_path::FastPath::new(arena, config.clients, config.fast_path_slots),
             weak: weak::WeakLocks::new(config.weak, arena, config.clients),
             extension: extension::ExtensionLocks::new(config.extension, arena, config),

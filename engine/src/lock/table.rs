@@ -5,34 +5,68 @@
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::{Arena, Cpu, Packed, RegionName, SharedSlice, Word};
 
-use super::tag::{LockMask, LockMode};
+use super::LockConfig;
+use super::tag::{LockMask, LockMode, LockTag};
 use crate::error::{Error, ErrorKind, Result};
+use crate::storage::FileId;
 use crate::sync::{
     ClientId, ClientLink, Context, EntryId, HashKey, HashTable, LockName, Mode, Partition,
     PartitionLocks,
 };
 
-pub const PARTITIONS: usize = 16;
-
 /// PostgreSQL's `LOCK`: the state of one locked object. An unused entry is all zeros.
+///
+/// The padding gives the entry PostgreSQL's size, with the masks and the granted counts as far
+/// apart as they are there, so that a grant writes as many cache lines.
 #[derive(Default)]
+#[repr(C)]
 pub struct LockEntry {
-    granted: [Word<u16>; LockMode::ALL.len()],
-    waiting: [Word<u16>; LockMode::ALL.len()],
-    first_holder: Word<EntryId>,
+    /// The modes whose count in `granted` is above zero.
+    granted_modes: Word<LockMask>,
+    /// The modes whose count in `waiting` is above zero.
+    awaited_modes: Word<LockMask>,
     first_waiter: Word<ClientLink>,
     last_waiter: Word<ClientLink>,
+    first_holder: Word<EntryId>,
+    waiting: [Word<u16>; LockMode::ALL.len()],
+    _before_granted: [u32; 19],
+    granted: [Word<u16>; LockMode::ALL.len()],
+    _after_granted: [u32; 8],
 }
 
 /// PostgreSQL's `PROCLOCK`: the modes that one client holds on one object. An unused entry holds no
 /// modes.
 #[derive(Default)]
+#[repr(C)]
 struct ProcLock {
     client: Word<ClientId>,
     modes: Word<LockMask>,
+    object: Word<EntryId>,
+    /// The links in the object's list of holders.
+    of_object: Links,
+    /// The links in the client's list for the object's partition.
+    of_client: Links,
+    _padding: [u32; 8],
+}
+
+#[cfg(not(loom))]
+const _: () =
+    assert!(HashTable::<LockEntry>::ENTRY_BYTES == 168 && HashTable::<ProcLock>::ENTRY_BYTES == 80);
+
+/// A `PROCLOCK`'s place in a doubly linked list.
+#[derive(Default)]
+struct Links {
     next: Word<EntryId>,
     previous: Word<EntryId>,
 }
+
+const LISTS_PER_LINE: usize = 32;
+
+/// The heads of a client's lists of `PROCLOCK`s, one for each partition and protected by that
+/// partition's LWLock: `myProcLocks` in PostgreSQL's `PGPROC`.
+#[derive(Default)]
+#[repr(C, align(128))]
+struct ClientLists([Word<EntryId>; LISTS_PER_LINE]);
 
 /// What a client is waiting for, as in the `waitLock` fields of PostgreSQL's `PGPROC`.
 #[derive(Default)]
@@ -49,35 +83,80 @@ pub struct LockTable {
     objects: HashTable<LockEntry>,
     holders: HashTable<ProcLock>,
     waiters: SharedSlice<CachePadded<LockWaiter>>,
+    client_lists: SharedSlice<ClientLists>,
+    lines_per_client: usize,
 }
 
 impl LockTable {
-    pub fn new(arena: &mut Arena, clients: usize, locks: usize) -> Self {
+    pub fn new(
+        arena: &mut Arena,
+        LockConfig { clients, locks, partitions, .. }: LockConfig,
+    ) -> Self {
+        let (region, lines_per_client) = (RegionName::Locks, partitions.div_ceil(LISTS_PER_LINE));
         Self {
-            partitions: PartitionLocks::new(
-                arena,
-                RegionName::Locks,
-                LockName::LockManager,
-                PARTITIONS,
+            partitions: PartitionLocks::new(arena, region, LockName::LockManager, partitions),
+            objects: HashTable::new(arena, region.label("LOCK table"), locks, partitions),
+            holders: HashTable::new(arena, region.label("PROCLOCK table"), 2 * locks, partitions),
+            client_lists: arena.per_client(
+                RegionName::ProcArray.label("PROCLOCK lists"),
+                clients,
+                lines_per_client,
+                Default::default,
             ),
-            objects: HashTable::new(
-                arena,
-                RegionName::Locks.label("LOCK table"),
-                locks,
-                PARTITIONS,
-            ),
-            holders: HashTable::new(
-                arena,
-                RegionName::Locks.label("PROCLOCK table"),
-                2 * locks,
-                PARTITIONS,
-            ),
+            lines_per_client,
             waiters: arena.per_client(
                 RegionName::ProcArray.label("lock waiter"),
                 clients,
                 1,
                 Default::default,
             ),
+        }
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partitions.count()
+    }
+
+    /// Counts the `LOCK`s and the `PROCLOCK`s. No client may be changing the table.
+    #[cfg(all(test, not(loom)))]
+    pub fn count_entries(&self) -> (u64, u64) {
+        (self.objects.count_entries(), self.holders.count_entries())
+    }
+
+    /// The head of the list of `client`'s `PROCLOCK`s in the partition that `hash` falls in.
+    #[inline(always)]
+    fn client_list(&self, client: ClientId, hash: usize) -> &Word<EntryId> {
+        let partition = hash & (self.partition_count() - 1);
+        let line = client.index() * self.lines_per_client + partition / LISTS_PER_LINE;
+        &self.client_lists[line].0[partition % LISTS_PER_LINE]
+    }
+
+    /// Releases all the caller's relation locks, and tells `released` of each. Each partition in
+    /// which the caller has a `PROCLOCK` is locked once.
+    ///
+    /// The caller's fast-path slots must be empty. No other client can then add to the caller's
+    /// lists, so their heads are read without a lock.
+    pub fn release_relations<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        released: impl Fn(FileId, LockMask),
+    ) {
+        for number in 0..self.partition_count() {
+            let mut next = self.client_list(cx.id, number).get(&cx.cpu);
+            if next == EntryId::NONE {
+                continue;
+            }
+            let locked = self.partition(cx, number);
+            while let Some(holder) = next.some() {
+                let entry = locked.holder(holder);
+                let (object, modes) = (entry.object.get(&cx.cpu), entry.modes.get(&cx.cpu));
+                next = entry.of_client.next.get(&cx.cpu);
+                let words = self.objects.key_words(&locked.partition, object);
+                if let Some(relation) = LockTag::relation_of(words) {
+                    locked.ungrant(HashKey::new(words), LockRequest { object, holder }, modes);
+                    released(relation, modes);
+                }
+            }
         }
     }
 
@@ -110,11 +189,36 @@ pub struct LockedPartition<'a, C: Cpu> {
     partition: Partition<'a, C>,
 }
 
-fn holder_key(key: HashKey, object: EntryId, client: ClientId) -> HashKey {
-    HashKey::beside(key, PARTITIONS, [object.pack().into(), client.index() as u64])
-}
-
 impl<C: Cpu> LockedPartition<'_, C> {
+    fn holder_key(&self, key: HashKey, object: EntryId, client: ClientId) -> HashKey {
+        let words = [object.pack().into(), client.index() as u64];
+        HashKey::beside(key, self.table.partition_count(), words)
+    }
+
+    /// Puts a `PROCLOCK` at the head of the list that starts at `first` and runs through `links`.
+    #[inline(always)]
+    fn link(&self, first: &Word<EntryId>, id: EntryId, links: impl Fn(&ProcLock) -> &Links) {
+        let (cpu, own) = (&self.cx.cpu, links(self.holder(id)));
+        let next = first.get(cpu);
+        own.previous.set(cpu, EntryId::NONE);
+        own.next.set(cpu, next);
+        if let Some(next) = next.some() {
+            links(self.holder(next)).previous.set(cpu, id);
+        }
+        first.set(cpu, id);
+    }
+
+    /// Takes a `PROCLOCK` out of the list that starts at `first` and runs through `links`.
+    #[inline(always)]
+    fn unlink(&self, first: &Word<EntryId>, id: EntryId, links: impl Fn(&ProcLock) -> &Links) {
+        let (cpu, own) = (&self.cx.cpu, links(self.holder(id)));
+        let (previous, next) = (own.previous.get(cpu), own.next.get(cpu));
+        previous.some().map_or(first, |id| &links(self.holder(id)).next).set(cpu, next);
+        if let Some(next) = next.some() {
+            links(self.holder(next)).previous.set(cpu, previous);
+        }
+    }
+
     fn object(&self, id: EntryId) -> &LockEntry {
         self.table.objects.value(&self.partition, id)
     }
@@ -129,7 +233,8 @@ impl<C: Cpu> LockedPartition<'_, C> {
 
     pub fn find(&self, key: HashKey, client: ClientId) -> Option<LockRequest> {
         let object = self.table.objects.find(&self.partition, key)?;
-        let holder = self.table.holders.find(&self.partition, holder_key(key, object, client))?;
+        let holder =
+            self.table.holders.find(&self.partition, self.holder_key(key, object, client))?;
         Some(LockRequest { object, holder })
     }
 
@@ -146,36 +251,22 @@ impl<C: Cpu> LockedPartition<'_, C> {
                 "the shared lock table is full; allow more locks for each client",
             )
         };
-        let object = table
-            .objects
-            .find(partition, key)
-            .or_else(|| table.objects.insert(partition, key))
-            .ok_or_else(full)?;
-        let own_key = holder_key(key, object, client);
-        if let Some(holder) = table.holders.find(partition, own_key) {
+        let known = table.objects.find(partition, key);
+        let object = known.or_else(|| table.objects.insert(partition, key)).ok_or_else(full)?;
+        let own_key = self.holder_key(key, object, client);
+        if let Some(holder) = known.and_then(|_| table.holders.find(partition, own_key)) {
             return Ok(LockRequest { object, holder });
         }
         let Some(holder) = table.holders.insert(partition, own_key) else {
             self.remove_if_unused(key, object);
             return Err(full());
         };
-        let (entry, first) = (self.holder(holder), &self.object(object).first_holder);
+        let entry = self.holder(holder);
         entry.client.set(cpu, client);
-        entry.previous.set(cpu, EntryId::NONE);
-        entry.next.set(cpu, first.get(cpu));
-        if let Some(next) = first.get(cpu).some() {
-            self.holder(next).previous.set(cpu, holder);
-        }
-        first.set(cpu, holder);
+        entry.object.set(cpu, object);
+        self.link(&self.object(object).first_holder, holder, |entry| &entry.of_object);
+        self.link(table.client_list(client, key.hash()), holder, |entry| &entry.of_client);
         Ok(LockRequest { object, holder })
-    }
-
-    /// Returns the modes whose count is above zero, not counting the caller's `own` modes.
-    fn modes_with_count(&self, counts: &[Word<u16>], own: LockMask) -> LockMask {
-        let others = |mode: &LockMode| {
-            counts[*mode as usize].get(&self.cx.cpu) > u16::from(own.contains(*mode))
-        };
-        LockMode::ALL.into_iter().filter(others).fold(LockMask::NONE, LockMask::with)
     }
 
     /// Whether `mode` conflicts with a mode that another client holds on the object.
@@ -183,8 +274,11 @@ impl<C: Cpu> LockedPartition<'_, C> {
     /// Follows `LockCheckConflicts` in `storage/lmgr/lock.c`.
     #[doc(alias = "LockCheckConflicts")]
     fn conflicts_with_holders(&self, request: LockRequest, mode: LockMode) -> bool {
-        let own = self.holder(request.holder).modes.get(&self.cx.cpu);
-        mode.conflicts().overlaps(self.modes_with_count(&self.object(request.object).granted, own))
+        let (cpu, object) = (&self.cx.cpu, self.object(request.object));
+        LockMask(mode.conflicts().0 & object.granted_modes.get(cpu).0).iter().any(|held| {
+            let is_own = self.holder(request.holder).modes.get(cpu).contains(held);
+            object.granted[held as usize].get(cpu) > u16::from(is_own)
+        })
     }
 
     /// Whether the request's client holds the object in some mode already.
@@ -195,9 +289,8 @@ impl<C: Cpu> LockedPartition<'_, C> {
     /// Whether a new request may be granted now. A client that already holds the object passes the
     /// wait queue, because the waiters may be waiting for that very client.
     pub fn is_available(&self, request: LockRequest, mode: LockMode) -> bool {
-        let is_holder = self.is_holder(request);
-        let awaited = self.modes_with_count(&self.object(request.object).waiting, LockMask::NONE);
-        (is_holder || !mode.conflicts().overlaps(awaited))
+        let awaited = self.object(request.object).awaited_modes.get(&self.cx.cpu);
+        (!mode.conflicts().overlaps(awaited) || self.is_holder(request))
             && !self.conflicts_with_holders(request, mode)
     }
 
@@ -206,8 +299,9 @@ impl<C: Cpu> LockedPartition<'_, C> {
     /// Follows `GrantLock` in `storage/lmgr/lock.c`.
     #[doc(alias = "GrantLock")]
     pub fn grant(&self, request: LockRequest, mode: LockMode) {
-        let cpu = &self.cx.cpu;
-        self.object(request.object).granted[mode as usize].modify(cpu, |count| count + 1);
+        let (cpu, object) = (&self.cx.cpu, self.object(request.object));
+        object.granted[mode as usize].modify(cpu, |count| count + 1);
+        object.granted_modes.modify(cpu, |modes| modes.with(mode));
         self.holder(request.holder).modes.modify(cpu, |modes| modes.with(mode));
     }
 
@@ -224,6 +318,7 @@ impl<C: Cpu> LockedPartition<'_, C> {
         waiter.mode.set(cpu, mode as u8);
         waiter.next.set(cpu, ClientLink(None));
         object.waiting[mode as usize].modify(cpu, |count| count + 1);
+        object.awaited_modes.modify(cpu, |modes| modes.with(mode));
         object
             .last_waiter
             .get(cpu)
@@ -257,7 +352,7 @@ impl<C: Cpu> LockedPartition<'_, C> {
     pub fn holders(&self, request: LockRequest) -> impl Iterator<Item = (ClientId, LockMask)> {
         let cpu = &self.cx.cpu;
         let first = self.object(request.object).first_holder.get(cpu).some();
-        std::iter::successors(first, |&id| self.holder(id).next.get(cpu).some())
+        std::iter::successors(first, |&id| self.holder(id).of_object.next.get(cpu).some())
             .map(|id| (self.holder(id).client.get(cpu), self.holder(id).modes.get(cpu)))
     }
 
@@ -289,7 +384,7 @@ impl<C: Cpu> LockedPartition<'_, C> {
         if next.0.is_none() {
             object.last_waiter.set(cpu, ClientLink(previous));
         }
-        object.waiting[mode as usize].modify(cpu, |count| count - 1);
+        count_down(cpu, &object.waiting, &object.awaited_modes, mode);
         self.waiter(client).object.set(cpu, EntryId::NONE);
     }
 
@@ -311,15 +406,22 @@ impl<C: Cpu> LockedPartition<'_, C> {
     }
 
     /// Releases those of `modes` that the caller holds on an object, and wakes waiters.
+    pub fn release(&self, key: HashKey, modes: LockMask) {
+        if let Some(request) = self.find(key, self.cx.id) {
+            self.ungrant(key, request, modes);
+        }
+    }
+
+    /// Does the work of [`release`](Self::release), once the caller's `PROCLOCK` has been found.
     ///
     /// Follows `UnGrantLock` in `storage/lmgr/lock.c`.
     #[doc(alias = "UnGrantLock")]
-    pub fn release(&self, key: HashKey, modes: LockMask) {
-        let cpu = &self.cx.cpu;
-        let Some(request) = self.find(key, self.cx.id) else { return };
+    #[inline(always)]
+    fn ungrant(&self, key: HashKey, request: LockRequest, modes: LockMask) {
+        let (cpu, object) = (&self.cx.cpu, self.object(request.object));
         let held = &self.holder(request.holder).modes;
         for mode in LockMask(held.get(cpu).0 & modes.0).iter() {
-            self.object(request.object).granted[mode as usize].modify(cpu, |count| count - 1);
+            count_down(cpu, &object.granted, &object.granted_modes, mode);
             held.modify(cpu, |held| held.without(mode));
         }
         self.clean_up(key, request);
@@ -355,17 +457,15 @@ impl<C: Cpu> LockedPartition<'_, C> {
     pub fn clean_up(&self, key: HashKey, own: LockRequest) {
         let cpu = &self.cx.cpu;
         self.wake_waiters(own);
-        let holder = self.holder(own.holder);
-        if holder.modes.get(cpu) == LockMask::NONE {
-            let (previous, next) = (holder.previous.get(cpu), holder.next.get(cpu));
-            previous
-                .some()
-                .map_or(&self.object(own.object).first_holder, |id| &self.holder(id).next)
-                .set(cpu, next);
-            if let Some(next) = next.some() {
-                self.holder(next).previous.set(cpu, previous);
-            }
-            self.table.holders.remove(&self.partition, holder_key(key, own.object, self.cx.id));
+        if self.holder(own.holder).modes.get(cpu) == LockMask::NONE {
+            let (table, client) = (self.table, self.cx.id);
+            self.unlink(&self.object(own.object).first_holder, own.holder, |entry| {
+                &entry.of_object
+            });
+            self.unlink(table.client_list(client, key.hash()), own.holder, |entry| {
+                &entry.of_client
+            });
+            table.holders.remove(&self.partition, self.holder_key(key, own.object, client));
             self.remove_if_unused(key, own.object);
         }
     }
@@ -374,5 +474,15 @@ impl<C: Cpu> LockedPartition<'_, C> {
         if self.object(object).first_holder.get(&self.cx.cpu) == EntryId::NONE {
             self.table.objects.remove(&self.partition, key);
         }
+    }
+}
+
+/// Lowers the count of `mode`, and takes the mode out of `mask` if the count reaches zero.
+#[inline(always)]
+fn count_down(cpu: &impl Cpu, counts: &[Word<u16>], mask: &Word<LockMask>, mode: LockMode) {
+    let left = counts[mode as usize].get(cpu) - 1;
+    counts[mode as usize].set(cpu, left);
+    if left == 0 {
+        mask.modify(cpu, |modes| modes.without(mode));
     }
 }

@@ -7,7 +7,7 @@ use crate::sync::{HashKey, LockName, Mode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockTag {
-    /// A table or an index.
+    /// A table, an index or a sequence.
     Relation(FileId),
     /// The right to add pages to a file.
     Extend(FileId),
@@ -21,15 +21,23 @@ pub enum LockTag {
     Vacuum(FileId),
 }
 
+/// The first word of a relation's key.
+const RELATION: u64 = 1;
+
 impl LockTag {
     pub(super) fn key(self) -> HashKey {
         HashKey::new(match self {
-            Self::Relation(file) => [1, file.0.into()],
+            Self::Relation(file) => [RELATION, file.0.into()],
             Self::Extend(file) => [2, file.0.into()],
             Self::Transaction(xid) => [3, xid.0],
             Self::Tuple(file, row) => [u64::from(file.0) << 8 | 4, row.0],
             Self::Vacuum(file) => [5, file.0.into()],
         })
+    }
+
+    /// Returns the relation that a key's words name, or `None` if they are another kind of tag.
+    pub(super) fn relation_of([kind, file]: [u64; 2]) -> Option<FileId> {
+        (kind == RELATION).then_some(FileId(file as u32))
     }
 
     pub(super) fn name(self) -> LockName {
@@ -88,12 +96,14 @@ impl LockMode {
 }
 
 /// A set of [`LockMode`]s, as PostgreSQL's `LOCKMASK`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct LockMask(pub u8);
 packed_newtype!(LockMask, u8);
 
 impl LockMask {
     pub const NONE: Self = Self(0);
+    /// The modes that may take the fast path.
+    pub const WEAK: Self = Self(0b111);
 
     #[inline(always)]
     pub fn with(self, mode: LockMode) -> Self {
@@ -115,6 +125,11 @@ impl LockMask {
     }
 
     pub fn iter(self) -> impl Iterator<Item = LockMode> {
-        LockMode::ALL.into_iter().filter(move |&mode| self.contains(mode))
+        let mut left = self;
+        std::iter::from_fn(move || {
+            let mode = *LockMode::ALL.get(left.0.trailing_zeros() as usize)?;
+            left.0 &= left.0 - 1;
+            Some(mode)
+        })
     }
 }

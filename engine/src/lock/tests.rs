@@ -59,6 +59,8 @@ impl Fixture {
 
     fn with(kind: LwLockKind, seed: u64, fast_path_slots: usize, weak: WeakLockKind) -> Self {
         let config = LockConfig {
+            partitions: 16,
+            deadlock_timeout: std::time::Duration::from_secs(1),
             clients: CLIENTS,
             locks: TABLE_LOCKS,
             fast_path_slots,
@@ -87,6 +89,7 @@ impl Fixture {
     }
 
     fn assert_empty(&self, cx: &Context<'_, Seeded>) {
+        assert_eq!(self.manager.table.count_entries(), (0, 0));
         let locks = LockClient::new(&self.manager, cx.id);
         if self.manager.fast_path.is_enabled() {
             (1..4).for_each(|relation| {

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use latchlab_cpu::Word;
+use latchlab_cpu::{Cpu, Word};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result, unknown_name};
+use crate::storage::FileId;
 
 /// The length of the longest row. With its tuple header, that is the most space that the free space
 /// map can promise on an empty page.
@@ -135,6 +136,27 @@ impl Column {
     }
 }
 
+/// The shared state of a serial column.
+#[derive(Debug)]
+pub struct Serial {
+    /// The last value that has been drawn, or reserved for the sequence's page.
+    pub counter: Word<u64>,
+    /// The file of the sequence's page, or zero if there is none. It is set only while no client is
+    /// connected.
+    file: Word<u32>,
+}
+
+impl Serial {
+    /// The nameless file that holds the sequence's page, under `sequence_pages=on`.
+    pub fn file(&self) -> Option<FileId> {
+        Some(FileId(self.file.peek())).filter(|file| file.0 != 0)
+    }
+
+    pub fn set_file(&self, cpu: &impl Cpu, file: FileId) {
+        self.file.set(cpu, file.0);
+    }
+}
+
 /// A table's columns and their layout.
 #[derive(Debug)]
 pub struct Schema {
@@ -146,8 +168,8 @@ pub struct Schema {
     pub(super) fixed_bytes: usize,
     /// For each word of the fixed part, the NULL bits that must be clear.
     required: Vec<u64>,
-    /// By column number: the last value drawn, for a serial.
-    serials: Vec<Option<Word<u64>>>,
+    /// Indexed by column number.
+    serials: Vec<Option<Serial>>,
 }
 
 impl Schema {
@@ -189,7 +211,8 @@ impl Schema {
             offset += kind.width();
         }
         columns.sort_by_key(|column| column.number);
-        let serials = specs.iter().map(|spec| spec.serial.map(Word::new)).collect();
+        let serial = |last| Serial { counter: Word::new(last), file: Word::default() };
+        let serials = specs.iter().map(|spec| spec.serial.map(serial)).collect();
         Ok(Self { specs, columns, text_ends, fixed_bytes, required, serials })
     }
 
@@ -208,15 +231,19 @@ impl Schema {
         self.specs.get(column.number())?.default.as_deref()
     }
 
-    pub fn serial(&self, column: Column) -> Option<&Word<u64>> {
+    pub fn serial(&self, column: Column) -> Option<&Serial> {
         self.serials.get(column.number())?.as_ref()
+    }
+
+    pub fn serials(&self) -> impl Iterator<Item = (Column, &Serial)> {
+        self.columns.iter().filter_map(|&column| Some((column, self.serial(column)?)))
     }
 
     /// The columns as they would be declared now, with their serials' present values.
     pub fn specs(&self) -> Vec<ColumnSpec> {
         self.columns()
             .map(|(spec, column)| ColumnSpec {
-                serial: self.serial(column).map(Word::peek),
+                serial: self.serial(column).map(|serial| serial.counter.peek()),
                 ..spec.clone()
             })
             .collect()

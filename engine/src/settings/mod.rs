@@ -14,8 +14,8 @@ use lwlocks::LwLockOverrides;
 use placement::Override;
 use postgresql::{DAY, FastPathSlots, Fraction, MICROSECOND, MILLISECOND, Pages, SECOND, Time};
 pub use preset::Preset;
-pub use value::ReadPath;
 use value::{Auto, Count, Minutes, PowerOfTwo, SettingValue, ShortTime};
+pub use value::{PlanLocks, ReadPath};
 
 use crate::backend::IndexExtension;
 use crate::btree_page::IndexSearchKind;
@@ -126,6 +126,10 @@ settings! {
     index_extension: IndexExtension = IndexExtension::BeforeLock,
     /// When the room of dead rows is taken back
     pruning: PruningKind = PruningKind::InPassing,
+    /// Which relations a statement locks besides those that it reads or writes
+    plan_locks: PlanLocks = PlanLocks::ParentIndexes,
+    /// Whether a serial's values come from a locked, logged page; if not, from one atomic addition
+    sequence_pages: bool = true,
     /// Where weak relation locks are recorded first
     relation_locks: WeakLockKind = WeakLockKind::FastPathOnly,
     /// Relation locks that each client can hold outside the shared table: 0, or from 16

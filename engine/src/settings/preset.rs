@@ -48,6 +48,7 @@ fn pg16() -> Settings {
 fn pg15() -> Settings {
     Settings {
         lwlock: LwLockKind::ListWalk,
+        plan_locks: PlanLocks::Lazy,
         extension_batch: BatchKind::Waiters,
         index_extension: IndexExtension::UnderLock,
         ..pg16()
@@ -57,6 +58,7 @@ fn pg15() -> Settings {
 fn pg13() -> Settings {
     Settings {
         snapshot: SnapshotKind::PgXact,
+        plan_locks: PlanLocks::Eager,
         sync_rep_lock: true,
         checkpoint_completion_target: Fraction(0.5),
         ..pg15()
@@ -94,6 +96,8 @@ fn tuned() -> Settings {
         extension_batch: BatchKind::Private,
         pruning: PruningKind::Recycle,
         row_lock_shortcuts: true,
+        plan_locks: PlanLocks::Off,
+        sequence_pages: false,
         relation_locks: WeakLockKind::Marks,
         abort_watermark: true,
         track_oldest_multixact: false,

@@ -58,6 +58,41 @@ impl Choice for ReadPath {
     }
 }
 
+/// The setting `plan_locks`: which version's planner and executor the relation locks follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlanLocks {
+    Off,
+    Eager,
+    Lazy,
+    ParentIndexes,
+}
+
+impl Choice for PlanLocks {
+    const ALL: &'static [Self] = &[Self::Off, Self::Eager, Self::Lazy, Self::ParentIndexes];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Eager => "eager",
+            Self::Lazy => "lazy",
+            Self::ParentIndexes => "parent-indexes",
+        }
+    }
+
+    fn summary(self) -> &'static str {
+        match self {
+            Self::Off => "none",
+            Self::Eager => {
+                "planning locks every index, and so does a write of no row (PostgreSQL to 13)"
+            }
+            Self::Lazy => "as eager, but a write locks indexes at its first row (14 and 15)",
+            Self::ParentIndexes => {
+                "as lazy, and planning locks partitioned indexes too (16 and later)"
+            }
+        }
+    }
+}
+
 impl SettingValue for bool {
     fn values() -> Vec<(&'static str, &'static str)> {
         vec![("on", ""), ("off", "")]

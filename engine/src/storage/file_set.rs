@@ -72,6 +72,13 @@ impl FileSet {
         Ok(id)
     }
 
+    /// Creates an empty file that has no name, and so lasts only while the database is open.
+    pub fn create_nameless(&mut self, contents: &str) -> Result<FileId> {
+        let id = self.reserve_id()?;
+        self.add(id, contents, self.directory.create()?, 0);
+        Ok(id)
+    }
+
     /// Opens a file that already exists in the data directory.
     pub fn open(&mut self, id: FileId, contents: &str) -> Result<()> {
         let (file, bytes) = self.directory.open(&name_of(id), contents)?;

@@ -55,6 +55,10 @@ impl PartitionLocks {
         Self(LwLock::array(arena, region, name, count))
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// Locks the partition that a hash falls in.
     #[inline]
     pub fn lock<'a, C: Cpu>(
@@ -89,13 +93,30 @@ struct HashEntry<V> {
     value: V,
 }
 
+/// PostgreSQL's `FreeListData`. With its spinlock it takes 24 bytes and is not padded, so two or
+/// three lists share a cache line, as they do in PostgreSQL.
+#[repr(C)]
+struct FreeList {
+    /// The entries taken from this list, less those put on it. Only the sum over all lists has a
+    /// meaning, so the count wraps.
+    entries: Word<u64>,
+    first: Word<EntryId>,
+}
+
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<SpinLock<FreeList>>() == 24);
+
 pub struct HashTable<V> {
     buckets: SharedSlice<Word<EntryId>>,
     entries: SharedSlice<HashEntry<V>>,
-    free_lists: SharedSlice<SpinLock<Word<EntryId>>>,
+    free_lists: SharedSlice<SpinLock<FreeList>>,
 }
 
 impl<V: Sync + Default> HashTable<V> {
+    /// The size of an entry, with its key and its link.
+    #[cfg(not(loom))]
+    pub const ENTRY_BYTES: usize = size_of::<HashEntry<V>>();
+
     pub fn new(arena: &mut Arena, label: Label, capacity: usize, partitions: usize) -> Self {
         let entries = label.part("entry").fields(fields!(HashEntry<V> { next, key, value }));
         let entry_at = |index: usize| {
@@ -109,8 +130,9 @@ impl<V: Sync + Default> HashTable<V> {
                 key: Default::default(),
                 value: V::default(),
             }),
-            free_lists: arena
-                .slice(label.part("free list"), FREE_LISTS, |index| SpinLock::new(entry_at(index))),
+            free_lists: arena.slice(label.part("free list"), FREE_LISTS, |index| {
+                SpinLock::new(FreeList { entries: Word::default(), first: entry_at(index) })
+            }),
         }
     }
 
@@ -141,6 +163,17 @@ impl<V: Sync + Default> HashTable<V> {
     #[inline(always)]
     pub fn value<'p, C: Cpu>(&'p self, _: &'p Partition<'_, C>, id: EntryId) -> &'p V {
         &self.entry(id).value
+    }
+
+    /// The words of an entry's key.
+    pub fn key_words<C: Cpu>(&self, partition: &Partition<'_, C>, id: EntryId) -> [u64; 2] {
+        self.entry(id).key.each_ref().map(|word| word.get(&partition.cx.cpu))
+    }
+
+    /// Counts the entries in use. No client may be changing the table.
+    #[cfg(all(test, not(loom)))]
+    pub fn count_entries(&self) -> u64 {
+        self.free_lists.iter().map(|list| list.unlocked().entries.peek()).fold(0, u64::wrapping_add)
     }
 
     /// The entry of `key`, if the table has one.
@@ -175,10 +208,11 @@ impl<V: Sync + Default> HashTable<V> {
     pub fn insert<C: Cpu>(&self, partition: &Partition<'_, C>, key: HashKey) -> Option<EntryId> {
         let cpu = &partition.cx.cpu;
         let id = (0..FREE_LISTS).find_map(|step| {
-            let head = self.free_lists[(key.hash() + step) % FREE_LISTS]
+            let list = self.free_lists[(key.hash() + step) % FREE_LISTS]
                 .lock(partition.cx, LockName::HashFreeList);
-            let id = head.get(cpu).some()?;
-            head.set(cpu, self.entry(id).next.get(cpu));
+            let id = list.first.get(cpu).some()?;
+            list.first.set(cpu, self.entry(id).next.get(cpu));
+            list.entries.modify(cpu, |count| count.wrapping_add(1));
             Some(id)
         })?;
         let entry = self.entry(id);
@@ -195,9 +229,10 @@ impl<V: Sync + Default> HashTable<V> {
         let Some((link, id)) = self.search(cpu, key) else { return };
         let entry = self.entry(id);
         link.set(cpu, entry.next.get(cpu));
-        let head =
+        let list =
             self.free_lists[key.hash() % FREE_LISTS].lock(partition.cx, LockName::HashFreeList);
-        entry.next.set(cpu, head.get(cpu));
-        head.set(cpu, id);
+        entry.next.set(cpu, list.first.get(cpu));
+        list.first.set(cpu, id);
+        list.entries.modify(cpu, |count| count.wrapping_sub(1));
     }
 }

@@ -92,6 +92,8 @@ struct TxnFixture {
 impl TxnFixture {
     fn new(arena: &mut Arena) -> Self {
         let lock_config = LockConfig {
+            partitions: 16,
+            deadlock_timeout: std::time::Duration::from_secs(1),
             clients: CONFIG.clients,
             locks: 2,
             fast_path_slots: 16,

@@ -77,6 +77,8 @@ fn for_each_fixture(seeds: u64, mut test: impl FnMut(&Fixture)) {
 impl Fixture {
     pub fn new(seed: u64, lwlock: LwLockKind, config: TxnConfig) -> Self {
         let lock_config = LockConfig {
+            partitions: 16,
+            deadlock_timeout: std::time::Duration::from_secs(1),
             clients: CLIENTS,
             locks: 64,
             fast_path_slots: 16,

@@ -63,6 +63,13 @@ impl<'db> WalClient<'db> {
         self.log_words(cx, RecordKind::NewXids, [id.0].into_iter())
     }
 
+    /// Logs that a sequence has reserved values. The record counts as a change to a page, so that
+    /// the transaction's commit flushes it.
+    pub fn log_sequence<C: Cpu>(&self, cx: &Context<'_, C>, reserved: [u64; 3]) -> Result<Lsn> {
+        self.logged_pages.set(true);
+        self.log_words(cx, RecordKind::Sequence, reserved.into_iter())
+    }
+
     pub fn log_truncate<C: Cpu>(&self, cx: &Context<'_, C>, files: &[FileId]) -> Result<Lsn> {
         self.log_words(cx, RecordKind::Truncate, files.iter().map(|file| file.0.into()))
     }

@@ -68,11 +68,14 @@ impl<'a> LogReader<'a> {
                 let is_commit = matches!(kind, RecordKind::Commit);
                 Some(if is_commit { Record::Commit(&self.ids) } else { Record::Abort(&self.ids) })
             }
+            (RecordKind::Sequence, &[table, column, last]) => {
+                Some(Record::Sequence([table, column, last]))
+            }
             (RecordKind::NewXids, &[id]) => Some(Record::NewXids(Xid(id))),
             (RecordKind::MultiXact, &[id, offset, ref members @ ..]) => {
                 Some(Record::MultiXact(MultiXactRecord { id, offset, members }))
             }
-            (RecordKind::NewXids | RecordKind::MultiXact, _) => None,
+            (RecordKind::NewXids | RecordKind::MultiXact | RecordKind::Sequence, _) => None,
             (RecordKind::Truncate, _) => {
                 self.files.clear();
                 self.files.extend(body.iter().map(|&file| FileId(file as u32)));

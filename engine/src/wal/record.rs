@@ -12,6 +12,8 @@ pub enum Record<'a> {
     /// The first xid assigned on a clog page.
     NewXids(Xid),
     Truncate(&'a [FileId]),
+    /// A table's id, a serial's column number, and the last value reserved for its sequence.
+    Sequence([u64; 3]),
     MultiXact(MultiXactRecord<'a>),
     /// The xid of a transaction or subtransaction, then the xids of its subtransactions.
     Abort(&'a [Xid]),
@@ -34,6 +36,7 @@ pub enum RecordKind {
     Truncate,
     MultiXact,
     Abort,
+    Sequence,
 }
 
 const LENGTH_BITS: u32 = 28;
@@ -41,11 +44,12 @@ pub const MAX_WORDS: usize = (1 << LENGTH_BITS) - 1;
 
 /// Decodes a header into the record's length in words, the header included, and the record's kind.
 pub fn describe(header: u64) -> Option<(usize, RecordKind)> {
-    const KINDS: [RecordKind; 6] = [
+    const KINDS: [RecordKind; 7] = [
         RecordKind::Pages,
         RecordKind::Commit,
         RecordKind::NewXids,
         RecordKind::Truncate,
+        RecordKind::Sequence,
         RecordKind::MultiXact,
         RecordKind::Abort,
     ];

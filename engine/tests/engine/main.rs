@@ -12,6 +12,7 @@ mod loading;
 mod model;
 mod row_lock_stress;
 mod row_locks;
+mod sequences;
 mod shortcuts;
 mod statements;
 mod statistics;

@@ -1,13 +1,15 @@
 //! Row locks, savepoints, unique keys and deadlocks: who waits for whom, and until when.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
 use latchlab_engine::ErrorKind::{Constraint, Deadlock};
 use latchlab_engine::Isolation::ReadCommitted;
-use latchlab_engine::{Action, Rows};
+use latchlab_engine::{Action, Cpu, Rows, Settings};
 
 use crate::isolation::LEVELS;
 use crate::ledger::{Client, Ledger, Outcome, Script, Steps, play};
+use crate::support::{interleave, pair, pairs, small_database, with};
 
 /// Ways to change the row with key 1.
 const CHANGES: [fn(Ledger<'_>, &mut Client<'_>) -> Outcome<u64>; 4] = [
@@ -225,4 +227,38 @@ fn a_deadlock_over_rows_has_one_victim_and_both_go_on() {
 #[test]
 fn a_deadlock_over_unique_keys_has_one_victim_and_both_go_on() {
     cross(|t, client, key| t.insert(client, key + 2, 0), &[(1, 110), (2, 20), (3, 0), (4, 0)]);
+}
+
+#[test]
+fn a_deadlock_is_found_after_deadlock_timeout_with_any_number_of_lock_partitions() {
+    for (partitions, milliseconds) in [(1, 20), (256, 300)] {
+        let (count, timeout) = (partitions.to_string(), format!("{milliseconds}ms"));
+        let changes = [("lock_partitions", &*count), ("deadlock_timeout", &*timeout)];
+        let mut db = small_database(&with(Settings::default(), &changes), 2);
+        db.admin().create_table(&pairs("t").primary_key("key")).unwrap();
+        let table = db.table("t").unwrap();
+        for key in 0..2 {
+            db.connect().unwrap().statement(|it| it.insert(table, &pair(table, key, ""))).unwrap();
+        }
+        let found = RefCell::new(Vec::new());
+        interleave(&db, 1, 2, |client, connection| {
+            connection.begin(ReadCommitted).unwrap();
+            for key in [client, 1 - client] {
+                let rows = Rows::Key(table.primary_key().unwrap(), key as i64);
+                let start = connection.cpu().now();
+                let deleted = connection.statement(|statement| {
+                    statement.modify(table, rows, Action::Delete, &mut table.row(), |_| Ok(true))
+                });
+                if let Err(error) = deleted {
+                    let waited = (connection.cpu().now() - start).as_millis();
+                    found.borrow_mut().push((error.kind(), waited / milliseconds));
+                }
+                connection.cpu().sleep(Duration::from_millis(100));
+            }
+            let counters = connection.take_counters();
+            let manager = counters.locks().find(|lock| lock.name == "LWLock:LockManager").unwrap();
+            assert!(connection.in_transaction() || manager.acquisitions > partitions);
+        });
+        assert_eq!(found.take(), [(Deadlock, 1)]);
+    }
 }

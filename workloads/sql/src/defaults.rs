@@ -1,6 +1,6 @@
 //! The values of the columns that an insert leaves out.
 
-use latchlab_engine::{Column, Cpu, Row, Table};
+use latchlab_engine::{Column, Cpu, Row, Sequences, Table};
 
 use crate::expr::{Env, Expr, Scope};
 use crate::{Error, Result, parse};
@@ -35,11 +35,19 @@ impl Defaults {
     }
 
     /// Stores its default in each column of `row` that the statement does not give.
-    pub fn fill<C: Cpu>(&self, table: &Table, row: &mut Row, cpu: &C, env: &Env) -> Result<()> {
+    pub fn fill<C: Cpu>(
+        &self,
+        table: &Table,
+        row: &mut Row,
+        sequences: &Sequences<'_, C>,
+        env: &Env,
+    ) -> Result<()> {
         for &(column, ref filler) in &self.0 {
             match filler {
                 ColumnDefault::Null => row.set_null(column),
-                ColumnDefault::Serial => row.set_int(column, table.next_serial(cpu, column)?)?,
+                ColumnDefault::Serial => {
+                    row.set_int(column, sequences.next_value(table, column)?)?
+                }
                 ColumnDefault::Expr(expr) => expr.eval(env)?.store(row, column)?,
             }
         }

@@ -105,8 +105,8 @@ impl Session {
         if !connection.in_transaction() {
             self.reset();
         }
-        let (query, data) = match &mut prepared.0 {
-            PreparedKind::Data(query, data) => (query, data),
+        let (query, data, source) = match &mut prepared.0 {
+            PreparedKind::Data(query, data, source) => (query, data, source),
             PreparedKind::Control(control) => {
                 return match self.control(connection, control) {
                     Ok(ended) => Ok(Done { rows: 0, recorded: false, ended }),
@@ -115,8 +115,16 @@ impl Session {
             }
         };
         self.has_queried = true;
-        let rows = connection.execute(
+        let (session, tables) = (&*self, &mut source.tables);
+        let rows = connection.execute_planned(
             query,
+            &mut source.cached,
+            move |planner| {
+                let host = SessionHost { session, sleeper: planner.sleeper() };
+                let env =
+                    Env { params, row: None, series: &Value::Null, aggregates: &[], host: &host };
+                Ok(tables.iter_mut().try_for_each(|table| table.lock(planner, &env))?)
+            },
             #[inline(always)]
             |statement| {
                 if self.is_read_only && data.needs_write_access() {
@@ -128,7 +136,7 @@ impl Session {
                 let host = SessionHost { session: self, sleeper: statement.sleeper() };
                 let env =
                     Env { params, row: None, series: &Value::Null, aggregates: &[], host: &host };
-                Ok(data.run(statement, host.sleeper.cpu(), &env, sink)?)
+                Ok(data.run(statement, &env, sink)?)
             },
         )?;
         if data.is_insert() {

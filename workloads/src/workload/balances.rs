@@ -1,7 +1,8 @@
 //! The statements that pgbench's scripts run on accounts, tellers and branches.
 
 use latchlab_engine::{
-    Action, Column, Connection, Cpu, Database, Index, Query, Result, Row, Rows, Table,
+    Action, CachedPlan, Column, Connection, Cpu, Database, Index, Planner, Pruned, Query, Result,
+    Row, Rows, Table, TableUse,
 };
 
 use super::Ledger;
@@ -12,6 +13,17 @@ use crate::random::Random;
 /// The normalised text of a select of one balance from `table`, which may be a partition.
 pub(super) fn select_text(balance_table: &BalanceTable, table: &str) -> String {
     format!("SELECT {} FROM {table} WHERE {} = $1", balance_table.balance, balance_table.fixed[0])
+}
+
+/// Takes the plan's locks for a statement that finds its row by `key`. If `table` is partitioned,
+/// that key is the partition key.
+fn lock_by_key<C: Cpu>(
+    planner: &mut Planner<'_, C>,
+    table: &Table,
+    usage: TableUse,
+    key: i64,
+) -> Result<()> {
+    planner.lock_table(table, usage, Pruned::ByParameters(table.partition_for(key).as_slice()))
 }
 
 /// One client's statements on one table. Each statement records a missing or wrong row in the
@@ -29,6 +41,9 @@ pub(super) struct BalanceStatements<'db> {
     select: Query,
     lock: Query,
     update: Query,
+    select_plan: CachedPlan,
+    lock_plan: CachedPlan,
+    update_plan: CachedPlan,
 }
 
 impl<'db> BalanceStatements<'db> {
@@ -57,6 +72,9 @@ impl<'db> BalanceStatements<'db> {
             select: Query::new(&select),
             lock: Query::new(&format!("{select} FOR UPDATE")),
             update: Query::new(&update),
+            select_plan: CachedPlan::new(true),
+            lock_plan: CachedPlan::new(true),
+            update_plan: CachedPlan::new(true),
         })
     }
 
@@ -74,23 +92,25 @@ impl<'db> BalanceStatements<'db> {
         key: i64,
         ledger: &mut Ledger,
     ) -> Result<Option<i64>> {
-        self.select_from(connection, (self.table, self.select), key, ledger)
+        self.select_from(connection, (self.table, self.select, None), key, ledger)
     }
 
     /// Selects a balance from `table`, which may be a partition. `query` is the text that names
-    /// `table`.
+    /// `table`, and `cached` is its plan if it is not the select from the whole table.
     #[inline(always)]
     pub fn select_from<C: Cpu>(
         &mut self,
         connection: &mut Connection<'db, C>,
-        (table, query): (&Table, Query),
+        (table, query, cached): (&Table, Query, Option<&mut CachedPlan>),
         key: i64,
         ledger: &mut Ledger,
     ) -> Result<Option<i64>> {
         connection.prefetch(table, self.primary_key, key, &mut self.selected);
+        let index = &self.primary_key;
         let rows = ledger.execute(
             connection,
-            &query,
+            (&query, cached.unwrap_or(&mut self.select_plan)),
+            move |planner| lock_by_key(planner, table, TableUse::Select(Some(*index)), key),
             #[inline(always)]
             |statement| {
                 statement.get(table, self.primary_key, key, &mut self.selected).map(u64::from)
@@ -142,8 +162,17 @@ impl<'db> BalanceStatements<'db> {
         mut edit: impl FnMut(&mut Row) -> Result<()>,
     ) -> Result<()> {
         let rows = Rows::Key(self.primary_key, key);
-        let query = if action == Action::Lock { self.lock } else { self.update };
-        let affected = ledger.execute(connection, &query, |statement| {
+        let (table, index) = (self.table, &self.primary_key);
+        let is_update = action == Action::Update;
+        let prepared = match is_update {
+            true => (&self.update, &mut self.update_plan),
+            false => (&self.lock, &mut self.lock_plan),
+        };
+        let plan = move |planner: &mut Planner<'_, C>| {
+            let usage = if is_update { TableUse::Update } else { TableUse::LockRows };
+            lock_by_key(planner, table, usage(Some(*index)), key)
+        };
+        let affected = ledger.execute(connection, prepared, plan, |statement| {
             statement.modify(self.table, rows, action, &mut self.whole, |row| {
                 edit(row).map(|()| row.int(self.key) == Some(key))
             })

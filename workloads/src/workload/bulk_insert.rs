@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use latchlab_engine::{
-    ByteSize, Column, ColumnType, Connection, Cpu, Database, Query, Row, RowBatch, Statement,
-    Table, TableSpec, unknown_name,
+    ByteSize, CachedPlan, Column, ColumnType, Connection, Cpu, Database, Planner, Pruned, Query,
+    Row, RowBatch, Statement, Table, TableSpec, TableUse, unknown_name,
 };
 
 use super::Ledger;
@@ -197,10 +197,21 @@ impl<'db> BulkInsert<'db> {
     ) -> latchlab_engine::Result<u64> {
         self.transaction = self.transaction.wrapping_add(1);
         let (query, mut inserted) = (self.query, Tally::default());
-        let rows = ledger.execute(connection, &query, |statement| {
-            inserted = self.insert(statement)?;
-            Ok(inserted.rows)
-        })?;
+        let (table, usage) = match self.options.method {
+            InsertMethod::Insert => (self.table, TableUse::Insert),
+            InsertMethod::Copy => (self.table, TableUse::Copy),
+        };
+        let plan = move |planner: &mut Planner<'_, C>| planner.lock_table(table, usage, Pruned::No);
+        // An insert takes the same locks whether or not it is planned, so no plan is kept.
+        let rows = ledger.execute(
+            connection,
+            (&query, &mut CachedPlan::new(false)),
+            plan,
+            |statement| {
+                inserted = self.insert(statement)?;
+                Ok(inserted.rows)
+            },
+        )?;
         ledger.bulk += inserted;
         Ok(rows)
     }

@@ -15,7 +15,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use latchlab_engine::{Connection, Cpu, Database, Native, Query, Statement};
+use latchlab_engine::{CachedPlan, Connection, Cpu, Database, Native, Planner, Query, Statement};
 
 use crate::error::{Error, Result};
 use crate::language::{ClientStart, CommandStats, Interpreter, ScriptResult};
@@ -56,10 +56,11 @@ impl Ledger {
     fn execute<C: Cpu>(
         &mut self,
         connection: &mut Connection<'_, C>,
-        query: &Query,
+        (query, cached): (&Query, &mut CachedPlan),
+        plan: impl FnOnce(&mut Planner<'_, C>) -> latchlab_engine::Result<()>,
         run: impl FnOnce(&mut Statement<'_, C>) -> latchlab_engine::Result<u64>,
     ) -> latchlab_engine::Result<u64> {
-        let rows = connection.execute(query, run)?;
+        let rows = connection.execute_planned(query, cached, plan, run)?;
         self.statements += 1;
         Ok(rows)
     }

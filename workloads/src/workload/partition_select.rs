@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use latchlab_engine::{Connection, Cpu, Database, Error, ErrorKind, Query, Result, Table};
+use latchlab_engine::{
+    CachedPlan, Connection, Cpu, Database, Error, ErrorKind, Query, Result, Table,
+};
 
 use super::balances::{BalanceStatements, select_text};
 use super::{Ledger, Workload};
@@ -23,6 +25,8 @@ pub(super) struct PartitionSelect<'db> {
     parent: &'db Table,
     accounts: BalanceStatements<'db>,
     queries: Arc<[Query]>,
+    /// The plan of each query.
+    plans: Vec<CachedPlan>,
 }
 
 impl<'db> PartitionSelect<'db> {
@@ -31,6 +35,7 @@ impl<'db> PartitionSelect<'db> {
             parent: database.table(ACCOUNTS.name)?,
             accounts: BalanceStatements::new(database, &ACCOUNTS, &workload.layout)?,
             queries: workload.partition_queries.clone(),
+            plans: vec![CachedPlan::new(true); workload.partition_queries.len()],
         })
     }
 
@@ -45,7 +50,8 @@ impl<'db> PartitionSelect<'db> {
         let place = place.ok_or_else(|| {
             Error::new(ErrorKind::Corrupt, format_args!("no partition holds account {aid}"))
         })?;
-        let source = (&self.parent.partitions()[place], self.queries[place]);
+        let source =
+            (&self.parent.partitions()[place], self.queries[place], Some(&mut self.plans[place]));
         self.accounts.select_from(connection, source, aid, ledger).map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! `SELECT 1`: a statement's snapshots and statistics, with no table.
 
-use latchlab_engine::{Connection, Cpu, Query, Result};
+use latchlab_engine::{CachedPlan, Connection, Cpu, Query, Result};
 
 use super::Ledger;
 
@@ -17,6 +17,8 @@ impl SelectOne {
         connection: &mut Connection<'_, C>,
         ledger: &mut Ledger,
     ) -> Result<()> {
-        ledger.execute(connection, &self.0, |_| Ok(1)).map(drop)
+        ledger
+            .execute(connection, (&self.0, &mut CachedPlan::new(false)), |_| Ok(()), |_| Ok(1))
+            .map(drop)
     }
 }

@@ -1,6 +1,9 @@
 //! pgbench's `tpcb-like`, and `simple-update`, which leaves out the teller and the branch.
 
-use latchlab_engine::{Column, Connection, Cpu, Database, Isolation, Query, Result, Row, Table};
+use latchlab_engine::{
+    CachedPlan, Column, Connection, Cpu, Database, Isolation, Planner, Pruned, Query, Result, Row,
+    Table, TableUse,
+};
 
 use super::balances::BalanceStatements;
 use super::{Ledger, Workload};
@@ -18,6 +21,7 @@ pub(super) struct Tpcb<'db> {
     columns: [Column; 5],
     entry: Row,
     insert: Query,
+    insert_plan: CachedPlan,
     clock_zero_us: i64,
 }
 
@@ -37,6 +41,7 @@ impl<'db> Tpcb<'db> {
             insert: Query::new(&format!(
                 "INSERT INTO {HISTORY} ({names}) VALUES ($1, $2, $3, $4, CURRENT_TIMESTAMP)"
             )),
+            insert_plan: CachedPlan::new(true),
             clock_zero_us: workload.clock_zero_us,
         })
     }
@@ -67,7 +72,11 @@ impl<'db> Tpcb<'db> {
             self.tellers.credit(connection, tid, delta, ledger)?;
             self.branches.credit(connection, bid, delta, ledger)?;
         }
-        ledger.execute(connection, &self.insert, |statement| {
+        let history = self.history;
+        let plan = move |planner: &mut Planner<'_, C>| {
+            planner.lock_table(history, TableUse::Insert, Pruned::No)
+        };
+        ledger.execute(connection, (&self.insert, &mut self.insert_plan), plan, |statement| {
             for (column, value) in self.columns.into_iter().zip(entry) {
                 self.entry.set_int(column, value)?;
             }

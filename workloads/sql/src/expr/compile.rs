@@ -44,7 +44,10 @@ impl Scope {
                 Some((column, qualifiers)) => self.resolve(qualifiers, column),
                 None => Err(syntax::unsupported(source)),
             },
-            E::Value(value) => literal(&value.value),
+            E::Value(value) => {
+                self.parameters += usize::from(matches!(value.value, ast::Value::Placeholder(_)));
+                literal(&value.value)
+            }
             E::TypedString(typed) if !typed.uses_odbc_syntax => {
                 let mut term = literal(&typed.value.value)?;
                 term.push(Step::Cast(CastTarget::of_literal(&typed.data_type)?))?;

@@ -62,15 +62,21 @@ pub struct Env<'a> {
 pub struct Expr {
     term: Term,
     is_stable: bool,
+    has_parameters: bool,
     line: u32,
 }
 
 impl Expr {
     /// Resolves names and checks types.
     pub fn compile(source: &ast::Expr, scope: &mut Scope) -> Result<Self> {
-        let varying = scope.varying;
+        let (varying, parameters) = (scope.varying, scope.parameters);
         let term = scope.term(source, 0)?;
-        Ok(Self { term, is_stable: scope.varying == varying, line: syntax::line(source) })
+        Ok(Self {
+            term,
+            is_stable: scope.varying == varying,
+            has_parameters: scope.parameters > parameters,
+            line: syntax::line(source),
+        })
     }
 
     /// Refuses the expression unless its value can be stored in `column`.
@@ -97,6 +103,11 @@ impl Expr {
     /// Whether the value stays the same throughout a statement, so that it can bound an index scan.
     pub fn is_stable(&self) -> bool {
         self.is_stable
+    }
+
+    /// Whether the expression uses `$1`, `$2` or the like.
+    pub fn has_parameters(&self) -> bool {
+        self.has_parameters
     }
 
     /// Evaluates the expression.

@@ -23,6 +23,8 @@ pub struct Scope {
     bare_column: Option<Ident>,
     /// Counts the operands that may change from row to row.
     pub(super) varying: usize,
+    /// Counts the parameters.
+    pub(super) parameters: usize,
 }
 
 impl Scope {

@@ -1,5 +1,5 @@
 //! Chooses how a statement finds its rows: by an index scan if `WHERE` bounds an indexed column,
-//! and otherwise by a sequential scan.
+//! and otherwise by a sequential scan. Bounds on the partition key prune partitions in either case.
 //!
 //! An index scan visits at least every key that qualifies. `WHERE` is then rechecked on each row,
 //! unless the bounds are exact and express the whole condition.
@@ -35,8 +35,63 @@ enum KeyBound {
     Below(Expr, i128),
 }
 
+impl KeyBound {
+    fn values(&self) -> &[Expr] {
+        match self {
+            Self::Equal(value) | Self::Above(value, _) | Self::Below(value, _) => {
+                std::slice::from_ref(value)
+            }
+            Self::In(values) => values,
+        }
+    }
+}
+
+/// The bounds that `WHERE` puts on a table's partition key. The vectors are kept between executions
+/// to reuse their memory.
+#[derive(Clone)]
+pub(super) struct Pruning {
+    bounds: Vec<KeyBound>,
+    keys: Vec<i64>,
+    surviving: Vec<usize>,
+}
+
+impl Pruning {
+    pub fn has_parameters(&self) -> bool {
+        self.bounds.iter().flat_map(KeyBound::values).any(Expr::has_parameters)
+    }
+
+    /// Returns the ascending positions of the partitions that may hold a qualifying row.
+    ///
+    /// Follows `prune_append_rel_partitions` in `partitioning/partprune.c`.
+    #[doc(alias = "prune_append_rel_partitions")]
+    pub fn evaluate(&mut self, table: &Table, env: &Env<'_>) -> Result<&[usize]> {
+        self.surviving.clear();
+        let keys = KeyRange::evaluate(&self.bounds, env, &mut self.keys)?;
+        match keys.range() {
+            None => {}
+            Some((low, high)) if keys.is_listed => {
+                let listed = self.keys.iter().filter(|key| (low..=high).contains(key));
+                self.surviving.extend(listed.filter_map(|&key| table.partition_for(key)));
+                self.surviving.sort_unstable();
+                self.surviving.dedup();
+            }
+            Some((low, high)) => self.surviving.extend(table.partitions_between(low, high)),
+        }
+        Ok(&self.surviving)
+    }
+}
+
+/// One request to the engine for rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Scan<'a> {
+    pub rows: Rows,
+    /// The partitions to read, unless all may be read or the engine prunes by the index's key.
+    pub partitions: Option<&'a [usize]>,
+}
+
 #[derive(Clone)]
 pub(super) struct AccessPath {
+    pruning: Option<Box<Pruning>>,
     filter: Option<Expr>,
     index: Option<Index>,
     bounds: Vec<KeyBound>,
@@ -113,6 +168,10 @@ impl AccessPath {
         // An equality on a unique index finds at most one row, so `ORDER BY` can be ignored.
         let order = order.filter(|_| best.is_none_or(|index| merit(&index).0 < 4));
         let index = order.map(|order| order.index).or(best);
+        let on_key = found.iter().filter(|(column, _)| Some(*column) == table.partition_key());
+        let bounds: Vec<_> = on_key.map(|(_, bound)| bound.clone()).collect();
+        let pruning = (!bounds.is_empty())
+            .then(|| Box::new(Pruning { bounds, keys: Vec::new(), surviving: Vec::new() }));
         let count = found.len();
         found.retain(|(column, _)| index.is_some_and(|index| index.column() == *column));
         let is_covered = is_covered && found.len() == count;
@@ -123,6 +182,7 @@ impl AccessPath {
             _ => None,
         };
         Ok(Self {
+            pruning,
             filter,
             index,
             is_covered,
@@ -132,6 +192,14 @@ impl AccessPath {
             is_single_pass: index.is_some_and(|index| assigned.contains(&index.column())),
             keys: Vec::new(),
         })
+    }
+
+    pub fn index(&self) -> Option<Index> {
+        self.index
+    }
+
+    pub fn pruning(&self) -> Option<&Pruning> {
+        self.pruning.as_deref()
     }
 
     /// Whether the scan looks up particular keys, by `=` or `IN`.
@@ -146,17 +214,26 @@ impl AccessPath {
         Some((*index, value.plain_int(env)?))
     }
 
-    /// Calls `pass` with each set of rows to request from the engine, in order, until `pass`
+    /// Calls `scan` with each set of rows to request from the engine, in order, until `scan`
     /// breaks.
     #[inline]
     pub fn each_pass(
         &mut self,
+        table: &Table,
         env: &Env<'_>,
-        mut pass: impl FnMut(Rows, Recheck<'_>) -> Result<ControlFlow<()>>,
+        mut scan: impl FnMut(Scan<'_>, Recheck<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         if let Some((index, key)) = self.point(env) {
-            return pass(Rows::Key(index, key), Recheck { filter: None, null: None }).map(drop);
+            let point = Scan { rows: Rows::Key(index, key), partitions: None };
+            return scan(point, Recheck { filter: None, null: None }).map(drop);
         }
+        let partitions = match &mut self.pruning {
+            Some(pruning) if self.index.map(Index::column) != table.partition_key() => {
+                Some(pruning.evaluate(table, env)?)
+            }
+            _ => None,
+        };
+        let mut pass = |rows, recheck: Recheck<'_>| scan(Scan { rows, partitions }, recheck);
         let whole = Recheck { filter: self.filter.as_ref(), null: None };
         let Some(index) = self.index else { return pass(Rows::All, whole).map(drop) };
         let keys = KeyRange::evaluate(&self.bounds, env, &mut self.keys)?;
@@ -217,12 +294,7 @@ fn add_bounds(
 ) -> Result<bool> {
     use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq};
     let mut add = |key: &Expr, bound: KeyBound| {
-        let is_stable = match &bound {
-            KeyBound::Equal(value) | KeyBound::Above(value, _) | KeyBound::Below(value, _) => {
-                value.is_stable()
-            }
-            KeyBound::In(values) => values.iter().all(Expr::is_stable),
-        };
+        let is_stable = bound.values().iter().all(Expr::is_stable);
         let column = key.as_column().filter(|&column| is_stable && is_integer(column));
         column.map(|column| found.push((column, bound))).is_some()
     };

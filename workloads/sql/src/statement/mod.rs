@@ -11,17 +11,19 @@ mod from;
 mod insert;
 mod modify;
 mod output;
+mod plan;
 mod select;
 mod store;
 mod tail;
 mod text;
 
-use latchlab_engine::{Cpu, Database, Query, Statement};
+use latchlab_engine::{CachedPlan, Cpu, Database, Query, Statement, TableUse};
 use sqlparser::ast;
 
 pub(crate) use self::control::{TransactionModes, TransactionStmt};
 use self::insert::Insert;
 use self::modify::Modify;
+use self::plan::{PlanSource, PlannedTable};
 use self::select::Select;
 use self::text::StatementText;
 use crate::copy::Copy;
@@ -40,7 +42,7 @@ pub struct Prepared<'db>(pub(crate) PreparedKind<'db>);
 #[derive(Clone)]
 pub(crate) enum PreparedKind<'db> {
     Control(TransactionStmt),
-    Data(Query, Box<DataStatement<'db>>),
+    Data(Query, Box<DataStatement<'db>>, PlanSource<'db>),
 }
 
 /// A statement that reads or writes rows.
@@ -83,13 +85,21 @@ impl<'db> Prepared<'db> {
             ast::Statement::Copy { .. } => Plan::Copy(Copy::compile(db, statement)?),
             _ => return Err(Error::unsupported(format_args!("{} here", text.opening()))),
         };
-        Ok(Self(PreparedKind::Data(text.query(), Box::new(DataStatement(plan)))))
+        let table = match &plan {
+            Plan::Select(select) => select.planned_table(),
+            Plan::Insert(insert) => Some(PlannedTable::target(insert.table, TableUse::Insert)),
+            Plan::Modify(modify) => Some(modify.planned_table()),
+            Plan::Copy(copy) => Some(PlannedTable::target(copy.table(), TableUse::Copy)),
+        };
+        let cached = CachedPlan::new(text.has_parameters());
+        let source = PlanSource { cached, tables: Vec::from_iter(table) };
+        Ok(Self(PreparedKind::Data(text.query(), Box::new(DataStatement(plan)), source)))
     }
 
     fn plan(&self) -> Option<&Plan<'db>> {
         match &self.0 {
             PreparedKind::Control(_) => None,
-            PreparedKind::Data(_, data) => Some(&data.0),
+            PreparedKind::Data(_, data, _) => Some(&data.0),
         }
     }
 
@@ -111,7 +121,7 @@ impl<'db> Prepared<'db> {
     /// Whether the statement changes or locks rows. Either makes its transaction write a commit
     /// record.
     pub fn writes_or_locks(&self) -> bool {
-        matches!(&self.0, PreparedKind::Data(_, data) if data.needs_write_access())
+        matches!(&self.0, PreparedKind::Data(_, data, _) if data.needs_write_access())
     }
 
     /// The table whose rows the statement changes.
@@ -135,7 +145,7 @@ impl<'db> Prepared<'db> {
 
     /// Whether the statement is an `INSERT` or a `COPY`.
     pub fn is_insert(&self) -> bool {
-        matches!(&self.0, PreparedKind::Data(_, data) if data.is_insert())
+        matches!(&self.0, PreparedKind::Data(_, data, _) if data.is_insert())
     }
 }
 
@@ -155,14 +165,19 @@ impl DataStatement<'_> {
     pub fn run<C: Cpu>(
         &mut self,
         statement: &mut Statement<'_, C>,
-        cpu: &C,
         env: &Env<'_>,
         sink: Sink<'_>,
     ) -> Result<u64> {
         match &mut self.0 {
             Plan::Select(select) => select.run(statement, env, sink),
-            Plan::Insert(insert) => insert.run(statement, cpu, env, sink),
-            Plan::Modify(modify) => modify.run(statement, cpu, env, sink),
+            Plan::Insert(insert) => {
+                let sequences = statement.sequences();
+                insert.run(statement, &sequences, env, sink)
+            }
+            Plan::Modify(modify) => {
+                let sequences = statement.sequences();
+                modify.run(statement, &sequences, env, sink)
+            }
             Plan::Copy(copy) => copy.run(statement, env.host),
         }
     }

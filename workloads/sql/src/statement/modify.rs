@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::slice;
 
-use latchlab_engine::{Action, Database, Row, Table};
+use latchlab_engine::{Action, Database, Row, Table, TableUse};
 use sqlparser::ast::{self, AssignmentTarget, FromTable};
 
 use super::Sink;
@@ -11,6 +11,7 @@ use super::access::AccessPath;
 use super::assign::{TargetColumns, TargetExprs};
 use super::from::{FromItem, find_columns};
 use super::output::TargetList;
+use super::plan::PlannedTable;
 use super::store::{DefaultFiller, TableAccess};
 use super::text::StatementText;
 use crate::error::Result;
@@ -137,6 +138,11 @@ impl<'db> Modify<'db> {
         Ok(Self { table, access, action, targets, cells, returning, row })
     }
 
+    pub fn planned_table(&self) -> PlannedTable<'db> {
+        let usage = if self.action == Action::Update { TableUse::Update } else { TableUse::Delete };
+        PlannedTable::scanned(self.table, usage(self.access.index()), &self.access)
+    }
+
     pub fn run(
         &mut self,
         store: &mut dyn TableAccess,
@@ -146,7 +152,7 @@ impl<'db> Modify<'db> {
     ) -> Result<u64> {
         let Self { table, access, action, targets, cells, returning, row } = self;
         let mut count = 0;
-        access.each_pass(env, |rows, recheck| {
+        access.each_pass(table, env, |rows, recheck| {
             let mut decide = |row: &mut Row| {
                 if !recheck.admits(row, env)? {
                     return Ok(false);

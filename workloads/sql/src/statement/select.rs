@@ -2,13 +2,14 @@
 
 use std::ops::ControlFlow;
 
-use latchlab_engine::{Action, Cpu, Database, Row, Statement, Table};
+use latchlab_engine::{Action, Cpu, Database, Row, Statement, Table, TableUse};
 use sqlparser::ast::{self, GroupByExpr, SelectFlavor, SetExpr};
 
 use super::Sink;
 use super::access::{AccessPath, compile_filter};
 use super::from::{FromItem, Series};
 use super::output::TargetList;
+use super::plan::PlannedTable;
 use super::store::TableAccess;
 use super::tail::{QueryTail, RowLimits};
 use super::text::StatementText;
@@ -109,6 +110,12 @@ impl<'db> Select<'db> {
         matches!(self.input, SelectInput::Table { lock: Some(_), .. })
     }
 
+    pub fn planned_table(&self) -> Option<PlannedTable<'db>> {
+        let SelectInput::Table { table, access, .. } = &self.input else { return None };
+        let usage = if self.locks() { TableUse::LockRows } else { TableUse::Select };
+        Some(PlannedTable::scanned(table, usage(access.index()), access))
+    }
+
     pub fn is_keyed(&self) -> bool {
         matches!(&self.input, SelectInput::Table { access, .. } if access.is_keyed())
     }
@@ -145,7 +152,7 @@ impl<'db> Select<'db> {
             SelectInput::Computed(computed) => return computed.run(&mut self.results, env, sink),
         };
         self.results.collect(env, sink, |consume| {
-            access.each_pass(env, |rows, recheck| {
+            access.each_pass(table, env, |rows, recheck| {
                 let mut flow = ControlFlow::Continue(());
                 let mut visit = |row: &Row| {
                     flow = consume(&Env { row: Some(row), ..*env })?;

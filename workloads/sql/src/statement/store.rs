@@ -3,8 +3,9 @@
 
 use std::ops::ControlFlow;
 
-use latchlab_engine::{Action, Cpu, Row, Rows, Statement, Table};
+use latchlab_engine::{Action, Cpu, Row, Sequences, Statement, Table};
 
+use super::access::Scan;
 use crate::defaults::Defaults;
 use crate::error::Result;
 use crate::expr::Env;
@@ -14,12 +15,18 @@ pub(super) type Visit<'v> = &'v mut dyn FnMut(&Row) -> Result<ControlFlow<()>>;
 
 /// The reads and writes of [`Statement`], without its `Cpu` parameter.
 pub(crate) trait TableAccess {
-    fn select(&mut self, table: &Table, rows: Rows, row: &mut Row, visit: Visit<'_>) -> Result<()>;
+    fn select(
+        &mut self,
+        table: &Table,
+        scan: Scan<'_>,
+        row: &mut Row,
+        visit: Visit<'_>,
+    ) -> Result<()>;
 
     fn modify(
         &mut self,
         table: &Table,
-        rows: Rows,
+        scan: Scan<'_>,
         action: Action,
         row: &mut Row,
         decide: &mut dyn FnMut(&mut Row) -> Result<bool>,
@@ -30,22 +37,40 @@ pub(crate) trait TableAccess {
 }
 
 impl<C: Cpu> TableAccess for Statement<'_, C> {
-    fn select(&mut self, table: &Table, rows: Rows, row: &mut Row, visit: Visit<'_>) -> Result<()> {
-        Ok(Statement::select(self, table, rows, row, |row| Ok(visit(row)?))?)
+    fn select(
+        &mut self,
+        table: &Table,
+        scan: Scan<'_>,
+        row: &mut Row,
+        visit: Visit<'_>,
+    ) -> Result<()> {
+        if let Some(positions) = scan.partitions {
+            let scan = Scan { partitions: None, ..scan };
+            return self.within_partitions(table, positions, |statement| {
+                TableAccess::select(statement, table, scan, row, visit)
+            });
+        }
+        Ok(Statement::select(self, table, scan.rows, row, |row| Ok(visit(row)?))?)
     }
 
     fn modify(
         &mut self,
         table: &Table,
-        rows: Rows,
+        scan: Scan<'_>,
         action: Action,
         row: &mut Row,
         decide: &mut dyn FnMut(&mut Row) -> Result<bool>,
         done: Visit<'_>,
     ) -> Result<()> {
+        if let Some(positions) = scan.partitions {
+            let scan = Scan { partitions: None, ..scan };
+            return self.within_partitions(table, positions, |statement| {
+                TableAccess::modify(statement, table, scan, action, row, decide, done)
+            });
+        }
         self.modify_returning(
             table,
-            rows,
+            scan.rows,
             action,
             row,
             |row| Ok(decide(row)?),
@@ -65,7 +90,7 @@ pub(crate) trait DefaultFiller {
     fn fill(&self, defaults: &Defaults, table: &Table, row: &mut Row, env: &Env<'_>) -> Result<()>;
 }
 
-impl<C: Cpu> DefaultFiller for C {
+impl<C: Cpu> DefaultFiller for Sequences<'_, C> {
     fn fill(&self, defaults: &Defaults, table: &Table, row: &mut Row, env: &Env<'_>) -> Result<()> {
         defaults.fill(table, row, self, env)
     }

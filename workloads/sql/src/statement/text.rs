@@ -18,6 +18,10 @@ impl StatementText {
         Ok(Self(tokens))
     }
 
+    pub fn has_parameters(&self) -> bool {
+        self.0.iter().any(|token| matches!(token.token, Token::Placeholder(_)))
+    }
+
     pub fn first_line(&self) -> u32 {
         self.0.first().map_or(0, |token| parse::line(token.span))
     }
