@@ -160,7 +160,7 @@ impl<C: Cpu> BufferClient<'_, C> {
         }
         let count = pages.len() as u32;
         let grown = file
-            .grow(&self.cx.cpu, count)
+            .grow_then(&self.cx.cpu, count, || self.request_sync(file))
             .inspect_err(|cause| self.wal.log.poison(&self.cx.cpu, cause));
         unlock();
         for (pin, _) in pages.iter().filter(|(_, filling)| *filling) {

@@ -127,34 +127,53 @@ impl<C: Cpu> BufferClient<'_, C> {
 
     /// Marks a locked page dirty after a hint bit was set in it.
     ///
-    /// The write that follows may be torn, so the WAL must first hold a full-page image to repair the
-    /// page from. If no image can be logged, the page stays clean, and the hint may be lost.
+    /// The write that follows may be torn, and would then fail its checksum. So kept data needs a
+    /// full-page image in the WAL first. Without `data_checksums`, the page is only flagged, and
+    /// loses its hints if it is evicted before the next checkpoint.
     ///
     /// Follows `MarkBufferDirtyHint` in `storage/buffer/bufmgr.c`.
     #[doc(alias = "MarkBufferDirtyHint")]
     #[cold]
     pub(super) fn mark_dirty_hint(&self, pin: &Pin<'_, C>) {
         let Ok(is_logged) = self.is_logged(pin.id()) else { return };
-        if !is_logged {
-            return pin.handle().mark_dirty();
-        }
-        let page = pin.page_mut().page();
-        loop {
-            // A checkpoint moves the redo pointer and then locks each header. So either this client sees
-            // the new pointer, or the checkpoint sees the page dirty, and writes it while recovery
-            // would still start before the older image.
-            let mut header = pin.handle().lock_header();
-            if self.wal.log.has_image_of(page, &self.cx.cpu) {
+        let (cpu, log) = (&self.cx.cpu, self.wal.log);
+        match if is_logged { log.hint_images() } else { HintImages::Never } {
+            HintImages::AtOnce => self.log_hinted_page(pin),
+            HintImages::AtCheckpoint if pin.descriptor.state(cpu).has(BufferState::HINTED) => {}
+            HintImages::AtCheckpoint => _ = self.mark_dirty_if_imaged(pin, BufferState::HINTED),
+            HintImages::Never => {
+                let mut header = pin.handle().lock_header();
                 header.state = header.state.with(BufferState::DIRTIED);
-                return;
             }
-            drop(header);
-            let Some(end) = self.wal.try_log_image(&self.cx, pin.id(), page) else { return };
-            page.raise_lsn(end);
         }
     }
 
-    /// Replays a record's changes, except those to a file that has since been dropped.
+    /// Logs an image of a locked page if it needs one, and marks the page dirty. If no image can be
+    /// logged, the page stays clean, and its hints may be lost.
+    pub(super) fn log_hinted_page(&self, pin: &Pin<'_, C>) {
+        let page = pin.page_mut().page();
+        let mut has_image = self.wal.log.is_past_redo(&self.cx.cpu, pin.lsn());
+        while !(has_image && self.mark_dirty_if_imaged(pin, 0)) {
+            let Some(end) = self.wal.try_log_image(&self.cx, pin.id(), page) else { return };
+            page.raise_lsn(end);
+            has_image = true;
+        }
+    }
+
+    /// Marks a page dirty and returns true, if the page has been logged since the redo pointer.
+    /// If not, sets the flags `otherwise`.
+    fn mark_dirty_if_imaged(&self, pin: &Pin<'_, C>, otherwise: u64) -> bool {
+        // A checkpoint moves the redo pointer and then locks each header. So either this client sees
+        // the new pointer, or the checkpoint sees the page dirty, and writes it while recovery
+        // would still start before the older image.
+        let mut header = pin.handle().lock_header();
+        let has_image = self.wal.log.is_past_redo(&self.cx.cpu, pin.page_mut().page().lsn());
+        header.state = header.state.with(if has_image { BufferState::DIRTIED } else { otherwise });
+        has_image
+    }
+
+    /// Replays a record's changes, except those that a page has already, and those to a file that
+    /// has since been dropped.
     pub fn redo(&self, end: Lsn, record: PagesRecord<'_>) -> Result<()> {
         let cpu = &self.cx.cpu;
         for change in record.pages() {
@@ -165,6 +184,9 @@ impl<C: Cpu> BufferClient<'_, C> {
             }
             let locked = self.pin_for_redo(&change)?.exclusive();
             let (page, version) = (locked.pin.page_mut(), &locked.pin.descriptor.version);
+            if !change.from_zeros && page.page().lsn() >= end {
+                continue;
+            }
             version.begin_change(cpu);
             let applied = change.apply(&page);
             version.end_change(cpu);

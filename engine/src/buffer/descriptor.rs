@@ -75,6 +75,8 @@ impl BufferState {
     /// Dirtied since the current write began, so that write does not make it clean.
     pub const JUST_DIRTIED: u64 = 1 << 26;
     pub const IO_IN_PROGRESS: u64 = 1 << 27;
+    /// The page has hint bits that may not be written until a checkpoint has logged its image.
+    pub const HINTED: u64 = 1 << 30;
     /// The flags that a change to the page sets.
     pub const DIRTIED: u64 = Self::DIRTY | Self::JUST_DIRTIED;
 

@@ -7,8 +7,12 @@ use super::client::BufferClient;
 use super::descriptor::{BufferId, BufferState, Usage};
 use super::guards::Pin;
 use crate::error::Result;
-use crate::storage::{Block, PageImage};
+use crate::storage::{Block, DataFile, PageImage};
 use crate::sync::{Event, LockName};
+use crate::wal::HintImages;
+
+/// The flags that the start of a write clears, since the write takes the page as it is then.
+const COVERED_BY_WRITE: u64 = BufferState::JUST_DIRTIED | BufferState::HINTED;
 
 impl<C: Cpu> BufferClient<'_, C> {
     /// Waits for any I/O on the buffer to end. Then, if I/O still `is_needed`, reserves it for this
@@ -28,10 +32,8 @@ impl<C: Cpu> BufferClient<'_, C> {
             if !header.state.has(BufferState::IO_IN_PROGRESS) {
                 let needed = is_needed(header.state);
                 if needed {
-                    header.state = header
-                        .state
-                        .with(BufferState::IO_IN_PROGRESS)
-                        .without(BufferState::JUST_DIRTIED);
+                    header.state =
+                        header.state.with(BufferState::IO_IN_PROGRESS).without(COVERED_BY_WRITE);
                 }
                 return needed;
             }
@@ -84,12 +86,21 @@ impl<C: Cpu> BufferClient<'_, C> {
         read.map(|()| pin)
     }
 
+    /// As [`write_back_then`](Self::write_back_then), for any client but one that runs a checkpoint.
+    pub(super) fn write_back(&self, pin: &Pin<'_, C>) -> Result<()> {
+        self.write_back_then(pin, |file| self.request_sync(file))
+    }
+
     /// Writes a page if it is dirty, after flushing the WAL up to the page's LSN. The file's next pages
     /// go in the same call, as far as `write_combine` allows. The caller holds a content lock.
     ///
     /// Follows `FlushBuffer` in `storage/buffer/bufmgr.c`.
     #[doc(alias = "FlushBuffer")]
-    pub(super) fn write_back(&self, pin: &Pin<'_, C>) -> Result<()> {
+    fn write_back_then(
+        &self,
+        pin: &Pin<'_, C>,
+        request_sync: impl FnOnce(&DataFile),
+    ) -> Result<()> {
         let (file, first) = (self.files.get(pin.id().file())?, pin.id().block());
         if !self.begin_io(pin, |state| state.has(BufferState::DIRTY)) {
             return Ok(());
@@ -116,7 +127,8 @@ impl<C: Cpu> BufferClient<'_, C> {
         let (cpu, log) = (&self.cx.cpu, self.wal.log);
         let needed = images.iter().map(PageImage::lsn).max().filter(|_| file.is_logged());
         let written = needed.map_or(Ok(()), |lsn| log.flush(&self.cx, lsn)).and_then(|()| {
-            file.write(cpu, first, images).inspect_err(|cause| log.poison(cpu, cause))
+            file.write_then(cpu, first, images, || request_sync(file))
+                .inspect_err(|cause| log.poison(cpu, cause))
         });
         let is_clean =
             |state: BufferState| written.is_ok() && !state.has(BufferState::JUST_DIRTIED);
@@ -134,34 +146,70 @@ impl<C: Cpu> BufferClient<'_, C> {
         // A client that does I/O holds a pin, so a sole pin also shows that no I/O is in progress.
         let is_due = header.state.has(BufferState::DIRTY) && header.state.pins() == 1;
         if is_due {
-            header.state =
-                header.state.with(BufferState::IO_IN_PROGRESS).without(BufferState::JUST_DIRTIED);
+            header.state = header.state.with(BufferState::IO_IN_PROGRESS).without(COVERED_BY_WRITE);
         }
         is_due
     }
 
-    /// Writes a buffer's page if its state `is_due`, and returns whether it was due.
+    /// Pins a buffer if its state `is_due`, so that its page can be written.
     ///
     /// Follows `SyncOneBuffer` in `storage/buffer/bufmgr.c`.
     #[doc(alias = "SyncOneBuffer")]
-    fn write_if(&self, buffer: BufferId, is_due: impl Fn(BufferState) -> bool) -> Result<bool> {
+    fn pin_if(&self, buffer: BufferId, is_due: impl Fn(BufferState) -> bool) -> Option<Pin<'_, C>> {
         let mut header = self.handle(buffer).lock_header();
-        if !is_due(header.state) {
-            return Ok(false);
-        }
-        header.state = header.state.pinned(Usage::None);
-        drop(header);
-        let pin = Pin::adopt(self, buffer);
-        pin.shared(|_, _| self.write_back(&pin)).map(|()| true)
+        is_due(header.state).then(|| {
+            header.state = header.state.pinned(Usage::None);
+            Pin::adopt(self, buffer)
+        })
     }
 
-    /// Writes every page that is dirty now, for a checkpoint.
+    /// Logs an image of each page whose hints await one, and marks the page dirty. A checkpoint does
+    /// so before it sets its redo pointer, so that one flush covers all the images.
+    pub fn keep_hints(&self) {
+        if self.wal.log.hint_images() != HintImages::AtCheckpoint {
+            return;
+        }
+        let is_due =
+            |state: BufferState| state.has(BufferState::HINTED) && !state.has(BufferState::DIRTY);
+        for buffer in (0..self.pool.buffers()).map(BufferId::new) {
+            if is_due(self.pool.descriptor(buffer).state(&self.cx.cpu))
+                && let Some(pin) = self.pin_if(buffer, is_due)
+            {
+                pin.shared(|_, _| self.log_hinted_page(&pin));
+            }
+        }
+    }
+
+    /// Writes every page that is dirty now, without a pause.
+    pub fn write_all(&self) -> Result<()> {
+        self.write_all_paced(|_| ())
+    }
+
+    /// Writes every page that is dirty now, in the order of the files, for a checkpoint. Between
+    /// pages it calls `pace` with the share that is done, and holds no pin or lock meanwhile.
     ///
     /// Follows `BufferSync` in `storage/buffer/bufmgr.c`.
     #[doc(alias = "BufferSync")]
-    pub fn write_all(&self) -> Result<()> {
-        for buffer in (0..self.pool.buffers()).map(BufferId::new) {
-            self.write_if(buffer, |state| state.has(BufferState::DIRTY))?;
+    pub fn write_all_paced(&self, mut pace: impl FnMut(f64)) -> Result<()> {
+        let cpu = &self.cx.cpu;
+        let page_in = |buffer| self.pool.descriptor(buffer).page.get(cpu).0;
+        let if_dirty = |buffer| {
+            let header = self.handle(buffer).lock_header();
+            header.state.has(BufferState::DIRTY).then(|| (page_in(buffer), buffer))
+        };
+        let mut dirty: Vec<_> =
+            (0..self.pool.buffers()).map(BufferId::new).filter_map(if_dirty).collect();
+        dirty.sort_unstable_by_key(|&(page, _)| page);
+        for (done, &(page, buffer)) in dirty.iter().enumerate() {
+            if done > 0 {
+                pace(done as f64 / dirty.len() as f64);
+            }
+            // A page that has left its buffer was written when it was evicted.
+            let is_due =
+                |state: BufferState| state.has(BufferState::DIRTY) && page_in(buffer) == page;
+            if let Some(pin) = self.pin_if(buffer, is_due) {
+                pin.shared(|_, _| self.write_back_then(&pin, |file| file.mark_unsynced(cpu)))?;
+            }
         }
         Ok(())
     }
@@ -182,8 +230,11 @@ impl<C: Cpu> BufferClient<'_, C> {
             let buffer = BufferId::new(
                 (self.pool.eviction.ahead(&self.cx.cpu, hand, steps) % buffers) as usize,
             );
-            if is_due(self.pool.descriptor(buffer).state(&self.cx.cpu)) {
-                writes += u32::from(self.write_if(buffer, is_due)?);
+            if is_due(self.pool.descriptor(buffer).state(&self.cx.cpu))
+                && let Some(pin) = self.pin_if(buffer, is_due)
+            {
+                pin.shared(|_, _| self.write_back(&pin))?;
+                writes += 1;
             }
             if writes == MOST_WRITES {
                 break;

@@ -14,7 +14,7 @@
 //! 5. A page is in the mapping before its data has been read. Whoever pins it then either does the
 //!    read or waits for it.
 //! 6. A page of a logged file is written only after the log up to its position. While it is dirty,
-//!    the log that recovery would read can rebuild it from zeros.
+//!    the log that recovery would read can rebuild it from zeros, unless the settings forgo images.
 //! 7. A failed write poisons the log.
 //!
 //! # Lock order
@@ -40,6 +40,7 @@ mod pin;
 #[cfg(all(test, not(loom)))]
 mod replay_tests;
 mod ring;
+mod sync_requests;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -75,6 +76,8 @@ pub struct BufferConfig {
     pub eviction: EvictionKind,
     /// The most pages in one write. At least 1.
     pub write_combine: u32,
+    /// Whether clients queue their sync requests for the checkpointer.
+    pub queues_syncs: bool,
 }
 
 #[cfg(test)]
@@ -89,6 +92,7 @@ impl BufferConfig {
         lock: BufferLockKind::ContentLwLock,
         eviction: EvictionKind::AtomicClock,
         write_combine: 1,
+        queues_syncs: false,
     };
 }
 
@@ -100,6 +104,7 @@ pub struct BufferPool {
     content_locks: SharedSlice<LockLine>,
     mapping: mapping::Mapping,
     eviction: eviction::Eviction,
+    sync_queue: Option<sync_requests::SyncQueue>,
 }
 
 impl BufferPool {
@@ -124,6 +129,9 @@ impl BufferPool {
             ),
             mapping: mapping::Mapping::new(config.mapping, arena, config),
             eviction: eviction::Eviction::new(config.eviction, arena, config),
+            sync_queue: config
+                .queues_syncs
+                .then(|| sync_requests::SyncQueue::new(arena, config.buffers)),
         }
     }
 

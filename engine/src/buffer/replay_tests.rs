@@ -16,10 +16,10 @@ use crate::error::{ErrorKind, Result};
 use crate::storage::{
     Block, DataFile, Directory, FileId, FileSet, HEADER_WORDS, Lsn, PAGE_BYTES, PAGE_WORDS,
 };
-use crate::sync::testing::{Flaky, Io, build, rotate, run_clients};
+use crate::sync::testing::{Flaky, Io, build, lock_counters, rotate, run_clients};
 use crate::sync::{Clients, Context, LwLockKind};
 use crate::wal::testing::TestLog;
-use crate::wal::{Record, WalConfig};
+use crate::wal::{HintImages, Record, WalConfig};
 
 const CLIENTS: usize = 4;
 const BLOCKS: u32 = 24;
@@ -61,6 +61,7 @@ fn pool(seed: u64) -> BufferPool {
         lock: rotate(turn),
         eviction: rotate(turn),
         write_combine: 1,
+        queues_syncs: true,
     };
     build(|arena| BufferPool::new(arena, config))
 }
@@ -96,7 +97,14 @@ fn edit_randomly(client: &Client<'_>, page: &mut PageEdit<'_, Flaky>, model: &mu
 }
 
 impl Fixture {
+    /// Some seeds leave the images of hinted pages to checkpoints.
     fn new(seed: u64, ring_bytes: u64) -> Self {
+        let hint_images = if seed % 3 == 1 { HintImages::AtCheckpoint } else { HintImages::AtOnce };
+        let compresses = seed % 2 == 1;
+        Self::with_wal(seed, WalConfig { ring_bytes, compresses, hint_images, ..TestLog::CONFIG })
+    }
+
+    fn with_wal(seed: u64, config: WalConfig) -> Self {
         let mut files = FileSet::new(Directory::temporary(&std::env::temp_dir()));
         let file = files.create(&Native, "the test's table").unwrap();
         files.get(file).unwrap().grow(&Native, BLOCKS).unwrap();
@@ -105,11 +113,7 @@ impl Fixture {
             seed,
             clients: build(|arena| Clients::new(arena, CLIENTS, LwLockKind::Atomic)),
             pool: pool(seed),
-            log: TestLog::new(WalConfig {
-                ring_bytes,
-                compresses: seed % 2 == 1,
-                ..TestLog::CONFIG
-            }),
+            log: TestLog::new(config),
             files,
             file,
             failures_in_100: 0,
@@ -167,6 +171,7 @@ impl Fixture {
     }
 
     fn checkpoint(&self, client: &Client<'_>) -> Result<()> {
+        client.keep_hints();
         let redo = client.wal.log.begin_checkpoint(&client.cx);
         client.wal.log.flush(&client.cx, redo)?;
         client.write_all()?;
@@ -188,23 +193,35 @@ impl Fixture {
         }
     }
 
-    /// Loses the pool, tears the pages that are not synced, and replays the log.
+    /// Tears the pages that are not synced, loses the pool, and replays the log.
     fn crash_and_recover(self) -> Self {
+        self.tear_unsynced_pages();
+        self.kill_and_recover().unwrap()
+    }
+
+    fn tear_unsynced_pages(&self) {
         let disk = self.disk.take();
         for offset in disk.unsynced {
             let half = offset + PAGE_BYTES as u64 / 2;
             disk.file.as_ref().unwrap().write_all_at(&[0xdd; 512], half).unwrap();
         }
+    }
+
+    /// Loses the pool, and replays the log.
+    fn kill_and_recover(self) -> Result<Self> {
+        let outcome = RefCell::new(Ok(()));
         let after =
             Self { pool: pool(self.seed), log: self.log.reopen(), failures_in_100: 0, ..self };
         after.run(1, |client| {
             let mut reader = after.log.reader(after.redo.get(), TestLog::EPOCH);
             while let Some((end, record)) = reader.next(&Native).unwrap() {
                 let Record::Pages(pages) = record else { panic!("{record:?} was never logged") };
-                client.redo(end, pages).unwrap();
+                if let Err(error) = client.redo(end, pages) {
+                    return drop(outcome.replace(Err(error)));
+                }
             }
         });
-        after
+        outcome.into_inner().map(|()| after)
     }
 
     fn assert_pages_match_the_model(&self) {
@@ -370,4 +387,95 @@ fn after_a_failed_page_write_or_extension_no_change_is_taken() {
         });
         mended.crash_and_recover().assert_pages_match_the_model();
     }
+}
+
+const NO_IMAGES: WalConfig = WalConfig { full_page_writes: false, ..TestLog::CONFIG };
+
+#[test]
+fn without_images_replay_after_a_kill_applies_each_change_once() {
+    for seed in seeds(30) {
+        let hint_images = [HintImages::AtOnce, HintImages::Never][seed as usize % 2];
+        let fixture = Fixture::with_wal(seed, WalConfig { hint_images, ..NO_IMAGES });
+        fixture.run(CLIENTS, |client| {
+            (0..40).for_each(|_| fixture.operate(client, BLOCKS as usize).unwrap());
+        });
+        fixture.flush_log();
+        let recovered = fixture.kill_and_recover().unwrap();
+        recovered.assert_pages_match_the_model();
+        recovered.kill_and_recover().unwrap().assert_pages_match_the_model();
+    }
+}
+
+#[test]
+fn without_images_replay_skips_a_move_that_a_page_has_and_names_a_torn_page() {
+    let fixture = Fixture::with_wal(0, NO_IMAGES);
+    fixture.run(1, |client| {
+        let lock = || fixture.lock(client, 5).unwrap();
+        client.modify([&lock()], |[page]| page.copy_in(10, &[1, 2, 3])).unwrap();
+        fixture.checkpoint(client).unwrap();
+        client.cx.counters.take();
+        client.modify([&lock()], |[page]| page.move_words(10, 11, 3)).unwrap();
+        assert_eq!(client.cx.counters.wal().bytes, 8 * (1 + 2 + 1));
+        client.write_all().unwrap();
+    });
+    fixture.model.borrow_mut()[5][10..14].copy_from_slice(&[1, 1, 2, 3]);
+    let recovered = fixture.kill_and_recover().unwrap();
+    recovered.assert_pages_match_the_model();
+    recovered.tear_unsynced_pages();
+    let error = recovered.kill_and_recover().err().unwrap();
+    assert!(error.kind() == ErrorKind::Corrupt && error.to_string().contains("block 5 of"));
+}
+
+#[test]
+fn without_checksums_a_hint_logs_nothing_and_a_checkpoint_keeps_it() {
+    let config = WalConfig { hint_images: HintImages::AtCheckpoint, ..TestLog::CONFIG };
+    let fixture = Fixture::with_wal(0, config);
+    fixture.run(1, |client| {
+        fixture.edit(client, [0]).and_then(|()| fixture.checkpoint(client)).unwrap();
+        let locked = fixture.lock(client, 0).unwrap();
+        client.cx.counters.take();
+        (10..12).for_each(|word| locked.hints().set_bits(word, HINT));
+        locked.hints().lsn();
+        let counters = client.cx.counters.take();
+        let locks: Vec<_> = counters.locks().map(|lock| (lock.name, lock.acquisitions)).collect();
+        assert_eq!((locks, fixture.dirty_buffers()), (vec![("SpinLock:BufferHeader", 1)], 0));
+        drop(locked);
+        fixture.checkpoint(client).unwrap();
+        assert!(client.cx.counters.wal().bytes > 0);
+    });
+    let mut image = crate::storage::PageImage::ZERO;
+    fixture.file().read(&Native, Block(0), &mut image).unwrap();
+    assert_eq!(image.0[11] & HINT, HINT);
+}
+
+#[test]
+fn a_queued_request_gets_its_file_synced_even_after_the_queue_has_filled() {
+    let mut fixture = Fixture::new(0, 1 << 30);
+    let others = [(); 20].map(|()| fixture.files.create(&Native, "another table").unwrap());
+    others.iter().for_each(|&file| fixture.files.start_logging(file));
+    fixture.run(1, |client| {
+        let syncs = Rc::new(Cell::new(0));
+        let counted = syncs.clone();
+        let watched =
+            Flaky::new(&client.cx.cpu.cpu, 0).watched_by(move |_, _| counted.update(|n| n + 1));
+        let sync_all = || {
+            client.absorb_sync_requests();
+            client.files.iter().for_each(|file| file.sync(&watched).unwrap());
+            syncs.take()
+        };
+        assert_eq!([sync_all(), sync_all()], [21, 0]);
+        // The queue holds 16 requests.
+        for files in [1, 3, 20] {
+            client.cx.counters.take();
+            for &file in others[..files].iter().cycle().take(40) {
+                client
+                    .append(file, client.blank_buffers(1, None).unwrap(), || ())
+                    .map(drop)
+                    .unwrap();
+            }
+            let counters = client.cx.counters.take();
+            assert_eq!(lock_counters(&counters, "LWLock:CheckpointerComm").acquisitions, 40);
+            assert_eq!(sync_all(), files);
+        }
+    });
 }

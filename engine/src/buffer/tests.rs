@@ -64,6 +64,7 @@ fn for_each_fixture(laps: usize, mut test: impl FnMut(&Fixture)) {
             lock,
             eviction,
             write_combine: 1 + seed as u32 % 4,
+            queues_syncs: seed % 3 == 0,
         };
         println!("{lwlock:?}, {mapping:?}, {pin:?}, {lock:?}, {eviction:?}");
         let (clients, pool) =

@@ -16,7 +16,7 @@ use crate::instance::{
 use crate::settings::Settings;
 use crate::storage::{Directory, FileSet};
 use crate::txn::{MultiXactCheckpoint, TxnFiles};
-use crate::wal::LogFile;
+use crate::wal::{HintImages, LogFile};
 
 impl Database {
     /// Creates an empty database in nameless files under `directory`. The files disappear however
@@ -115,6 +115,10 @@ impl Database {
         tables.iter().flat_map(Table::logged_files).for_each(|file| files.start_logging(file));
 
         config.txn.next_xid = control.next_xid;
+        // Nobody reads a temporary database after a crash, so a torn page does no harm there.
+        if kept.is_none() && config.wal.hint_images == HintImages::AtCheckpoint {
+            config.wal.hint_images = HintImages::Never;
+        }
         config.txn.multixacts.start = control.multixacts.unwrap_or(MultiXactCheckpoint::EMPTY);
         refuse_missing_nodes(&config.placement)?;
         let built =

@@ -43,7 +43,7 @@ impl Instance {
             self.reset_unlogged_files(backend)?;
             end = self.replay(backend, last)?;
         }
-        self.save(backend, end, DbState::Open)?;
+        self.save(backend, end, DbState::Open, |_| ())?;
         self.log_file.shrink_to(cpu, self.ring_bytes)?;
         self.start_log(backend, end, kept.epoch)
     }

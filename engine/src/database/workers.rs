@@ -5,18 +5,19 @@
 use std::thread;
 use std::time::Duration;
 
-use latchlab_cpu::Ordering::{Acquire, Release};
+use latchlab_cpu::Ordering::Release;
 use latchlab_cpu::{Cpu, Native};
 
 use super::Database;
 use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Connection;
-use crate::instance::{DbState, Instance};
+use crate::instance::{DbState, Pace};
 use crate::storage::Lsn;
-use crate::wal::Warming;
+use crate::wal::WalWriter;
 
-/// The longest that a logged change waits for a checkpoint to start.
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
+const BACKGROUND_WRITER_NAP: Duration = Duration::from_millis(200);
+/// How often the checkpointer and vacuum look for work.
+const NAP: Duration = Duration::from_millis(100);
 
 /// A background worker that runs beside the clients. A database is correct without any worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,13 +43,6 @@ impl Worker {
             Self::Vacuum => "autovacuum",
         }
     }
-
-    fn nap(self) -> Duration {
-        match self {
-            Self::LogWriter | Self::BackgroundWriter => Duration::from_millis(200),
-            Self::Checkpointer | Self::Vacuum => Duration::from_millis(100),
-        }
-    }
 }
 
 impl Database {
@@ -71,6 +65,8 @@ impl Database {
     pub fn stop_workers_on(&self, cpu: &impl Cpu) {
         self.instance.shared.stopping.store(cpu, 1, Release);
         cpu.wake(&self.instance.shared.stopping);
+        self.instance.log().wake_writer(cpu);
+        self.instance.shared.checkpoint_urgency.wake(cpu);
     }
 
     pub(super) fn rearm_workers(&self) {
@@ -109,10 +105,6 @@ impl Database {
     }
 }
 
-fn is_stopping(instance: &Instance, cpu: &impl Cpu) -> bool {
-    instance.shared.stopping.load(cpu, Acquire) != 0
-}
-
 impl<C: Cpu> Connection<'_, C> {
     /// Runs a worker's main loop until [`Database::stop_workers`] is called or an error occurs.
     ///
@@ -126,44 +118,60 @@ impl<C: Cpu> Connection<'_, C> {
             return Err(Error::invalid("a worker cannot run inside a transaction"));
         }
         let (instance, cpu) = (self.instance, self.cpu().clone());
-        let (mut timer, mut warming) = (CheckpointTimer::default(), Warming::default());
-        loop {
-            if worker == Worker::LogWriter {
-                warming.step(instance.log(), &cpu);
-            }
-            cpu.wait(&instance.shared.stopping, 0, Some(worker.nap()));
-            if is_stopping(instance, &cpu) {
-                return Ok(());
+        let (mut wal_writer, mut timer) = (WalWriter::default(), CheckpointTimer::new(&cpu));
+        let nap = |time| cpu.wait(&instance.shared.stopping, 0, Some(time));
+        while !instance.is_stopping(&cpu) {
+            match worker {
+                Worker::LogWriter => wal_writer.sleep(instance.log(), &cpu),
+                Worker::BackgroundWriter => nap(BACKGROUND_WRITER_NAP),
+                Worker::Checkpointer | Worker::Vacuum => nap(NAP),
             }
             match worker {
-                Worker::LogWriter => instance.log().background_flush(self.backend.cx())?,
+                _ if instance.is_stopping(&cpu) => {}
+                Worker::LogWriter => wal_writer.round(instance.log(), self.backend.cx())?,
                 Worker::BackgroundWriter => drop(self.backend.buffers.clean_ahead()?),
                 Worker::Checkpointer => self.checkpoint_if_due(&mut timer)?,
-                Worker::Vacuum => self.vacuum_due_tables(&|| !is_stopping(instance, &cpu))?,
+                Worker::Vacuum => self.vacuum_due_tables(&|| !instance.is_stopping(&cpu))?,
             }
         }
+        Ok(())
     }
 
-    /// Runs a checkpoint if enough WAL or enough time has passed since the last one.
+    /// Runs a spread checkpoint if enough WAL or enough time has passed since the last one began.
     fn checkpoint_if_due(&self, timer: &mut CheckpointTimer) -> Result<()> {
-        let (instance, cpu) = (self.instance, self.cpu());
-        // Read the redo pointer without its lock. A stale value can only delay a checkpoint by one
-        // sleep, or cause an unnecessary checkpoint.
-        let redo = instance.shared.checkpoint.unlocked().get(cpu);
-        if timer.redo != redo || instance.log().flushed(cpu) <= redo {
-            *timer = CheckpointTimer { redo, since: None };
-        } else if timer.since.is_none() {
-            timer.since = Some(cpu.now());
+        let (instance, log, cpu) = (self.instance, self.instance.log(), self.cpu());
+        if self.backend.buffers.has_many_sync_requests() {
+            self.backend.buffers.absorb_sync_requests();
         }
-        let is_late = timer.since.is_some_and(|since| cpu.now() >= since + CHECKPOINT_INTERVAL);
-        let is_due = || is_late || instance.log().wants_checkpoint(cpu);
-        if is_due() { instance.checkpoint_if(&self.backend, DbState::Open, is_due) } else { Ok(()) }
+        // Read the redo pointer without its lock. A stale value can only delay a checkpoint, or
+        // cause an unnecessary one.
+        let last_redo = || instance.shared.checkpoint.unlocked().get(cpu);
+        let (redo, now) = (last_redo(), cpu.now());
+        if timer.redo.replace(redo).is_some_and(|known| known != redo) {
+            timer.since = now;
+        }
+        let is_late = now >= timer.since + instance.settings.checkpoint_timeout.0;
+        let is_due = || is_late && log.flushed(cpu) > last_redo() || log.wants_checkpoint(cpu);
+        if is_due() {
+            instance.checkpoint_if(&self.backend, DbState::Open, Pace::Spread, is_due)?;
+        } else if !is_late {
+            return Ok(());
+        }
+        *timer = CheckpointTimer { redo: Some(last_redo()), since: now };
+        Ok(())
     }
 }
 
-/// Records when the checkpointer first saw flushed WAL beyond the last redo pointer.
-#[derive(Default)]
+/// What the checkpointer measures `checkpoint_timeout` from.
 struct CheckpointTimer {
-    redo: Lsn,
-    since: Option<Duration>,
+    /// The last redo pointer seen. A different one shows that a client has run a checkpoint.
+    redo: Option<Lsn>,
+    /// When the last checkpoint began, or was skipped because nothing had been logged.
+    since: Duration,
+}
+
+impl CheckpointTimer {
+    fn new(cpu: &impl Cpu) -> Self {
+        Self { redo: None, since: cpu.now() }
+    }
 }

@@ -215,7 +215,7 @@ impl<C: Cpu> Heap<'_, C> {
             tuple.set_hint(hints, tuple_xid.aborted);
             return Ok(false);
         };
-        if lsn <= tuple.page.lsn() || lsn <= buffers.wal.log.flushed(&cx.cpu) || !self.is_logged() {
+        if !buffers.wal.log.needs_flush(cx, lsn) || !self.is_logged() || lsn <= hints.lsn() {
             tuple.set_hint(hints, tuple_xid.committed);
         }
         Ok(true)

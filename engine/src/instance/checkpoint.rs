@@ -7,6 +7,7 @@ use latchlab_cpu::{Cpu, Word};
 
 use super::Instance;
 use super::control::{COMMIT_LOG, ControlFile, DbState};
+use super::pacing::{Pace, Schedule};
 use crate::backend::Backend;
 use crate::catalog::CatalogRecord;
 use crate::error::Result;
@@ -39,17 +40,18 @@ impl Kept {
 }
 
 impl Instance {
-    /// Takes `LWLock:Checkpoint`: waits for any running checkpoint, and keeps a new one from
-    /// starting.
+    /// Takes `LWLock:Checkpoint`: waits for any running checkpoint, which then hurries, and keeps a
+    /// new one from starting.
     pub fn lock_checkpoint<'a, C: Cpu>(
         &'a self,
         backend: &'a Backend<'_, C>,
     ) -> CheckpointGuard<'a, C> {
-        self.shared.checkpoint.acquire(backend.cx(), Mode::Exclusive)
+        let (cx, lock) = (backend.cx(), &self.shared.checkpoint);
+        self.shared.checkpoint_urgency.during(&cx.cpu, || lock.acquire(cx, Mode::Exclusive))
     }
 
     pub fn checkpoint<C: Cpu>(&self, backend: &Backend<'_, C>, state: DbState) -> Result<()> {
-        self.checkpoint_if(backend, state, || true)
+        self.checkpoint_if(backend, state, Pace::Immediate, || true)
     }
 
     /// If the WAL ring is nearly full, runs a checkpoint or waits for the running one. The caller
@@ -57,7 +59,11 @@ impl Instance {
     #[inline(always)]
     pub fn make_log_room<C: Cpu>(&self, backend: &Backend<'_, C>) -> Result<()> {
         let is_crowded = || self.log().is_crowded(&backend.cx().cpu);
-        if is_crowded() { self.checkpoint_if(backend, DbState::Open, is_crowded) } else { Ok(()) }
+        if is_crowded() {
+            self.checkpoint_if(backend, DbState::Open, Pace::Immediate, is_crowded)
+        } else {
+            Ok(())
+        }
     }
 
     /// Runs a checkpoint if `is_needed` returns true. `is_needed` is called only after any running
@@ -70,16 +76,19 @@ impl Instance {
         &self,
         backend: &Backend<'_, C>,
         state: DbState,
+        pace: Pace,
         is_needed: impl Fn() -> bool,
     ) -> Result<()> {
         let (log, cx, guard) = (self.log(), backend.cx(), self.lock_checkpoint(backend));
         log.check(&cx.cpu)?;
         if is_needed() {
+            backend.buffers.keep_hints();
             let redo = log.begin_checkpoint(cx);
+            let schedule = Schedule::new(self, &cx.cpu, pace, redo);
             // A failure poisons the WAL. After a failed sync the kernel may have dropped the dirty
             // pages, so a successful retry would prove nothing.
             log.flush(cx, redo)
-                .and_then(|()| self.save(backend, redo, state))
+                .and_then(|()| self.save(backend, redo, state, |done| schedule.keep(backend, done)))
                 .inspect_err(|error| log.poison(&cx.cpu, error))?;
             log.recycle(cx, redo);
             guard.set(&cx.cpu, redo);
@@ -88,18 +97,25 @@ impl Instance {
     }
 
     /// Makes every change before `redo` durable in the data files, and then records `redo` in the
-    /// control file.
+    /// control file. Between pages, it calls `pace` with the share of them that it has written.
     ///
     /// Follows `CheckPointGuts` in `access/transam/xlog.c`, and `ProcessSyncRequests` in
     /// `storage/sync/sync.c`.
     #[doc(alias = "CheckPointGuts")]
     #[doc(alias = "ProcessSyncRequests")]
-    pub fn save<C: Cpu>(&self, backend: &Backend<'_, C>, redo: Lsn, state: DbState) -> Result<()> {
+    pub fn save<C: Cpu>(
+        &self,
+        backend: &Backend<'_, C>,
+        redo: Lsn,
+        state: DbState,
+        pace: impl FnMut(f64),
+    ) -> Result<()> {
         let (cx, cpu, fsync) = (backend.cx(), &backend.cx().cpu, self.settings.fsync);
         let (next_xid, multixacts) = backend.txn.checkpoint(cx, fsync)?;
-        backend.buffers.write_all()?;
+        backend.buffers.write_all_paced(pace)?;
         // Read the files' sizes before syncing, so that every recorded size is durable.
         let catalog = CatalogRecord::new(cpu, &self.tables, &self.files)?;
+        backend.buffers.absorb_sync_requests();
         for file in self.files.iter().filter(|_| fsync) {
             if file.is_logged() || state == DbState::Closed {
                 file.sync(cpu)?;

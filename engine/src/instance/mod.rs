@@ -12,11 +12,12 @@
 //! # Lock order
 //!
 //! `LWLock:Checkpoint` comes after relation locks and before every content lock. Its holder waits
-//! for no heavyweight lock.
+//! for no heavyweight lock, and does not sleep while a client waits for it.
 
 mod capacity;
 mod checkpoint;
 mod control;
+mod pacing;
 mod state;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ use latchlab_cpu::{Cpu, Placement, Word};
 pub use capacity::{Capacity, MAX_CLIENTS};
 pub use checkpoint::Kept;
 pub use control::{COMMIT_LOG, ControlFile, DbState, LOG, MULTIXACT_MEMBERS, MULTIXACT_OFFSETS};
+pub use pacing::Pace;
 pub use state::{Config, SharedState};
 
 use crate::backend::Backend;
@@ -74,6 +76,11 @@ impl Instance {
         }
         self.oids = Oids::new(&self.tables, self.files.next_id());
         Ok(())
+    }
+
+    /// Whether the workers have been told to stop.
+    pub fn is_stopping(&self, cpu: &impl Cpu) -> bool {
+        self.shared.stopping.load(cpu, Acquire) != 0
     }
 
     pub fn attach<C: Cpu>(&self, cpu: C) -> Result<Backend<'_, C>> {

@@ -7,6 +7,7 @@ use latchlab_cpu::{
 };
 
 use super::capacity::{Capacity, MAX_CLIENTS};
+use super::pacing::CheckpointUrgency;
 use crate::buffer::{BufferConfig, BufferPool, MIN_BUFFERS_PER_CLIENT};
 use crate::error::{Error, Result};
 use crate::lock::{LockConfig, LockManager};
@@ -97,13 +98,21 @@ impl Config {
                 lock: settings.buffer_lock,
                 eviction: settings.buffer_eviction,
                 write_combine: settings.write_combine.0 as u32,
+                queues_syncs: settings.sync_request_queue,
             },
             wal: WalConfig {
                 insert_locks: settings.wal_insert_locks.0 as usize,
                 reserve: settings.wal_reserve,
-                buffer_bytes: WalConfig::buffer_bytes_for(buffers),
+                progress: settings.wal_progress,
+                buffer_bytes: settings
+                    .wal_buffers
+                    .0
+                    .map_or(WalConfig::buffer_bytes_for(buffers), |pages| pages.0 * PAGE_BYTES),
                 ring_bytes: ring_bytes(settings, active)?,
                 compresses: settings.wal_compression,
+                full_page_writes: settings.full_page_writes,
+                commit_delay: settings.commit_delay.0,
+                commit_siblings: settings.commit_siblings.0 as usize,
                 hint_images: match (settings.data_checksums, settings.full_page_writes) {
                     (true, _) => HintImages::AtOnce,
                     (false, true) => HintImages::AtCheckpoint,
@@ -271,6 +280,7 @@ pub struct SharedState {
     pub statements: Statistics,
     /// Held throughout a checkpoint. Guards the redo pointer of the last checkpoint.
     pub checkpoint: Shared<LwLock<Word<Lsn>>>,
+    pub checkpoint_urgency: Shared<CheckpointUrgency>,
     /// The futex on which the workers sleep. Set to 1 to stop them.
     pub stopping: Shared<Word<u32>>,
     pub atlas: Atlas,
@@ -295,6 +305,8 @@ impl SharedState {
             checkpoint: arena.one(RegionName::Wal.label(LockName::Checkpoint.as_str()), || {
                 LwLock::new(LockName::Checkpoint, Word::default())
             }),
+            checkpoint_urgency: arena
+                .one(RegionName::Wal.label("checkpointer's latch"), CheckpointUrgency::default),
             stopping: arena.one(RegionName::Wal.label("workers' stop flag"), Word::default),
             atlas: arena.atlas(),
         }

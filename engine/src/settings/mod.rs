@@ -27,7 +27,7 @@ use crate::statements::StatsKind;
 use crate::sync::LwLockKind;
 use crate::txn::{ClogKind, SnapshotKind, TimeMapKind};
 use crate::units::ByteSize;
-use crate::wal::ReserveKind;
+use crate::wal::{ProgressKind, ReserveKind};
 
 macro_rules! settings {
     ($(#[doc = $summary:literal] $name:ident $(as $shown:literal)?: $kind:ty = $default:expr $(; also #[doc = $other_summary:literal] $other:literal)?,)+) => {
@@ -144,6 +144,8 @@ settings! {
     wal_insert_locks: Count<1, 1024> = Count(8),
     /// How a record gets its place in the log
     wal_reserve: ReserveKind = ReserveKind::SpinlockReserve,
+    /// How clients share how far the log has been written, and should be
+    wal_progress: ProgressKind = ProgressKind::AtomicResults,
     /// Whether the log is stored into a mapping of its file, with no system call; only under fsync=off
     wal_mapped: bool = false,
     /// Whether the log's images of pages are compressed, with LZ4
@@ -162,6 +164,8 @@ settings! {
     checkpoint_timeout: Time<SECOND, SECOND, DAY> = Time(Duration::from_secs(300)),
     /// The share of the time until the next checkpoint over which a checkpoint spreads its writes
     checkpoint_completion_target: Fraction = Fraction(0.9),
+    /// Whether a client that writes or extends a file queues a request for the checkpointer to sync it
+    sync_request_queue: bool = true,
     /// How statement statistics are kept
     statement_stats: StatsKind = StatsKind::Off,
     /// Whether the statistics count planning too, which only -M simple repeats

@@ -37,6 +37,7 @@ fn pg17() -> Settings {
 fn pg16() -> Settings {
     Settings {
         clog: ClogKind::Grouped,
+        wal_progress: ProgressKind::Locked,
         clog_buffers: Auto(Some(Pages(128))),
         subtransaction_buffers: Auto(Some(Pages(32))),
         multixact_offset_buffers: Pages(8),
@@ -102,6 +103,8 @@ fn tuned() -> Settings {
         abort_watermark: true,
         track_oldest_multixact: false,
         log_aborts: false,
+        wal_progress: ProgressKind::LockFree,
+        sync_request_queue: false,
         wal_mapped: true,
         wal_compression: true,
         data_checksums: false,

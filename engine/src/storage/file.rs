@@ -128,12 +128,24 @@ impl DataFile {
         }
     }
 
-    /// Sets the checksums of consecutive pages, and writes the pages in one system call.
+    /// As [`write_then`](Self::write_then), for a caller that marks the file as unsynced itself.
+    pub fn write(&self, cpu: &impl Cpu, first: Block, images: &mut [PageImage]) -> Result<()> {
+        self.write_then(cpu, first, images, || self.mark_unsynced(cpu))
+    }
+
+    /// Sets the checksums of consecutive pages, writes the pages in one system call, and calls
+    /// `request_sync`.
     ///
     /// Follows `smgrwritev` in `storage/smgr/smgr.c`, and `mdwritev` in `storage/smgr/md.c`.
     #[doc(alias = "smgrwritev")]
     #[doc(alias = "mdwritev")]
-    pub fn write(&self, cpu: &impl Cpu, first: Block, images: &mut [PageImage]) -> Result<()> {
+    pub fn write_then(
+        &self,
+        cpu: &impl Cpu,
+        first: Block,
+        images: &mut [PageImage],
+        request_sync: impl FnOnce(),
+    ) -> Result<()> {
         let blocks = (first.0..).map(Block).take(images.len());
         images
             .iter_mut()
@@ -144,18 +156,24 @@ impl DataFile {
         if let Some(base) = &self.base {
             blocks.for_each(|block| base.supersede(cpu, block));
         }
-        self.mark_unsynced(cpu);
+        request_sync();
         Ok(())
     }
 
+    /// As [`grow_then`](Self::grow_then), for a caller that marks the file as unsynced itself.
+    pub fn grow(&self, cpu: &impl Cpu, count: u32) -> Result<()> {
+        self.grow_then(cpu, count, || self.mark_unsynced(cpu))
+    }
+
     /// Extends the file by `count` pages of zeros. As in PostgreSQL, up to eight pages are written,
-    /// and a larger extension uses `fallocate`.
+    /// and a larger extension uses `fallocate`. Calls `request_sync` before the new length shows,
+    /// so that a checkpoint syncs every length that it records.
     ///
     /// Follows `smgrzeroextend` in `storage/smgr/smgr.c`, and `mdzeroextend` in
     /// `storage/smgr/md.c`.
     #[doc(alias = "smgrzeroextend")]
     #[doc(alias = "mdzeroextend")]
-    pub fn grow(&self, cpu: &impl Cpu, count: u32) -> Result<()> {
+    pub fn grow_then(&self, cpu: &impl Cpu, count: u32, request_sync: impl FnOnce()) -> Result<()> {
         const MOST_WRITTEN: usize = 8;
         static ZEROS: [u8; MOST_WRITTEN * PAGE_BYTES] = [0; _];
         let first = Block(self.blocks(cpu));
@@ -168,7 +186,7 @@ impl DataFile {
             None => cpu.allocate(&self.file, offset(first), bytes as u64),
         }
         .map_err(|cause| self.failed("add", first, cause))?;
-        self.mark_unsynced(cpu);
+        request_sync();
         self.blocks.store(cpu, blocks, Release);
         Ok(())
     }
@@ -199,7 +217,7 @@ impl DataFile {
     ///
     /// Follows `register_dirty_segment` in `storage/smgr/md.c`.
     #[doc(alias = "register_dirty_segment")]
-    fn mark_unsynced(&self, cpu: &impl Cpu) {
+    pub fn mark_unsynced(&self, cpu: &impl Cpu) {
         if !self.unsynced.load(cpu, SeqCst) {
             self.unsynced.store(cpu, true, SeqCst);
         }

@@ -215,6 +215,11 @@ impl<'db, C: Cpu> Context<'db, C> {
         self.sleeper(self.id).grant.set(&self.cpu, WAITING);
     }
 
+    /// Whether `client` is queued for a heavyweight lock. The answer may be stale.
+    pub(crate) fn awaits_grant(&self, client: ClientId) -> bool {
+        self.sleeper(client).grant.get(&self.cpu) != 0
+    }
+
     /// Sleeps until [`announce_grant`](Self::announce_grant), which may have come already.
     pub(crate) fn await_grant(&self) {
         self.sleep_on(&self.sleeper(self.id).grant);

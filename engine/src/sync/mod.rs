@@ -17,6 +17,7 @@ mod context;
 mod counters;
 mod group;
 mod hash_table;
+mod latch;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod lwlock;
@@ -36,6 +37,7 @@ pub use counters::{
 };
 pub use group::{Group, GroupMember};
 pub use hash_table::{EntryId, HashKey, HashTable, Partition, PartitionLocks};
+pub use latch::Latch;
 pub use lwlock::{LwGuard, LwLock, LwLockConfig, LwLockKind, Mode, WaitQueue};
 pub use signal::Signal;
 pub use spinlock::{SpinDelay, SpinLock};

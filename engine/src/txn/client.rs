@@ -283,7 +283,8 @@ impl<'db> TxnClient<'db> {
         self.delaying_checkpoints(cx, || {
             let end = wal.log_commit(cx, xids)?;
             let unflushed = if is_synchronous {
-                self.log.flush(cx, end).map(|()| Lsn::default())
+                let has_siblings = |least| self.shared.procs.has_active_others(cx, least);
+                self.log.flush_commit(cx, end, has_siblings).map(|()| Lsn::default())
             } else {
                 self.log.request_flush(cx, end);
                 self.log.check(cpu).map(|()| end)

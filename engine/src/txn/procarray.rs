@@ -104,6 +104,19 @@ impl ProcArray {
         &self.order[..self.connected.get(cpu) as usize]
     }
 
+    /// Whether at least `least` other clients have an xid and wait for no heavyweight lock, and so
+    /// may commit soon. It takes no lock, because a wrong answer costs only time.
+    ///
+    /// Follows `MinimumActiveBackends` in `storage/ipc/procarray.c`.
+    #[doc(alias = "MinimumActiveBackends")]
+    pub fn has_active_others<C: Cpu>(&self, cx: &Context<'_, C>, least: usize) -> bool {
+        let is_active = |&client: &ClientId| {
+            client != cx.id && self.proc(client).xid.get(&cx.cpu) != 0 && !cx.awaits_grant(client)
+        };
+        let clients = self.members(&cx.cpu).iter().map(|member| member.get(&cx.cpu));
+        clients.filter(is_active).take(least).count() == least
+    }
+
     fn lock_both<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>) -> [LwGuard<'a, C>; 2] {
         [&self.lock, &self.xid_gen].map(|lock| lock.acquire(cx, Mode::Exclusive))
     }

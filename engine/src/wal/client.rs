@@ -154,6 +154,8 @@ impl<'db> WalClient<'db> {
                     stale_at = Some(stale_at.map_or(lsn, |other| other.min(lsn)));
                 } else if page.is_new() {
                     changes.encode(id, true, body);
+                } else if !self.log.wal.config.full_page_writes {
+                    changes.encode(id, false, body);
                 } else {
                     encode_image(id, page, self.log.wal.config.compresses, body);
                 }
@@ -165,7 +167,8 @@ impl<'db> WalClient<'db> {
     }
 
     /// Logs a full-page image of a page whose content lock the caller holds. Returns `None` if the
-    /// WAL is nearly full or closed, or if this client is in the middle of another change.
+    /// WAL is nearly full or closed, or if this client is in the middle of another change. As in
+    /// PostgreSQL, `full_page_writes=off` leaves a record that only names the page.
     ///
     /// Follows `XLogSaveBufferForHint` in `access/transam/xloginsert.c`.
     #[doc(alias = "XLogSaveBufferForHint")]
@@ -179,7 +182,11 @@ impl<'db> WalClient<'db> {
             return None;
         }
         let build = |body: &mut Vec<u64>| {
-            encode_image(id, page, self.log.wal.config.compresses, body);
+            if self.log.wal.config.full_page_writes {
+                encode_image(id, page, self.log.wal.config.compresses, body);
+            } else {
+                Changes::default().encode(id, false, body);
+            }
             None
         };
         self.insert(cx, RecordKind::Pages, build).ok()

@@ -1,24 +1,24 @@
 //! Writing the WAL buffer to the file and flushing it, with group commit.
 //!
-//! No client queues for `WALWrite`. A client that finds the lock taken sleeps until it is released,
+//! No committer queues for `WALWrite`. A client that finds the lock taken sleeps until it is released,
 //! as with PostgreSQL's `LWLockAcquireOrWait`, and by then its record has usually been flushed. If
 //! not, one of the woken clients flushes for all the rest.
 
 use crossbeam_utils::CachePadded;
-use latchlab_cpu::Ordering::{Acquire, Relaxed, Release};
+use latchlab_cpu::Ordering::{AcqRel, Acquire, Release};
 use latchlab_cpu::{Cpu, Label, RegionName, Word, fields};
 
+use super::progress::ProgressKind;
 use super::{Log, WORD_BYTES};
 use crate::error::{Error, ErrorKind, Result};
-use crate::storage::{Lsn, PAGE_BYTES, PAGE_WORDS, Page};
-use crate::sync::{Context, Event, LockName, LwLock, Mode, Signal};
+use crate::storage::{Lsn, PAGE_WORDS, Page};
+use crate::sync::{Context, Event, LockName, LwGuard, LwLock, Mode, Signal};
 
 /// The most that one system call writes.
 const WRITE_WORDS: usize = 4 * PAGE_WORDS;
 const SMALL_WRITE_WORDS: usize = 256;
 /// How far ahead of the WAL's end the file is filled with zeros, on the first lap of the ring.
 const COMMITTER_LEAD: u64 = 256 << 10;
-const LOG_WRITER_LEAD: u64 = 1 << 20;
 
 /// What a client needs done with the WAL up to some LSN.
 #[derive(Clone, Copy)]
@@ -29,42 +29,47 @@ pub enum WriteGoal {
     Flushed { lead: u64 },
 }
 
-/// How far the WAL has been written and flushed. Every field but `requested` changes under
-/// `WALWrite`, or just after its release.
+/// How far the WAL has been inserted, written and flushed. As in PostgreSQL, those results share a
+/// cache line.
 pub struct WriteState {
     /// `WALWrite`, which also holds the file's length.
     lock: CachePadded<LwLock<Word<u64>>>,
+    /// Every copy before this LSN is known to have finished: `logInsertResult`.
+    inserted: Word<u64>,
+    /// Changes under `WALWrite`, as does `flushed`.
     written: Word<Lsn>,
     flushed: Word<Lsn>,
+    /// The buffer has pages for the WAL up to this LSN. It changes under `WALBufMapping`.
+    pub(super) mapped_until: Word<u64>,
     /// How many times `WALWrite` has been released. Waiters sleep on `released` until this changes.
     releases: Word<u64>,
     released: Signal,
-    /// The end LSN of the latest asynchronous commit.
-    requested: CachePadded<Word<u64>>,
 }
 
 impl WriteState {
     pub fn new() -> Self {
         Self {
             lock: LwLock::new(LockName::WalWrite, Word::default()).into(),
+            inserted: Word::default(),
             written: Word::default(),
             // Until recovery ends, all WAL counts as flushed: the records that it replays are on
             // disk.
             flushed: Word::new(Lsn(u64::MAX)),
+            mapped_until: Word::default(),
             releases: Word::default(),
             released: Signal::default(),
-            requested: CachePadded::default(),
         }
     }
 
     pub fn label() -> Label {
         RegionName::Wal.label("WAL output").fields(fields!(WriteState {
             lock as "LWLock:WALWrite",
+            inserted,
             written,
             flushed,
+            mapped_until,
             releases,
             released,
-            requested,
         }))
     }
 
@@ -91,36 +96,29 @@ impl Log<'_> {
     }
 
     /// Returns once the WAL is on disk up to `end`.
+    pub fn flush<C: Cpu>(self, cx: &Context<'_, C>, end: Lsn) -> Result<()> {
+        self.flush_commit(cx, end, |_| false)
+    }
+
+    /// As [`flush`](Self::flush), but the client that flushes first waits for `commit_delay`, if
+    /// `has_siblings` says that so many other transactions are active.
     ///
     /// Follows `XLogFlush` in `access/transam/xlog.c`.
     #[doc(alias = "XLogFlush")]
-    pub fn flush<C: Cpu>(self, cx: &Context<'_, C>, end: Lsn) -> Result<()> {
-        self.advance(cx, WriteGoal::Flushed { lead: COMMITTER_LEAD }, end)
-    }
-
-    /// Asks the WAL writer to flush an asynchronous commit that ends at `end`.
-    ///
-    /// Follows `XLogSetAsyncXactLSN` in `access/transam/xlog.c`.
-    #[doc(alias = "XLogSetAsyncXactLSN")]
     #[inline]
-    pub fn request_flush<C: Cpu>(self, cx: &Context<'_, C>, end: Lsn) {
-        self.wal.write_state.requested.fetch_max(&cx.cpu, end.0, Relaxed);
-    }
-
-    /// One step of the WAL writer: flushes the asynchronous commits, and the complete pages of WAL.
-    ///
-    /// Follows `XLogBackgroundFlush` in `access/transam/xlog.c`.
-    #[doc(alias = "XLogBackgroundFlush")]
-    pub fn background_flush<C: Cpu>(self, cx: &Context<'_, C>) -> Result<()> {
-        let requested = self.wal.write_state.requested.get(&cx.cpu);
-        // The gauge stands in for the insert LSN, so that an idle database takes no lock here.
-        let full_pages =
-            self.wal.control.gauge.get(&cx.cpu) / PAGE_BYTES as u64 * PAGE_BYTES as u64;
-        self.advance(
-            cx,
-            WriteGoal::Flushed { lead: LOG_WRITER_LEAD },
-            Lsn(requested.max(full_pages)),
-        )
+    pub fn flush_commit<C: Cpu>(
+        self,
+        cx: &Context<'_, C>,
+        end: Lsn,
+        has_siblings: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        let (config, goal) = (&self.wal.config, WriteGoal::Flushed { lead: COMMITTER_LEAD });
+        if self.wal.flushes_plainly {
+            return self.advance::<true, C>(cx, goal, end, || false);
+        }
+        self.advance::<false, C>(cx, goal, end, || {
+            !config.commit_delay.is_zero() && config.fsync && has_siblings(config.commit_siblings)
+        })
     }
 
     fn reached(self, cpu: &impl Cpu, goal: WriteGoal) -> Lsn {
@@ -130,16 +128,23 @@ impl Log<'_> {
         }
     }
 
-    /// Writes or flushes the WAL up to `end`, or waits while another client does so.
-    pub(super) fn advance<C: Cpu>(
+    /// Writes or flushes the WAL up to `end`, or waits while another client does so. With
+    /// `LOCK_FREE`, the caller knows that to be the value of `wal_progress`.
+    pub(super) fn advance<const LOCK_FREE: bool, C: Cpu>(
         self,
         cx: &Context<'_, C>,
         goal: WriteGoal,
         end: Lsn,
+        should_delay: impl Fn() -> bool,
     ) -> Result<()> {
         let (cpu, write_state) = (&cx.cpu, &*self.wal.write_state);
+        let progress = if LOCK_FREE { ProgressKind::LockFree } else { self.wal.config.progress };
         while self.reached(cpu, goal) < end {
-            let complete = self.wait_for_insertions(cx, end);
+            let wanted = match progress {
+                ProgressKind::LockFree => end,
+                _ => end.max(self.with_info_lock(cx, || self.wal.control.write_request.get(cpu))),
+            };
+            let mut complete = self.finished_insertions(cx, progress, wanted);
             // Checked after the wait, because an insertion that failed has left a hole in the
             // buffer.
             self.check(cpu)?;
@@ -155,17 +160,72 @@ impl Log<'_> {
                 cx.counters.acquired(LockName::WalWrite);
                 continue;
             };
+            if should_delay() && self.reached(cpu, goal) < end {
+                cpu.sleep(self.wal.config.commit_delay);
+                // Every copy before `complete` has finished, so this only looks for later ones.
+                complete = self.finished_insertions(cx, progress, complete);
+            }
             let mut outcome = self.check(cpu);
             if outcome.is_ok() && self.reached(cpu, goal) < end {
-                outcome = self.write(cx, &file_bytes, goal, complete);
+                outcome = self.write::<LOCK_FREE, C>(cx, &file_bytes, goal, complete);
             }
-            let outcome = outcome.inspect_err(|cause| self.poison(cpu, cause));
-            drop(file_bytes);
-            write_state.releases.fetch_add(cpu, 1, Release);
-            write_state.released.notify(cpu);
-            outcome?;
+            self.end_write(cpu, file_bytes, outcome)?;
         }
         self.check(cpu)
+    }
+
+    /// Writes the WAL up to `end` and no further, without a sync. The caller queues for `WALWrite`,
+    /// as does an inserter in PostgreSQL that finds the buffer full.
+    pub(super) fn write_up_to<C: Cpu>(self, cx: &Context<'_, C>, end: Lsn) -> Result<()> {
+        let cpu = &cx.cpu;
+        if self.written(cpu) >= end {
+            return Ok(());
+        }
+        self.finished_insertions(cx, self.wal.config.progress, end);
+        let file_bytes = self.wal.write_state.lock.acquire(cx, Mode::Exclusive);
+        let mut outcome = self.check(cpu);
+        if outcome.is_ok() && self.written(cpu) < end {
+            outcome = self.write::<false, C>(cx, &file_bytes, WriteGoal::Written, end);
+        }
+        self.end_write(cpu, file_bytes, outcome)
+    }
+
+    /// Releases `WALWrite` and wakes the clients that wait for its release. A failed write first
+    /// poisons the WAL.
+    #[inline(always)]
+    fn end_write<C: Cpu>(
+        self,
+        cpu: &C,
+        held: LwGuard<'_, C, Word<u64>>,
+        outcome: Result<()>,
+    ) -> Result<()> {
+        let outcome = outcome.inspect_err(|cause| self.poison(cpu, cause));
+        drop(held);
+        self.wal.write_state.releases.fetch_add(cpu, 1, Release);
+        self.wal.write_state.released.notify(cpu);
+        outcome
+    }
+
+    /// As [`wait_for_insertions`](Self::wait_for_insertions). From PostgreSQL 17, clients share what
+    /// they find, so one whose LSN is covered already reads neither the insert LSN nor the locks.
+    #[inline(always)]
+    fn finished_insertions<C: Cpu>(
+        self,
+        cx: &Context<'_, C>,
+        progress: ProgressKind,
+        wanted: Lsn,
+    ) -> Lsn {
+        if progress != ProgressKind::AtomicResults {
+            return self.wait_for_insertions(cx, wanted);
+        }
+        let inserted = &self.wal.write_state.inserted;
+        // PostgreSQL reads with a full barrier, by adding zero.
+        let known = Lsn(inserted.fetch_add(&cx.cpu, 0, AcqRel));
+        if wanted <= known {
+            return known;
+        }
+        let found = self.wait_for_insertions(cx, wanted);
+        found.max(Lsn(inserted.fetch_max(&cx.cpu, found.0, AcqRel)))
     }
 
     #[cold]
@@ -179,7 +239,7 @@ impl Log<'_> {
     ///
     /// Follows `XLogWrite` in `access/transam/xlog.c`.
     #[doc(alias = "XLogWrite")]
-    fn write<C: Cpu>(
+    fn write<const LOCK_FREE: bool, C: Cpu>(
         self,
         cx: &Context<'_, C>,
         file_bytes: &Word<u64>,
@@ -217,6 +277,15 @@ impl Log<'_> {
             }
             cx.counters.count(Event::WalFlush, 1);
             wal.write_state.flushed.store(cpu, Lsn(at), Release);
+        }
+        if !LOCK_FREE && wal.config.progress != ProgressKind::LockFree {
+            // No request may lag behind its result.
+            self.with_info_lock(cx, || {
+                self.raise_write_request(cpu, Lsn(at));
+                if let WriteGoal::Flushed { .. } = goal {
+                    wal.info.flush_request.set(cpu, Lsn(at));
+                }
+            });
         }
         Ok(())
     }

@@ -6,8 +6,9 @@ use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Cpu, Word};
 
 use super::flush::WriteGoal;
+use super::mapping::end_of_page;
 use super::record::{MAX_WORDS, PartialHeader, RecordKind};
-use super::{Log, WORD_BYTES};
+use super::{Log, PAGE_LSNS, WORD_BYTES};
 use crate::error::Result;
 use crate::storage::{Lsn, PAGE_WORDS, PageMut};
 use crate::sync::{ClientId, Context, Event, LockName, LwGuard, LwLock, Mode, Signal};
@@ -85,9 +86,7 @@ impl WalInserter {
             return Ok(None);
         }
         insertion.inserting_at.store(cpu, insertion.last_end.get(cpu), Release);
-        let end = self.reserve_and_copy(log, cx, &insertion, partial_header, body);
-        insertion.announce(cpu, IDLE);
-        end.map(Some)
+        self.reserve_and_copy(log, cx, insertion, partial_header, body).map(Some)
     }
 
     /// Takes an insertion lock. A client keeps to one lock until it has to wait for it, and then
@@ -109,8 +108,9 @@ impl WalInserter {
         guard
     }
 
-    /// Reserves space for a record and copies the record into the WAL buffer. A copy fails only
-    /// once the WAL is poisoned, so no client flushes past the hole that it leaves.
+    /// Reserves space for a record and copies the record into the WAL buffer, and then releases the
+    /// insertion lock. A copy fails only once the WAL is poisoned, so no client flushes past the
+    /// hole that it leaves.
     ///
     /// Follows `CopyXLogRecordToWAL` in `access/transam/xlog.c`.
     #[doc(alias = "CopyXLogRecordToWAL")]
@@ -119,13 +119,16 @@ impl WalInserter {
         &self,
         log: Log<'_>,
         cx: &Context<'_, C>,
-        insertion: &InsertProgress,
+        insertion: LwGuard<'_, C, InsertProgress>,
         partial_header: PartialHeader,
         body: &[u64],
     ) -> Result<Lsn> {
         let (cpu, wal) = (&cx.cpu, log.wal);
         let bytes = WORD_BYTES + size_of_val(body) as u64;
-        let start = wal.reservation.reserve(cx, bytes, wal.limit(cpu)).ok_or_else(|| wal.full())?;
+        let Some(start) = wal.reservation.reserve(cx, bytes, wal.limit(cpu)) else {
+            insertion.announce(cpu, IDLE);
+            return Err(wal.full());
+        };
         let end = Lsn(start.0 + bytes);
         insertion.inserting_at.store(cpu, start.0, Release);
         insertion.last_end.set(cpu, end.0);
@@ -138,8 +141,15 @@ impl WalInserter {
             let page = PageMut::new(frame, cpu);
             page.copy_in(first, &header);
             page.copy_in(first + 1, body);
-        } else {
-            self.copy_in_pieces(log, cx, insertion, start.0, [&header, body])?;
+            insertion.announce(cpu, IDLE);
+            return Ok(end);
+        }
+        let copied = self.copy_in_pieces(log, cx, &insertion, start.0, [&header, body]);
+        insertion.announce(cpu, IDLE);
+        drop(insertion);
+        copied?;
+        if wal.mapping.is_some() && start.0 / PAGE_LSNS != end.0 / PAGE_LSNS {
+            log.request_write(cx, end);
         }
         Ok(end)
     }
@@ -175,9 +185,6 @@ impl WalInserter {
     /// Frees the WAL buffer's word for the LSN `at`, by writing older WAL out. The caller waits
     /// only for insertions before `at`, and first announces that it has finished its own copy up to
     /// `at`. So the earliest inserter can always go on, and inserters cannot deadlock.
-    ///
-    /// Follows `AdvanceXLInsertBuffer` in `access/transam/xlog.c`.
-    #[doc(alias = "AdvanceXLInsertBuffer")]
     #[cold]
     fn make_room<C: Cpu>(
         &self,
@@ -186,10 +193,18 @@ impl WalInserter {
         insertion: &InsertProgress,
         at: u64,
     ) -> Result<()> {
+        if let Some(mapping) = &log.wal.mapping {
+            if !log.is_mapped(&cx.cpu, mapping, at) {
+                insertion.announce(&cx.cpu, at);
+                log.map_through(cx, mapping, at)?;
+            }
+            self.free_until.set(end_of_page(at));
+            return Ok(());
+        }
         let lap = log.wal.buffer_bytes();
         if log.written(&cx.cpu).0 + lap <= at {
             insertion.announce(&cx.cpu, at);
-            log.advance(cx, WriteGoal::Written, Lsn(at - lap + WORD_BYTES))?;
+            log.advance::<true, C>(cx, WriteGoal::Written, Lsn(at - lap + WORD_BYTES), || false)?;
         }
         self.free_until.set(log.written(&cx.cpu).0 + lap);
         Ok(())

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::model::{PageModel, SMALL_WAL, check_pages, empty_wal_file};
 use super::*;
 use crate::mechanism::Choice;
-use crate::storage::Xid;
+use crate::storage::{Page, Xid};
 use crate::sync::model::Weaken;
 use crate::sync::{ClientId, Clients, LwLockKind};
 

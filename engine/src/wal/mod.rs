@@ -30,15 +30,17 @@
 //! 1. `recycled <= redo <= reserved <= recycled + ring_bytes`, and `flushed <= written <= reserved`.
 //! 2. A client holds an insertion lock from before its reservation until its copy is complete.
 //! 3. Each byte of WAL is written to the file once, in order.
-//! 4. A page's first record after the redo pointer rebuilds the page from zeros. So replay reads no
-//!    page that a crash may have torn, and applies every record whatever the page's own LSN.
+//! 4. With `full_page_writes`, a page's first record after the redo pointer rebuilds the page from
+//!    zeros, so replay reads no page that a crash may have torn. Replay applies any other record
+//!    only to a page whose LSN is older, because applying one twice could damage the page.
 //! 5. Once the WAL is poisoned, no flush succeeds. So no commit is acknowledged, and no logged page
 //!    is written.
 //!
 //! # Lock order
 //!
-//! Content locks, then insertion locks in ascending order, then `WALWrite` or the reservation's
-//! spinlock. The holder of `WALWrite` waits for no insertion, because an inserter may need that lock.
+//! Content locks, then insertion locks in ascending order, then `WALBufMapping` or `WALWrite`, then
+//! a spinlock. The holder of either LWLock waits for no unfinished copy, because an inserter may
+//! need that lock.
 
 mod client;
 mod failure;
@@ -47,9 +49,11 @@ mod flush;
 mod insert;
 #[cfg(all(test, loom))]
 mod loom_tests;
+mod mapping;
 #[cfg(all(test, loom))]
 pub mod model;
 mod pages;
+mod progress;
 mod reader;
 mod record;
 mod reserve;
@@ -58,9 +62,10 @@ mod space;
 pub mod testing;
 #[cfg(all(test, not(loom)))]
 mod tests;
-mod warm;
+mod writer;
 
 use std::ops::Range;
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use latchlab_cpu::Ordering::{Acquire, Release};
@@ -69,16 +74,19 @@ use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word, fields};
 pub use client::WalClient;
 pub use file::LogFile;
 pub use pages::{Changes, PageChange, PagesRecord};
+pub use progress::ProgressKind;
 pub use reader::LogReader;
 pub use record::{MultiXactRecord, Record};
 pub use reserve::ReserveKind;
-pub use warm::Warming;
+pub use writer::WalWriter;
 
 use crate::error::Result;
-use crate::storage::{Frame, Lsn, PAGE_BYTES, PAGE_WORDS, Page};
-use crate::sync::{Context, LockName, LwLock};
+use crate::storage::{Frame, Lsn, PAGE_BYTES, PAGE_WORDS};
+use crate::sync::{Context, Latch, LockName, LwLock};
 
 const WORD_BYTES: u64 = 8;
+/// How many LSNs one page of the WAL buffer holds.
+const PAGE_LSNS: u64 = PAGE_BYTES as u64;
 
 /// When the WAL gets a full-page image of a page that only hint bits have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,13 +104,18 @@ pub enum HintImages {
 pub struct WalConfig {
     pub insert_locks: usize,
     pub reserve: ReserveKind,
+    pub progress: ProgressKind,
     /// The size of the WAL buffer, which is rounded up to whole pages.
     pub buffer_bytes: usize,
     /// The size of the ring in the file: a whole number of words.
     pub ring_bytes: u64,
     /// Whether full-page images are compressed.
     pub compresses: bool,
+    pub full_page_writes: bool,
     pub hint_images: HintImages,
+    /// How long a committer waits before it flushes, if `commit_siblings` others are active.
+    pub commit_delay: Duration,
+    pub commit_siblings: usize,
     pub fsync: bool,
 }
 
@@ -129,6 +142,9 @@ struct WalControl {
     recycled: Word<Lsn>,
     /// The insert LSN, behind by at most one [step](Wal::gauge_step). Reading it needs no lock.
     gauge: Word<u64>,
+    /// The LSN up to which the next write should go. It changes under `info_lck`, at every page and
+    /// every write. PostgreSQL too has it on the cache line of the redo pointer.
+    write_request: Word<Lsn>,
 }
 
 /// The WAL's shared memory.
@@ -138,12 +154,20 @@ pub struct Wal {
     reservation: reserve::Reservation,
     insert_locks: SharedSlice<CachePadded<LwLock<insert::InsertProgress>>>,
     write_state: Shared<flush::WriteState>,
+    /// Whether a flush needs none of `info_lck`, `logInsertResult` and `commit_delay`.
+    flushes_plainly: bool,
+    info: Shared<progress::WalInfo>,
+    writer_latch: Shared<Latch>,
+    /// `None` under `wal_progress=lock-free`.
+    mapping: Option<mapping::PageMapping>,
     buffer: SharedSlice<Frame>,
     failure: failure::PoisonCause,
 }
 
 impl Wal {
     pub fn new(arena: &mut Arena, config: WalConfig) -> Self {
+        let pages = config.buffer_bytes.div_ceil(PAGE_BYTES);
+        let is_lock_free = config.progress == ProgressKind::LockFree;
         Self {
             config,
             control: arena.one(
@@ -153,7 +177,8 @@ impl Wal {
                     epoch,
                     redo,
                     recycled,
-                    gauge
+                    gauge,
+                    write_request
                 })),
                 WalControl::default,
             ),
@@ -164,10 +189,11 @@ impl Wal {
                 |_| insert::InsertProgress::lock().into(),
             ),
             write_state: arena.one(flush::WriteState::label(), flush::WriteState::new),
-            buffer: arena.defaults(
-                RegionName::Wal.label("WAL buffer"),
-                config.buffer_bytes.div_ceil(PAGE_BYTES),
-            ),
+            flushes_plainly: is_lock_free && config.commit_delay.is_zero(),
+            info: arena.one(progress::WalInfo::label(), progress::WalInfo::default),
+            writer_latch: arena.one(RegionName::Wal.label("WAL writer's latch"), Latch::default),
+            mapping: (!is_lock_free).then(|| mapping::PageMapping::new(arena, pages)),
+            buffer: arena.defaults(RegionName::Wal.label("WAL buffer"), pages),
             failure: failure::PoisonCause::default(),
         }
     }
@@ -215,6 +241,10 @@ impl Log<'_> {
         let (cpu, control) = (&cx.cpu, &*self.wal.control);
         self.wal.write_state.start_at(cpu, end, self.file.bytes()?);
         self.wal.reservation.start_at(cx, end);
+        if let Some(mapping) = &self.wal.mapping {
+            self.map_first_pages(cpu, mapping, end);
+        }
+        self.wal.info.flush_request.set(cpu, end);
         control.epoch.set(cpu, epoch);
         control.redo.set(cpu, end);
         control.recycled.set(cpu, end);
@@ -245,12 +275,12 @@ impl Log<'_> {
         self.wal.config.hint_images
     }
 
-    /// Whether `page` can be rebuilt from the WAL since the redo pointer, and so needs no full-page
-    /// image.
+    /// Whether a page with this LSN has been logged since the redo pointer, and so needs no
+    /// full-page image.
     ///
     /// Follows `XLogCheckBufferNeedsBackup` in `access/transam/xloginsert.c`.
     #[doc(alias = "XLogCheckBufferNeedsBackup")]
-    pub fn has_image_of<C: Cpu>(self, page: Page<'_, C>, cpu: &C) -> bool {
-        self.wal.control.started.load(cpu, Acquire) && page.lsn() > self.redo_pointer(cpu)
+    pub fn is_past_redo(self, cpu: &impl Cpu, page_lsn: Lsn) -> bool {
+        self.wal.control.started.load(cpu, Acquire) && page_lsn > self.redo_pointer(cpu)
     }
 }

@@ -18,7 +18,7 @@ use latchlab_cpu::{Access, Cpu, Ordering, Word};
 use loom::sync::atomic::AtomicU32;
 use loom::thread::{Builder, JoinHandle};
 
-use super::{HintImages, LogFile, ReserveKind, WalConfig};
+use super::{HintImages, LogFile, ProgressKind, ReserveKind, WalConfig};
 use crate::storage::{PAGE_BYTES, Page};
 use crate::sync::model::{Model, Weaken, check};
 
@@ -29,10 +29,14 @@ const STACK_SIZE: usize = 1 << 17;
 pub const SMALL_WAL: WalConfig = WalConfig {
     insert_locks: 1,
     reserve: ReserveKind::SpinlockReserve,
+    progress: ProgressKind::LockFree,
     buffer_bytes: PAGE_BYTES,
     ring_bytes: 1 << 20,
     compresses: false,
+    full_page_writes: true,
     hint_images: HintImages::AtOnce,
+    commit_delay: Duration::ZERO,
+    commit_siblings: 0,
     fsync: false,
 };
 

@@ -52,7 +52,28 @@ impl Log<'_> {
     #[doc(alias = "XLogCheckpointNeeded")]
     #[inline]
     pub fn wants_checkpoint(self, cpu: &impl Cpu) -> bool {
-        self.wal.used_bytes(cpu) >= self.wal.config.ring_bytes / 5 * 2
+        self.wal.used_bytes(cpu) >= self.checkpoint_distance()
+    }
+
+    /// How much WAL starts a checkpoint in the background.
+    fn checkpoint_distance(self) -> u64 {
+        self.wal.config.ring_bytes / 5 * 2
+    }
+
+    /// The LSN by which a checkpoint that began at `redo` should have ended: where the next one is
+    /// due, or well before the ring is crowded, if that comes first.
+    pub fn checkpoint_deadline(self, cpu: &impl Cpu, redo: Lsn) -> Lsn {
+        let recycled = self.wal.control.recycled.get(cpu).0;
+        let roomy_until = recycled + self.wal.config.ring_bytes / 3 * 2;
+        Lsn(roomy_until.min(redo.0 + self.checkpoint_distance()))
+    }
+
+    /// An LSN a little behind the insert LSN, which takes no lock to read.
+    ///
+    /// Follows `GetInsertRecPtr` in `access/transam/xlog.c`.
+    #[doc(alias = "GetInsertRecPtr")]
+    pub fn roughly_inserted(self, cpu: &impl Cpu) -> Lsn {
+        Lsn(self.wal.control.gauge.get(cpu))
     }
 
     /// Whether the ring is so full that writers should wait for a checkpoint.

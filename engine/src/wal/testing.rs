@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
+use std::time::Duration;
 
 use latchlab_cpu::Native;
 
-use super::{HintImages, Log, LogFile, LogReader, ReserveKind, Wal, WalConfig};
+use super::{HintImages, Log, LogFile, LogReader, ProgressKind, ReserveKind, Wal, WalConfig};
 use crate::storage::Lsn;
 use crate::sync::testing::{Io, build};
 use crate::sync::{ClientId, Clients, Context, LwLockKind};
@@ -52,10 +53,14 @@ impl TestLog {
     pub const CONFIG: WalConfig = WalConfig {
         insert_locks: 2,
         reserve: ReserveKind::SpinlockReserve,
+        progress: ProgressKind::AtomicResults,
         buffer_bytes: 16 << 10,
         ring_bytes: 1 << 30,
         compresses: false,
+        full_page_writes: true,
         hint_images: HintImages::AtOnce,
+        commit_delay: Duration::ZERO,
+        commit_siblings: 0,
         fsync: true,
     };
     pub const EPOCH: u32 = 1;

@@ -9,8 +9,9 @@ use latchlab_cpu::Native;
 use super::testing::TestLog;
 use super::*;
 use crate::error::ErrorKind;
+use crate::mechanism::Choice;
 use crate::storage::{FileId, Xid};
-use crate::sync::testing::{Flaky, build, lock_counters, lwlocks_and_seeds, rotate, run_clients};
+use crate::sync::testing::{Flaky, build, lwlocks_and_seeds, rotate, run_clients};
 use crate::sync::{Clients, Counters, LwLockKind};
 
 /// Not a multiple of the buffer, so the two wrap at different places.
@@ -72,14 +73,19 @@ fn for_each_fixture(seeds: u64, config: WalConfig, mut test: impl FnMut(Fixture)
     for (lwlock, seed) in lwlocks_and_seeds(seeds) {
         let reserve = rotate(&mut { seed });
         let insert_locks = [1, 2, 8][seed as usize % 3];
-        println!("{lwlock:?}, {reserve:?}, {insert_locks} locks");
-        let log = TestLog::new(WalConfig { reserve, insert_locks, ..config });
+        let progress = ProgressKind::ALL[(seed + seed / 3) as usize % 3];
+        println!("{lwlock:?}, {reserve:?}, {progress:?}, {insert_locks} locks");
+        let log = TestLog::new(WalConfig { reserve, insert_locks, progress, ..config });
         test(Fixture::new(seed, lwlock, log));
     }
 }
 
 fn random(cx: &Cx<'_>, bound: u64) -> u64 {
     cx.cpu.cpu.random_below(bound)
+}
+
+fn acquisitions(counters: &Counters, name: &str) -> u64 {
+    counters.locks().find(|lock| lock.name == name).map_or(0, |lock| lock.acquisitions)
 }
 
 /// Mostly a few xids, and now and then more than the buffer holds.
@@ -113,7 +119,8 @@ fn concurrent_records_read_back_exactly_across_many_laps() {
                 }
                 log.recycle(cx, redo);
                 recycled.set(redo);
-                cx.cpu.sleep(std::time::Duration::from_micros(500));
+                WalWriter::default().round(log, cx).unwrap();
+                cx.cpu.sleep(Duration::from_micros(500));
             }
             let mut left = if cx.id.index() == 0 { 0 } else { 80 };
             while left > 0 {
@@ -125,7 +132,7 @@ fn concurrent_records_read_back_exactly_across_many_laps() {
                     Ok(_) => {}
                     Err(error) => {
                         assert_eq!(error.kind(), ErrorKind::Resources);
-                        cx.cpu.sleep(std::time::Duration::from_micros(500));
+                        cx.cpu.sleep(Duration::from_micros(500));
                         continue;
                     }
                 }
@@ -160,8 +167,9 @@ fn a_lone_commit_takes_each_lock_as_often_as_in_postgresql() {
         let end = fixture.commit(cx, wal, 1).unwrap();
         (0..2).for_each(|_| wal.log.flush(cx, end).unwrap());
     });
-    let names = ["LWLock:WALInsert", "SpinLock:WALInsertPos", "LWLock:WALWrite"];
-    assert_eq!(names.map(|name| lock_counters(&counters, name).acquisitions), [1, 2, 1]);
+    let names =
+        ["LWLock:WALInsert", "SpinLock:WALInsertPos", "LWLock:WALWrite", "SpinLock:WALInfo"];
+    assert_eq!(names.map(|name| acquisitions(&counters, name)), [1, 2, 1, 2]);
     assert_eq!((counters.wal().bytes, counters.wal().flushes), (16, 1));
 }
 
@@ -263,7 +271,10 @@ fn after_a_failed_write_or_sync_nothing_is_acknowledged() {
             };
             failed.set(true);
             assert!(error.kind() == ErrorKind::Io && error.to_string().contains("flaky"));
-            assert!(wal.log.flush(cx, Lsn(0)).is_err() && wal.log.background_flush(cx).is_err());
+            assert!(
+                wal.log.flush(cx, Lsn(0)).is_err()
+                    && WalWriter::default().round(wal.log, cx).is_err()
+            );
         });
         let mut found = read_back(&fixture.log, Lsn(0), TestLog::EPOCH);
         found.retain(|&end, _| end <= acknowledged.get());
@@ -276,10 +287,11 @@ fn the_log_writer_flushes_what_was_requested_and_otherwise_rests() {
     let fixture = Fixture::plain(TestLog::new(SMALL));
     let counters = fixture.run(1, |cx, wal| {
         let end = fixture.commit(cx, wal, 1).unwrap();
-        wal.log.background_flush(cx).unwrap();
+        let mut writer = WalWriter::default();
+        writer.round(wal.log, cx).unwrap();
         assert_eq!(wal.log.flushed(&cx.cpu), Lsn(0));
         wal.log.request_flush(cx, end);
-        (0..2).for_each(|_| wal.log.background_flush(cx).unwrap());
+        (0..2).for_each(|_| writer.round(wal.log, cx).unwrap());
         assert_eq!(fixture.log.progress.synced(), end);
     });
     assert_eq!(counters.wal().flushes, 1);
@@ -340,10 +352,99 @@ fn racing_records_fill_the_ring_to_its_last_word_and_no_further() {
 
 #[test]
 fn an_atomic_reservation_takes_no_spinlock() {
-    let fixture =
-        Fixture::plain(TestLog::new(WalConfig { reserve: ReserveKind::AtomicReserve, ..SMALL }));
+    let (reserve, progress) = (ReserveKind::AtomicReserve, ProgressKind::LockFree);
+    let fixture = Fixture::plain(TestLog::new(WalConfig { reserve, progress, ..SMALL }));
     let counters =
         fixture.run(1, |cx, wal| wal.log.flush(cx, fixture.commit(cx, wal, 1).unwrap()).unwrap());
     let names: Vec<_> = counters.locks().map(|lock| lock.name).collect();
     assert_eq!(names, ["LWLock:WALInsert", "LWLock:WALWrite"]);
+}
+
+#[test]
+fn a_new_page_takes_the_mapping_lock_unless_the_wal_writer_has_mapped_it() {
+    // Each record fills one page. The buffer has two, which are mapped at the start.
+    for (flushes, has_writer, expected) in
+        [(false, false, [16, 8]), (true, false, [8, 10]), (true, true, [0, 10])]
+    {
+        let (fixture, by_inserter) = (Fixture::plain(TestLog::new(SMALL)), RefCell::default());
+        fixture.run(1, |cx, wal| {
+            let mut total = Counters::default();
+            for _ in 0..10 {
+                let end = fixture.commit(cx, wal, PAGE_WORDS as u64 - 1).unwrap();
+                wal.log.flush(cx, if flushes { end } else { Lsn(0) }).unwrap();
+                total += &cx.counters.take();
+                if has_writer {
+                    WalWriter::default().round(wal.log, cx).unwrap();
+                    assert_eq!(acquisitions(&cx.counters.take(), "LWLock:WALBufMapping"), 1);
+                }
+            }
+            by_inserter.replace(total);
+        });
+        let names = ["LWLock:WALBufMapping", "LWLock:WALWrite"];
+        assert_eq!(names.map(|name| acquisitions(&by_inserter.borrow(), name)), expected);
+    }
+}
+
+#[test]
+fn from_17_a_flush_of_insertions_known_to_be_finished_skips_the_reservation_spinlock() {
+    for (progress, expected) in [(ProgressKind::Locked, 1), (ProgressKind::AtomicResults, 0)] {
+        let fixture = Fixture::plain(TestLog::new(WalConfig { progress, ..SMALL }));
+        let counters = fixture.run(1, |cx, wal| {
+            let [first, second] = [1, 1].map(|ids| fixture.commit(cx, wal, ids).unwrap());
+            wal.log.write_up_to(cx, first).unwrap();
+            cx.counters.take();
+            wal.log.flush(cx, second).unwrap();
+        });
+        assert_eq!(acquisitions(&counters, "SpinLock:WALInsertPos"), expected);
+    }
+}
+
+#[test]
+fn an_asynchronous_commit_wakes_the_wal_writer_when_postgresql_would() {
+    use ProgressKind::{AtomicResults, LockFree, Locked};
+    for (progress, idle_ms, pages, wakes) in [
+        (Locked, 10, 0, false),
+        (Locked, 10, 1, true),
+        (AtomicResults, 10, 127, false),
+        (AtomicResults, 10, 128, true),
+        (AtomicResults, 12_010, 0, true),
+        (LockFree, 12_010, 128, false),
+    ] {
+        let config = WalConfig { progress, buffer_bytes: 2 << 20, ..TestLog::CONFIG };
+        let (fixture, is_over) = (Fixture::plain(TestLog::new(config)), Cell::new(false));
+        fixture.run(2, |cx, wal| {
+            let mut writer = WalWriter::default();
+            while cx.id.index() == 0 && !is_over.get() {
+                writer.sleep(wal.log, &cx.cpu);
+                writer.round(wal.log, cx).unwrap();
+            }
+            if cx.id.index() == 1 {
+                cx.cpu.sleep(Duration::from_millis(idle_ms));
+                let end = fixture.commit(cx, wal, 1 + pages * PAGE_WORDS as u64).unwrap();
+                wal.log.request_flush(cx, end);
+                cx.cpu.sleep(Duration::from_millis(100));
+                assert_eq!(wal.log.flushed(&cx.cpu) > Lsn(0), wakes, "{progress:?}, {pages}");
+                cx.cpu.sleep(Duration::from_millis(600));
+                assert_eq!(wal.log.flushed(&cx.cpu), end);
+                is_over.set(true);
+            }
+        });
+    }
+}
+
+#[test]
+fn commit_delay_lets_later_commits_share_a_flush_if_there_are_siblings_and_syncs() {
+    for &progress in ProgressKind::ALL {
+        for (fsync, active, expected) in [(true, 3, 1), (true, 2, 4), (false, 3, 4)] {
+            let (commit_delay, commit_siblings) = (Duration::from_millis(100), 3);
+            let config = WalConfig { progress, fsync, commit_delay, commit_siblings, ..SMALL };
+            let fixture = Fixture::plain(TestLog::new(config));
+            let counters = fixture.run(4, |cx, wal| {
+                cx.cpu.sleep(Duration::from_millis(20) * cx.id.index() as u32);
+                let end = fixture.commit(cx, wal, 1).unwrap();
+                wal.log.flush_commit(cx, end, |least| active >= least).unwrap();
+            });
+            assert_eq!(counters.wal().flushes, expected, "{progress:?}");
+        }
+    }
 }

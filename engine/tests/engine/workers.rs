@@ -1,6 +1,6 @@
 //! The background workers, in virtual time.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use latchlab_engine::{Capacity, Connection, Counters, Cpu, Database, Settings, Worker};
@@ -60,6 +60,81 @@ fn one_change_brings_one_checkpoint_after_five_minutes() {
             client.cpu().sleep(Duration::from_secs(seconds));
         });
         assert_eq!(checkpoints(&counters), expected);
+    }
+}
+
+/// Dirties 200 pages, lets a checkpoint begin after 10 seconds, and calls `interrupt` 2 seconds
+/// later. Returns how long that call and the checkpointer then took, and the checkpointer's counters.
+fn interrupt_a_checkpoint(
+    target: &str,
+    interrupt: impl Fn(&mut Connection<'_, Seeded>),
+) -> (Duration, Counters) {
+    let db = database(&[
+        ("checkpoint_timeout", "10s"),
+        ("checkpoint_completion_target", target),
+        ("shared_buffers", "8MB"),
+    ]);
+    let (interrupted_at, outcome) = (Cell::new(Duration::ZERO), RefCell::default());
+    interleave(&db, 0, 2, |number, connection| {
+        let cpu = connection.cpu().clone();
+        if number == 0 {
+            connection.serve(Worker::Checkpointer).unwrap();
+            outcome.replace((cpu.now() - interrupted_at.get(), connection.take_counters()));
+        } else {
+            insert(&db, connection, 200);
+            cpu.sleep(Duration::from_secs(12) - cpu.now());
+            interrupted_at.set(cpu.now());
+            interrupt(connection);
+            db.stop_workers_on(&cpu);
+        }
+    });
+    outcome.take()
+}
+
+#[test]
+fn a_spread_checkpoint_sleeps_until_a_client_needs_it_or_the_workers_stop() {
+    // A checkpoint absorbs the sync requests before each sleep of 100 ms, and once at its end.
+    let sleeps = |counters: &Counters| {
+        let absorbs = counters.locks().find(|lock| lock.name == "LWLock:CheckpointerComm");
+        absorbs.unwrap().acquisitions - 1
+    };
+    for (target, expected) in [("0", 0..1), ("0.1", 8..13), ("0.9", 18..23)] {
+        for needs_checkpoint in [false, true] {
+            let (took, counters) = interrupt_a_checkpoint(target, |client| {
+                if needs_checkpoint {
+                    client.checkpoint().unwrap();
+                }
+            });
+            assert!(expected.contains(&sleeps(&counters)), "{target}: {}", sleeps(&counters));
+            assert!(
+                counters.buffers().writes >= 200 && took < Duration::from_millis(90),
+                "{took:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn commit_delay_applies_only_beside_enough_transactions_with_an_xid() {
+    for (siblings, is_delayed) in [("1", true), ("2", false)] {
+        let db =
+            database(&[("fsync", "on"), ("commit_delay", "100ms"), ("commit_siblings", siblings)]);
+        let table = db.table("t").unwrap();
+        interleave(&db, 0, 3, |number, connection| {
+            let cpu = connection.cpu().clone();
+            cpu.sleep(Duration::from_secs(u64::from(number == 0)));
+            let began = cpu.now();
+            // Client 1 stays open with an xid, and client 2 without one.
+            let work = connection.statement(|statement| {
+                if number < 2 {
+                    statement.insert(table, &pair(table, number as i64, "x"))?;
+                }
+                cpu.sleep(Duration::from_secs(if number == 0 { 0 } else { 2 }));
+                Ok(())
+            });
+            work.unwrap();
+            assert!(number > 0 || (cpu.now() - began >= Duration::from_millis(100)) == is_delayed);
+        });
     }
 }
 

@@ -35,10 +35,16 @@ const LIVES: [(Stage, u64); 9] = [
 ];
 
 fn settings(random: &mut Rng, changes: &[(&str, &str)]) -> Settings {
-    let mut settings = Settings::preset(["pg18", "tuned"][random.usize(..2)]).unwrap();
+    let mut settings = Settings::preset(["pg18", "pg13", "tuned"][random.usize(..3)]).unwrap();
     let sizes = [
         ("shared_buffers", ["512kB", "1MB"][random.usize(..2)]),
         ("max_wal_size", ["3MB", "3MB", "4MB"][random.usize(..3)]),
+        ("wal_buffers", ["auto", "32kB"][random.usize(..2)]),
+        ("data_checksums", ["on", "off"][random.usize(..2)]),
+        ("commit_delay", ["0", "0", "200"][random.usize(..3)]),
+        ("commit_siblings", "1"),
+        ("checkpoint_timeout", ["1s", "5min"][random.usize(..2)]),
+        ("checkpoint_completion_target", ["0", "0.9"][random.usize(..2)]),
         // Soon before the end of a page of the commit log, and of 32 bits.
         ("first_xid", "4294967200"),
     ];
@@ -118,6 +124,22 @@ fn a_power_cut_loses_no_commit_and_leaves_no_part_of_one() {
 #[test]
 fn commits_that_do_not_wait_are_still_atomic_and_last_from_a_checkpoint() {
     survives(32, Fault::Halt, &[("synchronous_commit", "off")]);
+}
+
+#[test]
+fn without_data_checksums_a_power_cut_still_tears_no_page() {
+    survives(32, Fault::Halt, &[("data_checksums", "off")]);
+}
+
+#[test]
+fn without_full_page_writes_a_cut_can_tear_a_page_but_never_unnoticed() {
+    let changes = [("full_page_writes", "off")];
+    let crash = |seed| crash_repeatedly(seed, &Promises::default(), Fault::Halt, &changes).err();
+    let faults: Vec<_> = (0..4).filter_map(crash).collect();
+    assert!(!faults.is_empty());
+    for fault in faults {
+        assert!(fault.ends_with("is damaged: its checksum does not match"), "{fault}");
+    }
 }
 
 #[test]

@@ -1,0 +1,94 @@
+//! The WAL writer's work: flushing asynchronous commits, and preparing the pages that inserters
+//! and committers will need next.
+
+use std::time::Duration;
+
+use latchlab_cpu::Cpu;
+
+use super::flush::WriteGoal;
+use super::progress::{FLUSH_AFTER_PAGES, ProgressKind};
+use super::{Log, PAGE_LSNS};
+use crate::error::Result;
+use crate::storage::Lsn;
+use crate::sync::Context;
+
+/// The time between rounds: PostgreSQL's default `wal_writer_delay`.
+const DELAY: Duration = Duration::from_millis(200);
+const IDLE_ROUNDS_UNTIL_HIBERNATION: u32 = 50;
+const HIBERNATION: Duration = Duration::from_secs(5);
+/// How far ahead of the WAL's end the writer fills the file with zeros.
+const FLUSH: WriteGoal = WriteGoal::Flushed { lead: 1 << 20 };
+
+/// What the WAL writer remembers from one round to the next.
+#[derive(Default)]
+pub struct WalWriter {
+    last_flush: Option<Duration>,
+    idle_rounds: u32,
+    last_written: Option<u64>,
+    warm_until: u64,
+}
+
+impl WalWriter {
+    /// Sleeps until the next round is due, or until a client wakes the writer.
+    pub fn sleep(&mut self, log: Log<'_>, cpu: &impl Cpu) {
+        self.warm(log, cpu);
+        // The flag rises one short sleep before the first long one. So a commit that just misses
+        // the flag is still flushed in the next round.
+        let hibernates = self.idle_rounds >= IDLE_ROUNDS_UNTIL_HIBERNATION;
+        if log.wal.info.writer_hibernates.get(cpu) != hibernates {
+            log.wal.info.writer_hibernates.set(cpu, hibernates);
+        }
+        let is_long = self.idle_rounds > IDLE_ROUNDS_UNTIL_HIBERNATION;
+        log.wal.writer_latch.wait(cpu, if is_long { HIBERNATION } else { DELAY });
+    }
+
+    /// Writes the complete pages of WAL and the asynchronous commits, and maps the pages of the
+    /// buffer that are then free. A round that finds nothing to do takes no lock.
+    ///
+    /// Follows `XLogBackgroundFlush` in `access/transam/xlog.c`.
+    #[doc(alias = "XLogBackgroundFlush")]
+    pub fn round<C: Cpu>(&mut self, log: Log<'_>, cx: &Context<'_, C>) -> Result<()> {
+        let (cpu, wal) = (&cx.cpu, log.wal);
+        let whole_pages = |end: u64| Lsn(end / PAGE_LSNS * PAGE_LSNS);
+        let async_end = || Lsn(wal.info.async_end.get(cpu));
+        if wal.config.progress == ProgressKind::LockFree {
+            // The gauge stands in for the write request.
+            let end = whole_pages(wal.control.gauge.get(cpu)).max(async_end());
+            return log.advance::<true, C>(cx, FLUSH, end, || false);
+        }
+        // Complete pages come first, so that a busy WAL's last page is not written twice.
+        let unflushed_end = || {
+            let ends = [whole_pages(wal.control.write_request.get(cpu).0), async_end()];
+            ends.into_iter().find(|&end| end > wal.info.flush_request.get(cpu))
+        };
+        let end = unflushed_end().and_then(|_| log.with_info_lock(cx, unflushed_end));
+        if let Some(end) = end {
+            let now = cpu.now();
+            let is_late = self.last_flush.is_none_or(|last| now >= last + DELAY);
+            if is_late || log.unflushed_pages(cpu, end) >= FLUSH_AFTER_PAGES {
+                self.last_flush = Some(now);
+                log.advance::<false, C>(cx, FLUSH, end, || false)?;
+            } else {
+                log.write_up_to(cx, end)?;
+            }
+        }
+        let has_mapped = wal.mapping.as_ref().is_some_and(|mapping| log.map_ahead(cx, mapping));
+        let is_idle = end.is_none() && !has_mapped;
+        self.idle_rounds = if is_idle { self.idle_rounds.saturating_add(1) } else { 0 };
+        log.check(cpu)
+    }
+
+    /// Under `wal_mapped=on`, faults in the file's next pages, so that no committer waits for new
+    /// memory while it holds `WALWrite`. It goes twice as far as the WAL did in the last round, so
+    /// an idle WAL takes no more disk space.
+    fn warm(&mut self, log: Log<'_>, cpu: &impl Cpu) {
+        let (written, ring_bytes) = (log.written(cpu).0, log.wal.config.ring_bytes);
+        let pace = written - self.last_written.replace(written).unwrap_or(written);
+        self.warm_until = self.warm_until.max(written);
+        while self.warm_until < written + (2 * pace).min(ring_bytes / 4) {
+            let offset = self.warm_until % ring_bytes;
+            let Some(end) = log.file.warm(cpu, offset) else { return };
+            self.warm_until += end - offset;
+        }
+    }
+}
