@@ -76,6 +76,11 @@ fn a_kill_among_checkpoints_and_evictions_loses_no_acknowledged_commit() {
 }
 
 #[test]
+fn a_kill_without_full_page_writes_loses_no_acknowledged_commit() {
+    survives_kills("--set full_page_writes=off --set max_wal_size=8MB --set shared_buffers=2MB", 1);
+}
+
+#[test]
 fn a_kill_as_a_mapped_log_wraps_loses_no_acknowledged_commit() {
     survives_kills("--set fsync=off --set wal_mapped=on --set max_wal_size=9MB", 0);
 }

@@ -127,7 +127,10 @@ impl<C: Cpu> BufferClient<'_, C> {
         let (cpu, log) = (&self.cx.cpu, self.wal.log);
         let needed = images.iter().map(PageImage::lsn).max().filter(|_| file.is_logged());
         let written = needed.map_or(Ok(()), |lsn| log.flush(&self.cx, lsn)).and_then(|()| {
-            file.write_then(cpu, first, images, || request_sync(file))
+            let staged =
+                if self.files.stages(file) { self.stage(file, first, images) } else { Ok(()) };
+            staged
+                .and_then(|()| file.write_then(cpu, first, images, || request_sync(file)))
                 .inspect_err(|cause| log.poison(cpu, cause))
         });
         let is_clean =
@@ -138,6 +141,15 @@ impl<C: Cpu> BufferClient<'_, C> {
             });
         }
         written
+    }
+
+    /// Copies consecutive pages to this client's entries in the staging file.
+    #[cold]
+    fn stage(&self, file: &DataFile, first: Block, images: &mut [PageImage]) -> Result<()> {
+        let entries = self.cx.id.index() as u64 * u64::from(self.pool.config.pages_per_write())..;
+        entries.zip(first.0..).zip(images).try_for_each(|((entry, block), image)| {
+            self.files.stage(&self.cx.cpu, entry, file.page(Block(block)), image)
+        })
     }
 
     /// Reserves the write of a dirty page, if no other client has it pinned.

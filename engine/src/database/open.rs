@@ -66,7 +66,9 @@ impl Database {
             }
         };
         let mut db = Self::assemble(&cpu, directory, &control, None, settings, config)?;
+        db.instance.files.resume_staging()?;
         db.instance.recover(&db.connect_on(cpu.clone())?.backend, &control)?;
+        db.instance.files.set_staging(&cpu, !settings.full_page_writes)?;
         let mut admin = db.admin_on(cpu.clone());
         admin.remove_unused_files()?;
         if control.state == DbState::Open {

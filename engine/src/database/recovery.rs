@@ -41,6 +41,7 @@ impl Instance {
         }
         if last.state == DbState::Open {
             self.reset_unlogged_files(backend)?;
+            self.files.restore_staged_pages(cpu, last.redo)?;
             end = self.replay(backend, last)?;
         }
         self.save(backend, end, DbState::Open, |_| ())?;

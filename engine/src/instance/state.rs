@@ -113,10 +113,10 @@ impl Config {
                 full_page_writes: settings.full_page_writes,
                 commit_delay: settings.commit_delay.0,
                 commit_siblings: settings.commit_siblings.0 as usize,
-                hint_images: match (settings.data_checksums, settings.full_page_writes) {
-                    (true, _) => HintImages::AtOnce,
-                    (false, true) => HintImages::AtCheckpoint,
-                    (false, false) => HintImages::Never,
+                hint_images: if settings.data_checksums {
+                    HintImages::AtOnce
+                } else {
+                    HintImages::AtCheckpoint
                 },
                 fsync: settings.fsync,
             },

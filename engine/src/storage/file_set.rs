@@ -13,6 +13,8 @@ pub struct FileSet {
     directory: Directory,
     /// Indexed by file id, up to the last id that has been assigned.
     files: Vec<Option<Box<DataFile>>>,
+    /// Where pages are copied before they are written, under `full_page_writes=off`.
+    pub(super) staging: Option<std::fs::File>,
 }
 
 fn name_of(id: FileId) -> String {
@@ -29,7 +31,7 @@ impl FileSet {
     pub const ID_LIMIT: FileId = FileId(1 << 24);
 
     pub fn new(directory: Directory) -> Self {
-        Self { directory, files: vec![None] }
+        Self { directory, files: vec![None], staging: None }
     }
 
     pub fn directory(&self) -> &Directory {

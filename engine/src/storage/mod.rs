@@ -18,6 +18,7 @@ mod ids;
 mod page;
 mod search;
 mod sectors;
+mod staging;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod words;

@@ -321,3 +321,26 @@ fn the_log_is_sized_for_its_clients() {
     assert_eq!(size("7MB", 8), Err(ErrorKind::Invalid));
     assert_eq!(size("99TB", 8), Err(ErrorKind::Invalid));
 }
+
+#[test]
+fn without_full_page_writes_a_write_that_a_kill_cut_short_loses_nothing() {
+    let (folder, staging) = (closed(), "latchlab.staging");
+    let settings = with(Settings::default(), &[("full_page_writes", "off")]);
+    let db = open_with(folder.path(), settings).unwrap();
+    let before = files(folder.path());
+    // A key among the others moves index entries, which replay must not do twice.
+    insert(&db, "t", -400..0);
+    drop(db);
+    // Tear the last page that the client wrote, by undoing its second half.
+    let staged = fs::read(folder.path().join(staging)).unwrap();
+    let id = u64::from_le_bytes(*staged.first_chunk().unwrap());
+    let (path, half) =
+        (folder.path().join(format!("{}.pages", id >> 32)), (id as u32 * 8192 + 4096) as usize);
+    let old = before[&path].get(half..half + 4096).unwrap_or(&[0; 4096]);
+    assert!(old != &staged[8 + 4096..8 + 8192]);
+    writable(path).write_all_at(old, half as u64).unwrap();
+
+    let db = open(folder.path()).unwrap();
+    assert_eq!(db.connect().unwrap().verify(db.table("t").unwrap()).unwrap(), 410);
+    assert!(!folder.path().join(staging).exists());
+}
