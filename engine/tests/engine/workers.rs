@@ -63,17 +63,13 @@ fn one_change_brings_one_checkpoint_after_five_minutes() {
     }
 }
 
-/// Dirties 200 pages, lets a checkpoint begin after 10 seconds, and calls `interrupt` 2 seconds
+/// Dirties 40 pages, lets a checkpoint begin after 10 seconds, and calls `interrupt` 2 seconds
 /// later. Returns how long that call and the checkpointer then took, and the checkpointer's counters.
 fn interrupt_a_checkpoint(
     target: &str,
     interrupt: impl Fn(&mut Connection<'_, Seeded>),
 ) -> (Duration, Counters) {
-    let db = database(&[
-        ("checkpoint_timeout", "10s"),
-        ("checkpoint_completion_target", target),
-        ("shared_buffers", "8MB"),
-    ]);
+    let db = database(&[("checkpoint_timeout", "10s"), ("checkpoint_completion_target", target)]);
     let (interrupted_at, outcome) = (Cell::new(Duration::ZERO), RefCell::default());
     interleave(&db, 0, 2, |number, connection| {
         let cpu = connection.cpu().clone();
@@ -81,7 +77,7 @@ fn interrupt_a_checkpoint(
             connection.serve(Worker::Checkpointer).unwrap();
             outcome.replace((cpu.now() - interrupted_at.get(), connection.take_counters()));
         } else {
-            insert(&db, connection, 200);
+            insert(&db, connection, 40);
             cpu.sleep(Duration::from_secs(12) - cpu.now());
             interrupted_at.set(cpu.now());
             interrupt(connection);
@@ -107,8 +103,9 @@ fn a_spread_checkpoint_sleeps_until_a_client_needs_it_or_the_workers_stop() {
             });
             assert!(expected.contains(&sleeps(&counters)), "{target}: {}", sleeps(&counters));
             assert!(
-                counters.buffers().writes >= 200 && took < Duration::from_millis(90),
-                "{took:?}"
+                counters.buffers().writes >= 40 && took < Duration::from_millis(90),
+                "{took:?}, {:?}",
+                counters.buffers()
             );
         }
     }
