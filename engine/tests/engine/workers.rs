@@ -90,9 +90,10 @@ fn interrupt_a_checkpoint(
 #[test]
 fn a_spread_checkpoint_sleeps_until_a_client_needs_it_or_the_workers_stop() {
     // A checkpoint absorbs the sync requests before each sleep of 100 ms, and once at its end.
+    // The checkpointer has also absorbed them once before, when the inserts half filled the queue.
     let sleeps = |counters: &Counters| {
         let absorbs = counters.locks().find(|lock| lock.name == "LWLock:CheckpointerComm");
-        absorbs.unwrap().acquisitions - 1
+        absorbs.unwrap().acquisitions - 2
     };
     for (target, expected) in [("0", 0..1), ("0.1", 8..13), ("0.9", 18..23)] {
         for needs_checkpoint in [false, true] {
