@@ -10,7 +10,7 @@ use crate::buffer::{BufferClient, Exclusive, Pin, Ring};
 use crate::error::Result;
 use crate::lock::{ExtensionGuard, ExtensionLock};
 use crate::mechanism::Choice;
-use crate::storage::{FileId, Xid};
+use crate::storage::{Block, FileId, Xid};
 use crate::sync::Context;
 use crate::txn::{MultiXactMember, TxnClient};
 
@@ -40,6 +40,33 @@ impl Choice for IndexExtension {
     }
 }
 
+/// The setting `index_protocol`: which index pages and entries a scan or an insert visits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IndexProtocol {
+    Nbtree,
+    NewestFirst,
+}
+
+impl Choice for IndexProtocol {
+    const ALL: &'static [Self] = &[Self::Nbtree, Self::NewestFirst];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Nbtree => "nbtree",
+            Self::NewestFirst => "newest-first",
+        }
+    }
+
+    fn summary(self) -> &'static str {
+        match self {
+            Self::Nbtree => "a scan visits every entry of a key, and marks the dead (PostgreSQL)",
+            Self::NewestFirst => {
+                "a lookup starts at a key's last entry, and stops at a visible row"
+            }
+        }
+    }
+}
+
 /// The conditions, any one of which makes a reader prune a heap page that may hold dead tuples.
 #[derive(Clone, Copy)]
 pub struct PruneWhen {
@@ -57,10 +84,16 @@ pub struct Backend<'db, C> {
     pub txn: TxnClient<'db>,
     pub index_search: IndexSearchKind,
     pub index_extension: IndexExtension,
+    pub index_protocol: IndexProtocol,
+    /// For each index, by file id, the rightmost leaf if the client's last insert went there.
+    pub rightmost_leaves: RefCell<Vec<Option<Block>>>,
     pub prunes: PruneWhen,
     pub row_lock_shortcuts: bool,
     /// Scratch space for the transactions that hold one tuple.
     pub holders: RefCell<Vec<MultiXactMember>>,
+    pub has_visibility_map: bool,
+    /// Whether every commit is in the flushed WAL before other clients see it.
+    pub commits_are_flushed: bool,
 }
 
 impl<'db, C: Cpu> Backend<'db, C> {

@@ -4,14 +4,18 @@ use latchlab_cpu::Cpu;
 
 use super::edit::NodeEdit;
 use super::{BTree, ROOT};
-use crate::btree_page::{IndexSearchVariant, IndexTuple, Link, capacity, share};
+use crate::backend::IndexProtocol;
+use crate::btree_page::{IndexSearchVariant, IndexTuple, KILLED, Link, Node, capacity, share};
 use crate::buffer::Exclusive;
 use crate::error::Result;
-use crate::storage::{Damage, RowId};
+use crate::storage::{Block, Damage, RowId};
+
+/// The lowest root level at which a client remembers the rightmost leaf: `BTREE_FASTPATH_MIN_LEVEL`.
+const FAST_PATH_LEVEL: u16 = 2;
 
 /// What an entry with the same key means to an insertion into a unique index.
 pub enum DuplicateKey<T> {
-    /// The entry's tuples are dead to every snapshot, so the entry can be removed.
+    /// The entry's tuples are dead to every snapshot, so the entry can be killed or removed.
     Dead,
     /// The entry must stay, but its tuples no longer claim the key.
     Harmless,
@@ -56,7 +60,7 @@ pub(super) struct Inserter<'a, C> {
 
 impl<'a, C: Cpu> Inserter<'a, C> {
     pub fn insert(&self, entry: IndexTuple) -> Result<()> {
-        let sibling = self.add(&self.lock_covering(entry, 0)?, leaf_item(entry))?;
+        let sibling = self.add(&self.lock_leaf(entry)?, leaf_item(entry))?;
         self.insert_parent(sibling)
     }
 
@@ -66,7 +70,7 @@ impl<'a, C: Cpu> Inserter<'a, C> {
         mut judge: impl FnMut(RowId) -> Result<DuplicateKey<T>>,
     ) -> Result<Option<T>> {
         // Every inserter of this key starts at this leaf, so its content lock keeps the others out.
-        let first = self.lock_covering(IndexTuple::before(entry.key), 0)?;
+        let first = self.lock_leaf(IndexTuple::before(entry.key))?;
         let mut later = None;
         loop {
             let leaf = later.as_ref().unwrap_or(&first);
@@ -91,8 +95,9 @@ impl<'a, C: Cpu> Inserter<'a, C> {
         self.insert_parent(sibling).map(|()| None)
     }
 
-    /// Asks `judge` about each entry with `key` in `leaf`, removes the dead ones, and returns the
-    /// first conflict.
+    /// Asks `judge` about each entry with `key` in `leaf`, and returns the first conflict. Dead
+    /// entries are killed, or else removed: a WAL record cannot reach the disk before the
+    /// asynchronous commit that made the entry dead, but a hint could.
     ///
     /// Follows `_bt_check_unique` in `access/nbtree/nbtinsert.c`.
     #[doc(alias = "_bt_check_unique")]
@@ -108,7 +113,17 @@ impl<'a, C: Cpu> Inserter<'a, C> {
             if index == node.shape.count || node.key(index) != key {
                 return Ok(None);
             }
+            if node.is_killed(index) {
+                index += 1;
+                continue;
+            }
             match judge(node.row(index))? {
+                DuplicateKey::Dead
+                    if self.follows_nbtree() && self.tree.backend.commits_are_flushed =>
+                {
+                    leaf.hints().set_bits(node.shape.rows() + index, KILLED);
+                    index += 1;
+                }
                 DuplicateKey::Dead => {
                     self.tree.remove(leaf, &[index])?;
                     node = self.tree.node(leaf)?;
@@ -117,6 +132,80 @@ impl<'a, C: Cpu> Inserter<'a, C> {
                 DuplicateKey::Conflict(conflict) => return Ok(Some(conflict)),
             }
         }
+    }
+
+    #[inline(always)]
+    fn follows_nbtree(&self) -> bool {
+        self.tree.backend.index_protocol == IndexProtocol::Nbtree
+    }
+
+    #[inline(always)]
+    fn lock_leaf(&self, target: IndexTuple) -> Result<Exclusive<'a, C>> {
+        if self.follows_nbtree() {
+            self.search_insert(target)
+        } else {
+            self.lock_covering(target, 0)
+        }
+    }
+
+    /// Locks the leaf that covers `target`. Ascending keys skip the descent of a tall tree, by going
+    /// to the rightmost leaf that the client remembers. A root that is a leaf is pinned only once.
+    ///
+    /// Follows `_bt_search_insert` in `access/nbtree/nbtinsert.c`.
+    #[doc(alias = "_bt_search_insert")]
+    #[inline(never)]
+    fn search_insert(&self, target: IndexTuple) -> Result<Exclusive<'a, C>> {
+        let (tree, backend) = (self.tree, self.tree.backend);
+        let takes_appends = |locked: &Exclusive<'_, C>| -> Result<bool> {
+            let node = tree.node(locked)?;
+            Ok(node.shape.level == 0
+                && node.shape.right.is_none()
+                && (1..capacity(0).min(self.most_entries)).contains(&node.shape.count)
+                && node.key(0) < target.key)
+        };
+        // The index may have been truncated since the leaf was remembered.
+        if let Some(block) = self.swap_rightmost_leaf(None)
+            && block.0 < backend.blocks(tree.file)?
+            && let Ok(locked) = backend.buffers.pin(tree.page_id(block))?.try_exclusive()
+            && takes_appends(&locked)?
+        {
+            self.swap_rightmost_leaf(Some(block));
+            return Ok(locked);
+        }
+
+        let root = backend.buffers.pin(tree.page_id(ROOT))?;
+        let below = root.shared(|page, _| {
+            let node = Node::open(page)?;
+            Ok(match node.shape.level {
+                0 => None,
+                level => Some((level, node.downlink(tree.search().covering(&node, target)?))),
+            })
+        });
+        let Some((root_level, child)) = below.map_err(|damage| tree.damaged(ROOT, damage))? else {
+            let locked = root.exclusive();
+            if tree.node(&locked)?.shape.level == 0 {
+                return Ok(locked);
+            }
+            drop(locked);
+            return self.lock_covering(target, 0);
+        };
+        drop(root);
+        let leaf = if root_level == 1 { child } else { tree.descend_from(child, target, 0)? };
+        let locked = tree.lock_covering(leaf.block, target, 0)?;
+        if root_level >= FAST_PATH_LEVEL && takes_appends(&locked)? {
+            self.swap_rightmost_leaf(Some(locked.block()));
+        }
+        Ok(locked)
+    }
+
+    /// Replaces the rightmost leaf that the client remembers for this index, and returns the old one.
+    fn swap_rightmost_leaf(&self, leaf: Option<Block>) -> Option<Block> {
+        let (mut leaves, index) =
+            (self.tree.backend.rightmost_leaves.borrow_mut(), self.tree.file.0 as usize);
+        if leaf.is_some() && index >= leaves.len() {
+            leaves.resize(index + 1, None);
+        }
+        std::mem::replace(leaves.get_mut(index)?, leaf)
     }
 
     fn lock_covering(&self, target: IndexTuple, level: u16) -> Result<Exclusive<'a, C>> {
@@ -150,7 +239,11 @@ impl<'a, C: Cpu> Inserter<'a, C> {
             return Err(self.tree.damaged(locked.block(), Damage("it already holds a new entry")));
         }
         if shape.count >= capacity(shape.level).min(self.most_entries) {
-            return self.split(locked, index, item);
+            return if self.tree.remove_killed(locked)? {
+                self.add(locked, item)
+            } else {
+                self.split(locked, index, item)
+            };
         }
         let buffers = &self.tree.backend.buffers;
         buffers.modify([locked], |[edit]| NodeEdit::new(edit, shape).insert(index, item))?;

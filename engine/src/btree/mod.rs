@@ -9,6 +9,7 @@
 //!   So the least entry that a node covers is fixed, and a stale link leads at worst too far left.
 //! - A split is one WAL record, and inserting the new node's downlink is another. A crash or an error
 //!   between them leaves a node that is reached only through its left sibling, which is legal.
+//! - An entry is marked as killed only if its tuples are dead to every snapshot, also after a crash.
 //!
 //! # Lock order
 //!
@@ -30,6 +31,7 @@ mod verify;
 pub use crate::btree_page::{IndexTuple, pages_for};
 pub use build::Builder;
 pub use insert::DuplicateKey;
+pub use scan::Liveness;
 
 use latchlab_cpu::Cpu;
 

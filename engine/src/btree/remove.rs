@@ -1,13 +1,13 @@
-//! Removing the entries of dead rows.
+//! Killing and removing the entries of dead rows.
 
 use latchlab_cpu::Cpu;
 
 use super::BTree;
 use super::edit::NodeEdit;
-use crate::btree_page::{Link, Node};
+use crate::btree_page::{IndexSearchVariant, IndexTuple, KILLED, Link, Node};
 use crate::buffer::Exclusive;
 use crate::error::Result;
-use crate::storage::RowId;
+use crate::storage::{Block, Lsn, RowId};
 
 impl<C: Cpu> BTree<'_, C> {
     /// Removes every entry whose heap TID satisfies `is_dead`. It visits the leaves from left to
@@ -40,6 +40,42 @@ impl<C: Cpu> BTree<'_, C> {
             }
         }
         Ok(())
+    }
+
+    /// Marks dead entries as killed, if their leaf still has the LSN at which they were read. In a
+    /// leaf that has changed, vacuum may have removed an entry and an insert put an equal one there.
+    /// The leaves of an unlogged index have no LSN to compare, so a scan kills nothing in them.
+    ///
+    /// Follows `_bt_killitems` in `access/nbtree/nbtutils.c`.
+    #[doc(alias = "_bt_killitems")]
+    #[cold]
+    pub(super) fn kill(&self, leaf: Block, lsn: Lsn, dead: &[IndexTuple]) -> Result<()> {
+        let buffers = &self.backend.buffers;
+        if !buffers.files.get(self.file)?.is_logged() {
+            return Ok(());
+        }
+        let killed = buffers.pin(self.page_id(leaf))?.read_and_unpin(|page, hints| {
+            let node = Node::open(page)?;
+            for &entry in if node.lsn() == lsn { dead } else { &[] } {
+                let index = self.search().position(&node, entry);
+                if node.holds_at(index, entry) && !node.is_killed(index) {
+                    hints.set_bits(node.shape.rows() + index, KILLED);
+                }
+            }
+            Ok(())
+        });
+        killed.map_err(|damage| self.damaged(leaf, damage))
+    }
+
+    /// Removes a locked node's killed entries to avoid a split, and returns whether it had any.
+    ///
+    /// Follows `_bt_simpledel_pass` in `access/nbtree/nbtinsert.c`.
+    #[doc(alias = "_bt_simpledel_pass")]
+    #[cold]
+    pub(super) fn remove_killed(&self, locked: &Exclusive<'_, C>) -> Result<bool> {
+        let node = self.node(locked)?;
+        let killed: Vec<_> = (0..node.shape.count).filter(|&index| node.is_killed(index)).collect();
+        if killed.is_empty() { Ok(false) } else { self.remove(locked, &killed).map(|()| true) }
     }
 
     /// Removes the entries at `indexes` from a locked leaf, in one WAL record.

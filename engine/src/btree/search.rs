@@ -61,8 +61,18 @@ impl<'a, C: Cpu> BTree<'a, C> {
 
     /// Finds a node of `level` that covers `target` or lies to the left of it. If that node is the
     /// root, a split may have raised its level by the time that the caller reads it.
+    #[inline(always)]
     pub(super) fn descend(&self, target: IndexTuple, level: u16) -> Result<Link> {
-        let mut link = Link::ROOT;
+        self.descend_from(Link::ROOT, target, level)
+    }
+
+    /// As [`descend`](Self::descend), from a node that does not lie to the right of `target`.
+    pub(super) fn descend_from(
+        &self,
+        mut link: Link,
+        target: IndexTuple,
+        level: u16,
+    ) -> Result<Link> {
         loop {
             let (next, next_level) =
                 self.backend.buffers.read(self.page_id(link.block), |page, _| {

@@ -94,6 +94,60 @@ fn scanned<C: Cpu>(tree: &BTree<'_, C>, low: i64, high: i64, descending: bool) -
     entries
 }
 
+/// The entries of `key` that have not been killed. The scan kills those for which `is_dead` holds.
+fn unkilled<C: Cpu>(
+    tree: &BTree<'_, C>,
+    key: i64,
+    mut is_dead: impl FnMut(IndexTuple) -> bool,
+) -> Vec<IndexTuple> {
+    let mut entries = Vec::new();
+    let mut collect = |entry| {
+        entries.push(entry);
+        Ok(ControlFlow::Continue(if is_dead(entry) { Liveness::Dead } else { Liveness::MayLive }))
+    };
+    assert!(tree.range_killing((key, key), false, &mut collect).unwrap().is_continue());
+    entries
+}
+
+#[test]
+fn a_scan_kills_entries_only_in_a_leaf_that_has_not_changed() {
+    let fixture = Fixture::new("pg18");
+    fixture.on(Native, 4, |inserter| {
+        let (tree, all) = (inserter.tree, [1, 2, 3, 4].map(|row| entry(7, row)));
+        all.iter().for_each(|&entry| inserter.insert(entry).unwrap());
+        // Vacuum removes the dead entry, and an insert reuses its TID, before the scan can kill it.
+        unkilled(tree, 7, |seen| {
+            tree.remove_where(&|row| row == seen.row, &mut || Ok(())).unwrap();
+            inserter.insert(seen).unwrap();
+            true
+        });
+        assert_eq!(unkilled(tree, 7, |seen| seen < all[2]), all);
+        assert_eq!(unkilled(tree, 7, |_| false), all[2..]);
+        assert_eq!(scanned(tree, 7, 7, false), all);
+        inserter.insert(entry(8, 1)).unwrap();
+    });
+    assert_eq!(fixture.verified().unwrap(), [entry(7, 3), entry(7, 4), entry(8, 1)]);
+    assert_eq!(fixture.levels(), 1);
+}
+
+#[test]
+fn an_ascending_insert_into_a_tall_tree_visits_only_the_rightmost_leaf() {
+    let fixture = Fixture::new("pg18");
+    fixture.on(Native, 20, |inserter| {
+        let counters = &inserter.tree.backend.cx().counters;
+        let pages_read = |key| {
+            counters.take();
+            inserter.insert(entry(key, 1)).unwrap();
+            counters.buffers().hits + counters.buffers().misses
+        };
+        let counts: Vec<_> = (0..600).map(|key| pages_read(2 * key)).collect();
+        assert_eq!((counts[5], counts[25]), (1, 2));
+        assert!(counts[500..].iter().filter(|&&pages| pages == 1).count() > 80);
+        assert!(pages_read(1) >= 3);
+    });
+    assert_eq!((fixture.levels(), fixture.verified().unwrap().len()), (3, 601));
+}
+
 /// What `find` offers, in ascending order if it keeps to its own.
 fn offered<C: Cpu>(tree: &BTree<'_, C>, key: i64) -> Vec<IndexTuple> {
     let mut entries = Vec::new();
@@ -156,14 +210,17 @@ proptest! {
                         1..10 => DuplicateKey::Dead,
                         _ => DuplicateKey::Harmless,
                     };
+                    let mut dead = Vec::new();
                     let conflict = within(&model, key, key).into_iter().find_map(|rival| match judge(rival.row) {
-                        DuplicateKey::Dead => { model.remove(&rival); None }
+                        DuplicateKey::Dead => { model.remove(&rival); dead.push(rival.row); None }
                         DuplicateKey::Harmless => None,
                         DuplicateKey::Conflict(row) => Some(row),
                     });
                     let new = entry(key, rows.next().unwrap());
                     assert_eq!(inserter.insert_unique(new, |row| Ok(judge(row))).unwrap(), conflict);
                     model.extend(conflict.is_none().then_some(new));
+                    assert_eq!(unkilled(inserter.tree, key, |_| false), within(&model, key, key));
+                    inserter.tree.remove_where(&|row| dead.contains(&row), &mut || Ok(())).unwrap();
                 }
                 Step::RemoveEvery(modulus) => {
                     let is_dead = |row: RowId| row.block().0.is_multiple_of(modulus);

@@ -64,7 +64,11 @@ impl IndexSearchVariant for Interpolation {
                 return None;
             }
         }
-        if index + 1 < count && node.key(index + 1) == key { None } else { Some(node.row(index)) }
+        if index + 1 < count && node.key(index + 1) == key {
+            None
+        } else {
+            Some(node.row_with_hint(index))
+        }
     }
 }
 

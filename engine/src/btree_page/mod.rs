@@ -6,7 +6,8 @@
 //! | 3, 4 | The high key and its heap TID, if there is a right sibling |
 //! | 5 on | An array of keys, one of heap TIDs and, above the leaves, one of children |
 //!
-//! An internal node's entry is the least entry that its child may hold.
+//! An internal node's entry is the least entry that its child may hold. In a leaf, the top bit of a
+//! heap TID is the hint [`KILLED`].
 
 mod binary;
 mod interpolation;
@@ -18,13 +19,15 @@ use latchlab_cpu::Cpu;
 
 pub use search::{Descent, IndexSearchKind, IndexSearchVariant};
 
-use crate::storage::{Block, Damage, PAGE_WORDS, Page, RowId};
+use crate::storage::{Block, Damage, Lsn, PAGE_WORDS, Page, RowId};
 
 pub const ROOT: Block = Block(0);
 
 pub const SHAPE_WORD: usize = 2;
 pub const HIGH_WORD: usize = 3;
 pub const KEYS: usize = 5;
+/// A hint that no snapshot can see any tuple of a leaf entry: PostgreSQL's `LP_DEAD`.
+pub const KILLED: u64 = 1 << 63;
 
 /// An index entry: a key, and the heap TID that also breaks ties between equal keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -162,7 +165,24 @@ impl<'a, C: Cpu> Node<'a, C> {
 
     #[inline(always)]
     pub fn row(&self, index: usize) -> RowId {
+        RowId(self.row_with_hint(index).0 & !KILLED)
+    }
+
+    /// An entry's heap TID as it is stored. Its block and offset are right, but it must not be
+    /// compared with another TID.
+    #[inline(always)]
+    fn row_with_hint(&self, index: usize) -> RowId {
         RowId(self.page.word(self.shape.rows() + index))
+    }
+
+    #[inline(always)]
+    pub fn is_killed(&self, index: usize) -> bool {
+        self.row_with_hint(index).0 & KILLED != 0
+    }
+
+    #[inline(always)]
+    pub fn lsn(&self) -> Lsn {
+        self.page.lsn()
     }
 
     #[inline(always)]

@@ -57,7 +57,7 @@ pub trait IndexSearchVariant: Copy {
         }
         let has_key = |index| index < node.shape.count && node.key(index) == key;
         let index = self.position(&node, IndexTuple::before(key));
-        (has_key(index) && !has_key(index + 1)).then(|| node.row(index))
+        (has_key(index) && !has_key(index + 1)).then(|| node.row_with_hint(index))
     }
 }
 

@@ -43,6 +43,13 @@ impl<C: Cpu> BufferClient<'_, C> {
         loop {
             let reused =
                 ring.and_then(Ring::advance).and_then(|buffer| self.claim(buffer, Usage::Once));
+            if let (Some(ring), Some(reused)) = (ring, &reused)
+                && ring.avoids_wal_flush
+                && self.needs_wal_flush(reused)
+            {
+                ring.keep(BufferId::NONE);
+                continue;
+            }
             let victim = reused.or_else(|| self.pool.eviction.claim(self)).ok_or_else(|| {
                 Error::new(ErrorKind::Resources, "every buffer is pinned; raise shared_buffers")
             })?;
@@ -54,6 +61,17 @@ impl<C: Cpu> BufferClient<'_, C> {
                 return Ok(victim);
             }
         }
+    }
+
+    /// Whether writing a victim's page would have to flush the WAL first. A bulk read leaves such a
+    /// buffer to the clock sweep.
+    ///
+    /// Follows `StrategyRejectBuffer` in `storage/buffer/freelist.c`.
+    #[doc(alias = "StrategyRejectBuffer")]
+    fn needs_wal_flush(&self, victim: &Pin<'_, C>) -> bool {
+        let cpu = &self.cx.cpu;
+        victim.descriptor.state(cpu).has(BufferState::DIRTY)
+            && victim.unlocked_page().lsn() > self.wal.log.flushed(cpu)
     }
 
     /// Pins a buffer as a victim, if it has no pin and its usage count is at most `usage`.

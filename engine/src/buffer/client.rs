@@ -45,6 +45,10 @@ pub struct BufferClient<'db, C> {
     pub(super) own_hand: Cell<u64>,
     /// Copies of the pages that the client is writing out.
     pub(super) outgoing: RefCell<Vec<PageImage>>,
+    /// How many of the client's scans may hold a pin between rows.
+    pub(super) pinning_scans: Cell<usize>,
+    /// The buffer whose pin a scan has left for the statement's writes.
+    pub(super) kept_for_write: Cell<Option<BufferId>>,
 }
 
 impl<'db, C: Cpu> BufferClient<'db, C> {
@@ -65,6 +69,8 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
             last_hand,
             own_hand,
             outgoing,
+            pinning_scans: Cell::new(0),
+            kept_for_write: Cell::new(None),
         }
     }
 
@@ -99,6 +105,23 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
     ) -> Result<T> {
         let copied = self.pin(page)?.read_and_unpin(|page, hints| copy_out(page, Some(hints)));
         copied.map_err(|stop| self.explain(page, stop))
+    }
+
+    /// The first half of [`read`](Self::read): the attempt without a pin, if `buffer_pin` makes one.
+    #[inline(always)]
+    pub fn read_unpinned<T>(
+        &self,
+        page: PageId,
+        copy_out: impl FnOnce(Page<'_, C>) -> Option<T>,
+    ) -> Option<T> {
+        let value = self.variants.pin.read_unpinned(self, page, copy_out)?;
+        self.cx.counters.count(Event::BufferHit, 1);
+        Some(value)
+    }
+
+    /// The ring for a sequential scan of `blocks` pages, if so large a scan needs one.
+    pub fn bulk_read_ring(&self, blocks: u32) -> Option<Ring> {
+        Ring::for_bulk_read(self.pool, blocks)
     }
 
     /// The error for a read that stopped although it held the content lock.

@@ -15,6 +15,7 @@
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Release};
 use latchlab_cpu::{Cpu, Label, RegionName, Word, fields, packed_newtype};
 
+use super::pin::PrivateRefCounts;
 use super::{BufferConfig, BufferLockKind, PinKind};
 use crate::storage::{Frame, Page, PageId};
 use crate::sync::{Context, LockName, LwLock, Signal, SpinDelay, Version, WaitQueue};
@@ -200,7 +201,11 @@ impl Descriptor {
 #[repr(align(64))]
 pub struct LockLine(pub LwLock);
 
-/// A client's own copy of the variants that work on descriptors.
+/// A buffer's I/O lock under `buffer_io_locks=on`. As in PostgreSQL, two share a cache line.
+#[repr(align(32))]
+pub struct IoLock(pub LwLock);
+
+/// A client's own copy of the variants that work on descriptors, and its private reference counts.
 pub struct DescriptorVariants<'db> {
     pub pin: PinKind,
     pub lock: BufferLockKind,
@@ -208,6 +213,7 @@ pub struct DescriptorVariants<'db> {
     bypass_header_lock: bool,
     /// By buffer. Empty, unless these locks stand in for those in the descriptors.
     content_locks: &'db [LockLine],
+    pub private_counts: PrivateRefCounts,
 }
 
 impl<'db> DescriptorVariants<'db> {
@@ -216,7 +222,13 @@ impl<'db> DescriptorVariants<'db> {
         content_locks: &'db [LockLine],
     ) -> Self {
         let bypass_header_lock = pin.unpins_by_subtraction() || lock.bypasses_header_lock();
-        Self { pin, lock, bypass_header_lock, content_locks }
+        Self {
+            pin,
+            lock,
+            bypass_header_lock,
+            content_locks,
+            private_counts: PrivateRefCounts::new(),
+        }
     }
 }
 

@@ -42,6 +42,13 @@ impl<'a, C: Cpu> Pin<'a, C> {
         PageMut::new(self.client.pool.frame(self.buffer), &self.client.cx.cpu)
     }
 
+    /// The page without its content lock. Another client may be changing it, so a word that is read
+    /// here is only a hint.
+    #[inline(always)]
+    pub fn unlocked_page(&self) -> Page<'a, C> {
+        self.page_mut().page()
+    }
+
     /// Runs `read` under the shared content lock, and keeps the pin.
     #[inline(always)]
     pub fn shared<T>(&self, read: impl FnOnce(Page<'_, C>, Hints<'_, C>) -> T) -> T {

@@ -8,7 +8,7 @@ use super::descriptor::{BufferId, BufferState, Usage};
 use super::guards::Pin;
 use crate::error::Result;
 use crate::storage::{Block, DataFile, PageImage};
-use crate::sync::{Event, LockName};
+use crate::sync::{Event, LockName, LwGuard, LwLock, Mode};
 use crate::wal::HintImages;
 
 /// The flags that the start of a write clears, since the write takes the page as it is then.
@@ -27,6 +27,8 @@ impl<C: Cpu> BufferClient<'_, C> {
         is_needed: impl Fn(BufferState) -> bool,
     ) -> bool {
         let (cx, descriptor) = (&self.cx, pin.descriptor);
+        // Only the holder of an I/O lock does I/O, so under that lock the loop never waits.
+        let io_lock = self.io_lock(pin).map(|lock| lock.acquire(cx, Mode::Exclusive));
         loop {
             let mut header = pin.handle().lock_header();
             if !header.state.has(BufferState::IO_IN_PROGRESS) {
@@ -34,6 +36,7 @@ impl<C: Cpu> BufferClient<'_, C> {
                 if needed {
                     header.state =
                         header.state.with(BufferState::IO_IN_PROGRESS).without(COVERED_BY_WRITE);
+                    io_lock.into_iter().for_each(LwGuard::detach);
                 }
                 return needed;
             }
@@ -52,7 +55,15 @@ impl<C: Cpu> BufferClient<'_, C> {
         let mut header = pin.handle().lock_header();
         header.state = outcome(header.state).without(BufferState::IO_IN_PROGRESS);
         drop(header);
-        pin.descriptor.io_done.notify(&self.cx.cpu);
+        match self.io_lock(pin) {
+            Some(lock) => lock.release_detached(&self.cx, LockName::BufferIoLock, Mode::Exclusive),
+            None => pin.descriptor.io_done.notify(&self.cx.cpu),
+        }
+    }
+
+    /// The LWLock that is held throughout a buffer's I/O, as up to PostgreSQL 13.
+    fn io_lock(&self, pin: &Pin<'_, C>) -> Option<&LwLock> {
+        self.pool.io_locks.get(pin.buffer.index()).map(|lock| &lock.0)
     }
 
     /// Ends the I/O that gives a buffer its contents.
@@ -154,11 +165,16 @@ impl<C: Cpu> BufferClient<'_, C> {
 
     /// Reserves the write of a dirty page, if no other client has it pinned.
     fn try_begin_idle_write(&self, pin: &Pin<'_, C>) -> bool {
+        let io_lock = self.io_lock(pin).map(|lock| lock.try_acquire(&self.cx, Mode::Exclusive));
+        if matches!(io_lock, Some(None)) {
+            return false;
+        }
         let mut header = pin.handle().lock_header();
         // A client that does I/O holds a pin, so a sole pin also shows that no I/O is in progress.
         let is_due = header.state.has(BufferState::DIRTY) && header.state.pins() == 1;
         if is_due {
             header.state = header.state.with(BufferState::IO_IN_PROGRESS).without(COVERED_BY_WRITE);
+            io_lock.into_iter().flatten().for_each(LwGuard::detach);
         }
         is_due
     }

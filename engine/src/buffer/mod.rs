@@ -21,8 +21,8 @@
 //!
 //! Content locks, then one mapping partition, then the clock's lock, then a buffer header. A
 //! victim's content lock is only tried, as the client that evicts it may hold other content locks.
-//! The log's locks come
-//! after content locks, and after a buffer's I/O.
+//! A buffer's I/O, with its I/O lock if it has one, comes after content locks and before the header.
+//! The WAL's locks come after content locks, and after a buffer's I/O.
 
 mod allocate;
 mod change;
@@ -41,6 +41,7 @@ mod pin;
 mod replay_tests;
 mod ring;
 mod sync_requests;
+mod scan_pin;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -55,10 +56,11 @@ pub use guards::{Exclusive, Hints, Pin};
 pub use mapping::MappingKind;
 pub use pin::PinKind;
 pub use ring::Ring;
+pub use scan_pin::ScanPin;
 
 use crate::storage::{Frame, PageId};
 use crate::sync::{LockName, LwLock};
-use descriptor::{BufferId, Descriptor, LockLine};
+use descriptor::{BufferId, Descriptor, IoLock, LockLine};
 
 /// The fewest buffers that each active client needs, so that all can pin what they must.
 pub const MIN_BUFFERS_PER_CLIENT: usize = 16;
@@ -78,6 +80,8 @@ pub struct BufferConfig {
     pub write_combine: u32,
     /// Whether clients queue their sync requests for the checkpointer.
     pub queues_syncs: bool,
+    /// Whether the client that does a buffer's I/O holds an LWLock, on which others wait.
+    pub io_locks: bool,
 }
 
 #[cfg(test)]
@@ -93,6 +97,7 @@ impl BufferConfig {
         eviction: EvictionKind::AtomicClock,
         write_combine: 1,
         queues_syncs: false,
+        io_locks: false,
     };
 }
 
@@ -102,6 +107,8 @@ pub struct BufferPool {
     descriptors: SharedSlice<Descriptor>,
     /// Empty, unless these locks stand in for those in the descriptors.
     content_locks: SharedSlice<LockLine>,
+    /// Empty, unless `config.io_locks` is set.
+    io_locks: SharedSlice<IoLock>,
     mapping: mapping::Mapping,
     eviction: eviction::Eviction,
     sync_queue: Option<sync_requests::SyncQueue>,
@@ -126,6 +133,11 @@ impl BufferPool {
                 RegionName::Descriptors.label(LockName::BufferContent.as_str()),
                 locks_apart,
                 |_| LockLine(LwLock::new(LockName::BufferContent, ())),
+            ),
+            io_locks: arena.per_buffer(
+                RegionName::Descriptors.label(LockName::BufferIoLock.as_str()),
+                if config.io_locks { config.buffers } else { 0 },
+                |_| IoLock(LwLock::new(LockName::BufferIoLock, ())),
             ),
             mapping: mapping::Mapping::new(config.mapping, arena, config),
             eviction: eviction::Eviction::new(config.eviction, arena, config),

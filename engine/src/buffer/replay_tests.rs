@@ -53,6 +53,7 @@ struct Fixture {
 fn pool(seed: u64) -> BufferPool {
     let turn = &mut { seed };
     let config = BufferConfig {
+        io_locks: false,
         buffers: 16,
         active_clients: CLIENTS,
         partitions: 4,

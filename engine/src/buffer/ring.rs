@@ -11,12 +11,21 @@ pub struct Ring {
     buffers: RefCell<Vec<BufferId>>,
     capacity: usize,
     current: Cell<usize>,
+    /// Whether the ring gives up a dirty buffer instead of flushing the WAL to write its page.
+    pub(super) avoids_wal_flush: bool,
 }
 
 impl Ring {
     /// PostgreSQL's bulk-write ring: 16 MB. The ring's owner writes a page out when it reuses the buffer.
     pub fn for_bulk_write(pool: &BufferPool) -> Self {
         Self::new(pool, 16 << 20)
+    }
+
+    /// PostgreSQL's bulk-read ring of 256 kB, if a heap of `blocks` pages is larger than a quarter of
+    /// the pool.
+    pub(super) fn for_bulk_read(pool: &BufferPool, blocks: u32) -> Option<Self> {
+        let is_large = blocks as usize > pool.buffers() / 4;
+        is_large.then(|| Self { avoids_wal_flush: true, ..Self::new(pool, 256 << 10) })
     }
 
     /// PostgreSQL's vacuum ring: 2 MB.
@@ -30,7 +39,18 @@ impl Ring {
     #[doc(alias = "GetAccessStrategy")]
     fn new(pool: &BufferPool, bytes: usize) -> Self {
         let capacity = (bytes / PAGE_BYTES).min(pool.buffers() / 8).max(1);
-        Self { buffers: RefCell::default(), capacity, current: Cell::new(capacity - 1) }
+        Self {
+            buffers: RefCell::default(),
+            capacity,
+            current: Cell::new(capacity - 1),
+            avoids_wal_flush: false,
+        }
+    }
+
+    /// Leaves the ring's buffers to the clock sweep, so that the ring is as good as new.
+    pub fn clear(&mut self) {
+        self.buffers.get_mut().clear();
+        self.current.set(self.capacity - 1);
     }
 
     /// Moves to the next slot, and returns the buffer in it.

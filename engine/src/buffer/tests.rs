@@ -65,6 +65,7 @@ fn for_each_fixture(laps: usize, mut test: impl FnMut(&Fixture)) {
             eviction,
             write_combine: 1 + seed as u32 % 4,
             queues_syncs: seed % 3 == 0,
+            io_locks: seed % 5 < 2,
         };
         println!("{lwlock:?}, {mapping:?}, {pin:?}, {lock:?}, {eviction:?}");
         let (clients, pool) =
@@ -201,17 +202,23 @@ impl Fixture {
 
 #[test]
 fn eviction_neither_loses_a_change_nor_shows_a_reader_the_wrong_page() {
-    let mut io_waits = 0;
+    let (mut io_waits, mut io_lock_waits) = (0, 0);
     for_each_fixture(2, |fixture| {
         let counters = fixture.run(CLIENTS, |client| {
             let ring = Ring::for_bulk_write(&fixture.pool);
             (0..150).for_each(|_| fixture.operate(client, &ring).unwrap());
         });
         assert!(counters.buffers().misses > 100 && counters.buffers().writes > 50);
-        io_waits += lock_counters(&counters, "IPC:BufferIo").contended;
+        if fixture.pool.config.io_locks {
+            let io_lock = lock_counters(&counters, "LWLock:BufferIO");
+            assert!(io_lock.acquisitions >= counters.buffers().misses + counters.buffers().writes);
+            io_lock_waits += io_lock.contended;
+        } else {
+            io_waits += lock_counters(&counters, "IPC:BufferIo").contended;
+        }
         fixture.check_file();
     });
-    assert!(io_waits > 0);
+    assert!(io_waits > 0 && io_lock_waits > 0);
 }
 
 #[test]
@@ -471,5 +478,67 @@ fn a_change_to_a_page_of_an_unknown_file_fails_and_a_hint_leaves_it_clean() {
         locked.hints().set_bits(HINTS, 1);
         let is_dirty = locked.pin.descriptor.state(&client.cx.cpu).has(BufferState::DIRTY);
         assert_eq!((locked.page().word(STAMPS[0]), is_dirty), (0, false));
+    });
+}
+
+#[test]
+fn only_a_clients_first_pin_of_a_buffer_is_shared() {
+    for_each_fixture(1, |fixture| {
+        fixture.run(1, |client| {
+            let pin = |block| client.pin(fixture.page(block)).unwrap();
+            let shared_pins = |pin: &Pin<'_, Flaky>| pin.descriptor.state(&client.cx.cpu).pins();
+            // The pin that reads a page in is a victim's, which is never private.
+            (0..12).for_each(|block| drop(pin(block)));
+            let (first, second) = (pin(0), pin(0));
+            let expected = if fixture.pool.config.pin.reads_unpinned() { 2 } else { 1 };
+            assert_eq!(shared_pins(&first), expected);
+            drop(first.exclusive());
+            assert_eq!(shared_pins(&second), 1);
+            // These are more buffers than the private array holds.
+            let mut pins: Vec<_> = (0..24).map(|turn| pin(turn % 12)).collect();
+            while !pins.is_empty() {
+                drop(pins.swap_remove(random(client, pins.len() as u32) as usize));
+                assert!(pins.iter().all(|pin| shared_pins(pin) > 0));
+            }
+        });
+    });
+}
+
+#[test]
+fn scans_nested_to_any_depth_leave_buffers_free() {
+    for_each_fixture(1, |fixture| {
+        fixture.run(1, |client| {
+            let mut scans: Vec<_> = (0..BLOCKS).filter_map(|_| client.scan_pin()).collect();
+            assert_eq!(scans.is_empty(), fixture.pool.config.pin.reads_unpinned());
+            let mut holding = 0;
+            for (block, scan) in (0..).zip(&mut scans) {
+                for _ in 0..2 {
+                    let (pin, has_arrived) = scan.move_to(fixture.page(block)).unwrap();
+                    holding += usize::from(!has_arrived);
+                    scan.hold(pin);
+                }
+            }
+            assert_eq!(holding, scans.len().min(MIN_BUFFERS_PER_CLIENT / 2));
+        });
+    });
+}
+
+#[test]
+fn a_bulk_read_ring_gives_up_a_buffer_instead_of_flushing_the_wal() {
+    for_each_fixture(1, |fixture| {
+        fixture.run(1, |client| {
+            assert!(client.bulk_read_ring(BUFFERS as u32 / 4).is_none());
+            let ring = client.bulk_read_ring(BLOCKS).unwrap();
+            let read = |block| client.pin_through(fixture.page(block), Some(&ring)).unwrap();
+            let buffers = [0, 1, 2].map(|block| read(block).buffer);
+            assert_eq!(buffers[2], buffers[0]);
+            let dirty = read(3).exclusive();
+            client.modify([&dirty], |[edit]| edit.set(HINTS, 1)).unwrap();
+            let dirty = dirty.unlock();
+            dirty.page_mut().set_lsn(crate::storage::Lsn(u64::MAX));
+            let dirty = { dirty }.buffer;
+            assert!((4..10).all(|block| read(block).buffer != dirty));
+            assert_eq!(client.cx.counters.buffers().writes, 0);
+        });
     });
 }

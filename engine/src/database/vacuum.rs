@@ -1,7 +1,8 @@
 //! Vacuum: prunes every heap page, removes the index entries of dead line pointers, and then frees
 //! those line pointers.
 //!
-//! There is no visibility map, so each pass reads the whole heap. Files never shrink.
+//! A relation's first vacuum since the database was opened reads the whole heap. Later ones skip the
+//! pages that the visibility map shows to be all-visible. Files never shrink.
 
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::Relaxed;
@@ -104,10 +105,20 @@ impl<C: Cpu> Connection<'_, C> {
         let blocks = backend.blocks(relation.heap.rows)?;
         let (ring, mut dead, mut tuples) =
             (Ring::for_vacuum(&self.instance.shared.pool), Vec::new(), 0);
-        let mut freed = 0;
+        let (mut freed, mut skipped, last_count) = (0, 0, relation.reltuples.get(&cx.cpu));
+        let trusts_map = backend.has_visibility_map && last_count > 0;
+        let update_map = |block| match backend.has_visibility_map {
+            true => heap.update_all_visible(block, horizon, Some(&ring)),
+            false => Ok(()),
+        };
         for block in 0..blocks {
             pace()?;
-            tuples += heap.collect_dead(Block(block), horizon, &ring, &mut dead)? as u64;
+            if trusts_map && heap.is_all_visible(Block(block))? {
+                skipped += 1;
+            } else {
+                tuples += heap.collect_dead(Block(block), horizon, &ring, &mut dead)? as u64;
+                update_map(Block(block))?;
+            }
             if dead.len() >= MAX_DEAD_ITEMS || block + 1 == blocks && !dead.is_empty() {
                 let is_dead = |id: RowId| dead.binary_search(&id).is_ok();
                 for &file in &relation.trees {
@@ -115,6 +126,7 @@ impl<C: Cpu> Connection<'_, C> {
                 }
                 for page in dead.chunk_by(|a, b| a.block() == b.block()) {
                     pace().and_then(|()| heap.free_dead(page, &ring))?;
+                    update_map(page[0].block())?;
                 }
                 freed += dead.drain(..).len() as u64;
             }
@@ -122,6 +134,8 @@ impl<C: Cpu> Connection<'_, C> {
         // Subtract at least half of the reported dead tuples, even if an old snapshot kept vacuum
         // from removing them. Vacuum then retries such a table, but not for ever.
         relation.dead_tuples.fetch_sub(&cx.cpu, freed.clamp(reported / 2, reported), Relaxed);
+        // The skipped pages are taken to have their share of the last count.
+        tuples += last_count.saturating_mul(skipped) / u64::from(blocks.max(1));
         relation.reltuples.set(&cx.cpu, tuples.max(1));
         heap.publish_free_space(blocks)
     }

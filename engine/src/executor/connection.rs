@@ -289,6 +289,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
             direct: &self.direct,
             modify_state: &mut self.modify_state,
             snapshot_is_stale: false,
+            has_copied: false,
             failure: None,
         };
         run(&mut statement).and_then(|value| statement.failure.map_or(Ok(value), Err))

@@ -93,11 +93,15 @@ impl<C: Cpu> Statement<'_, C> {
         insert_index_tuples(self.backend, self.snapshot, (table, relation), id, row.words())
     }
 
-    /// Inserts rows a page at a time, through a ring of buffers, as `COPY` does.
+    /// Inserts rows a page at a time, through a ring of buffers, as `COPY` does. One statement's
+    /// calls are the batches of one `COPY`.
     ///
     /// Follows `CopyFrom` in `commands/copyfrom.c`.
     #[doc(alias = "CopyFrom")]
     pub fn copy(&mut self, table: &Table, rows: &RowBatch) -> Result<()> {
+        if !std::mem::replace(&mut self.has_copied, true) {
+            self.modify_state.begin_copy();
+        }
         self.write(|statement| {
             statement.lock(table.id, LockMode::RowExclusive)?;
             statement.insert_batch(table, rows, Origin::Transaction)
@@ -128,10 +132,13 @@ impl<C: Cpu> Statement<'_, C> {
             let relation = table.relation(run[0].0 as usize);
             let (heap, row) = (self.heap(relation), |index: usize| rows.row(run[index].1 as usize));
             if origin == Origin::Load {
-                // A load uses no ring of buffers, so that the data stays in the pool.
+                // A load uses no ring of buffers, so that the data stays in the pool. It sets the
+                // visibility map under any setting, as the data may be run under another.
                 let (usual, target) = self.modify_state.insert_target(relation, false);
                 let method = InsertMethod { batch: BatchKind::Bulk, use_fsm: false, ..usual };
-                heap.insert_many(Xid::FROZEN, (run.len(), row), method, target, |_, _| Ok(()))?;
+                heap.insert_many(Xid::FROZEN, (run.len(), row), method, target, |block, _| {
+                    heap.update_all_visible(block, Xid::FIRST, None)
+                })?;
                 continue;
             }
             let (xid, mut next) = (self.prepare_write(relation)?, 0);

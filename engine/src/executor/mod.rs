@@ -26,6 +26,8 @@ mod modify_state;
 mod plan;
 mod scan;
 mod sequence;
+#[cfg(all(test, not(loom)))]
+mod scan_tests;
 mod sleeper;
 mod statement;
 mod truncate;

@@ -21,6 +21,8 @@ struct HeapState {
     unreported_dead_tuples: u32,
     /// The tuples that the current transaction has inserted. They become dead if it rolls back.
     inserted: u64,
+    /// The number of the last `COPY` into this heap.
+    last_copy: u64,
 }
 
 /// A connection's insert targets, counts of dead tuples and reusable scratch space.
@@ -28,8 +30,11 @@ pub struct ModifyState {
     batch: BatchKind,
     use_fsm: bool,
     pruning: PruningKind,
-    /// One ring serves all of a client's copies, as it would one long `COPY`.
     ring: Ring,
+    /// Whether each `COPY` starts with an empty ring.
+    statement_rings: bool,
+    /// The number of the current `COPY`, counted from 1.
+    copy: u64,
     /// Indexed by the heap's file id.
     heaps: Vec<HeapState>,
     /// The heaps that the current transaction has inserted into.
@@ -58,12 +63,22 @@ impl ModifyState {
             use_fsm: instance.settings.use_fsm,
             pruning: instance.settings.pruning,
             ring: Ring::for_bulk_write(&instance.shared.pool),
+            statement_rings: instance.settings.statement_rings,
+            copy: 0,
             heaps: Vec::new(),
             filled: Vec::new(),
             routes: Vec::new(),
             scan_limit: ScanLimit::default(),
             found: Vec::new(),
             old_keys: Vec::new(),
+        }
+    }
+
+    /// Notes that a statement is about to insert its first batch.
+    pub fn begin_copy(&mut self) {
+        self.copy += 1;
+        if self.statement_rings {
+            self.ring.clear();
         }
     }
 
@@ -80,7 +95,11 @@ impl ModifyState {
             pruning: self.pruning,
             ring: is_copy.then_some(&self.ring),
         };
-        (method, &mut heap_state(&mut self.heaps, relation.heap.rows).target)
+        let heap = heap_state(&mut self.heaps, relation.heap.rows);
+        if is_copy && std::mem::replace(&mut heap.last_copy, self.copy) != self.copy {
+            heap.target.begin_copy(self.batch);
+        }
+        (method, &mut heap.target)
     }
 
     #[inline]

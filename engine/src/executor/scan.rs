@@ -5,15 +5,30 @@ use std::ops::ControlFlow;
 use latchlab_cpu::Cpu;
 
 use super::statement::{Rows, Statement};
-use crate::btree::IndexTuple;
+use crate::backend::IndexProtocol;
+use crate::btree::{BTree, IndexTuple, Liveness};
+use crate::buffer::ScanPin;
 use crate::catalog::{Index, Table};
 use crate::error::Result;
+use crate::heap::{Fetched, Heap};
 use crate::lock::LockMode;
 use crate::row::Row;
 use crate::storage::RowId;
 
 /// Called for each row with its partition's position in the table, its TID and its values.
 pub(super) type Visitor<'v> = &'v mut dyn FnMut(usize, RowId, &Row) -> Result<ControlFlow<()>>;
+
+fn liveness(fetched: Fetched) -> Liveness {
+    if fetched == Fetched::Dead { Liveness::Dead } else { Liveness::MayLive }
+}
+
+/// Releases an index scan's pin, or keeps it until the end of the write that the scan is for.
+#[inline(always)]
+fn end_scan<C: Cpu>(held: Option<ScanPin<'_, C>>, mode: LockMode) {
+    if let Some(held) = held.filter(|_| mode != LockMode::AccessShare) {
+        held.keep_for_write();
+    }
+}
 
 impl<C: Cpu> Statement<'_, C> {
     /// Scans an index for `key`, and copies the first tuple that the snapshot sees into `row`, which
@@ -36,14 +51,19 @@ impl<C: Cpu> Statement<'_, C> {
         for position in table.prune_partitions(index.column, key, key) {
             let (relation, mut found) = (table.relation(position), None);
             let heap = self.heap(relation);
-            self.open_tree(table, relation, index, mode)?.find(
-                key,
-                #[inline(always)]
-                |root| {
-                    found = heap.fetch(root, self.snapshot, row)?;
-                    Ok(found.is_some())
-                },
-            )?;
+            let tree = self.open_tree(table, relation, index, mode)?;
+            if self.backend.index_protocol == IndexProtocol::Nbtree && index.unique {
+                found = self.visit_versions((&tree, &heap), key, mode, row)?;
+            } else {
+                tree.find(
+                    key,
+                    #[inline(always)]
+                    |root| {
+                        found = heap.fetch(root, self.snapshot, row)?;
+                        Ok(found.is_some())
+                    },
+                )?;
+            }
             if let Some(id) = found {
                 return Ok(Some((position, id)));
             }
@@ -51,6 +71,48 @@ impl<C: Cpu> Statement<'_, C> {
         }
         row.clear();
         Ok(None)
+    }
+
+    /// Visits every live entry of `key` in a unique index, and returns the TID of the last visible
+    /// tuple. PostgreSQL's scan does not know that it can stop at the first.
+    #[inline(never)]
+    fn visit_versions(
+        &self,
+        (tree, heap): (&BTree<'_, C>, &Heap<'_, C>),
+        key: i64,
+        mode: LockMode,
+        row: &mut Row,
+    ) -> Result<Option<RowId>> {
+        let (mut held, mut found) = (self.backend.buffers.scan_pin(), None);
+        tree.versions(key, &mut |entry| {
+            let fetched = self.fetch(heap, &mut held, entry.row, row)?;
+            if let Fetched::Visible(id) = fetched {
+                found = Some(id);
+            }
+            Ok(ControlFlow::Continue(liveness(fetched)))
+        })?;
+        end_scan(held, mode);
+        Ok(found)
+    }
+
+    /// Reads the HOT chain of an index entry, through the scan's pin if readers take pins.
+    ///
+    /// Follows `index_fetch_heap` in `access/index/indexam.c`.
+    #[doc(alias = "index_fetch_heap")]
+    #[inline(always)]
+    fn fetch(
+        &self,
+        heap: &Heap<'_, C>,
+        held: &mut Option<ScanPin<'_, C>>,
+        root: RowId,
+        row: &mut Row,
+    ) -> Result<Fetched> {
+        match held {
+            Some(held) => heap.fetch_pinned(held, root, self.snapshot, row),
+            None => Ok(heap
+                .fetch(root, self.snapshot, row)?
+                .map_or(Fetched::Invisible, Fetched::Visible)),
+        }
     }
 
     /// Locks the table in `mode` and visits the chosen rows, by the scan that suits `rows`.
@@ -76,14 +138,19 @@ impl<C: Cpu> Statement<'_, C> {
             Rows::Descending(index, low, high) => (index, (low, high), true),
         };
         table.expect_schema(row.schema())?;
-        self.index_scan(table, index, bounds, descending, mode, &mut |position, entry| {
-            let found = self.heap(table.relation(position)).fetch(entry.row, self.snapshot, row)?;
-            let Some(id) = found else {
-                row.clear();
-                return Ok(ControlFlow::Continue(()));
-            };
-            visit(position, id, row)
-        })
+        let mut held = self.backend.buffers.scan_pin();
+        let flow =
+            self.index_scan(table, index, bounds, descending, mode, &mut |position, entry| {
+                let heap = self.heap(table.relation(position));
+                let fetched = self.fetch(&heap, &mut held, entry.row, row)?;
+                let Fetched::Visible(id) = fetched else {
+                    row.clear();
+                    return Ok(ControlFlow::Continue(liveness(fetched)));
+                };
+                Ok(visit(position, id, row)?.map_continue(|()| Liveness::MayLive))
+            })?;
+        end_scan(held, mode);
+        Ok(flow)
     }
 
     /// Visits every visible tuple of each partition, in block order.
@@ -102,9 +169,13 @@ impl<C: Cpu> Statement<'_, C> {
         for position in self.unpruned(table, 0..table.relation_count()) {
             let relation = table.relation(position);
             self.lock(relation.heap.rows, mode)?;
-            if self
-                .heap(relation)
-                .scan(self.snapshot, row, &mut |id, row| visit(position, id, row))?
+            let heap = self.heap(relation);
+            let ring =
+                if self.instance.settings.statement_rings { heap.scan_ring()? } else { None };
+            if heap
+                .scan_through(ring.as_ref(), self.snapshot, row, &mut |id, row| {
+                    visit(position, id, row)
+                })?
                 .is_break()
             {
                 return Ok(ControlFlow::Break(()));
@@ -125,7 +196,7 @@ impl<C: Cpu> Statement<'_, C> {
         (low, high): (i64, i64),
         descending: bool,
         mode: LockMode,
-        visit: &mut dyn FnMut(usize, IndexTuple) -> Result<ControlFlow<()>>,
+        visit: &mut dyn FnMut(usize, IndexTuple) -> Result<ControlFlow<(), Liveness>>,
     ) -> Result<ControlFlow<()>> {
         self.lock(table.id, mode)?;
         let mut positions = self.unpruned(table, table.prune_partitions(index.column, low, high));
@@ -135,14 +206,22 @@ impl<C: Cpu> Statement<'_, C> {
         {
             let relation = table.relation(position);
             let (heap, tree) = (self.heap(relation), self.open_tree(table, relation, index, mode)?);
-            let flow = tree.range(low, high, descending, &mut |entry| {
+            let mut each_entry = |entry| {
                 heap.test_index_for_old_snapshot(self.snapshot)?;
                 if in_order {
                     return visit(position, entry);
                 }
                 gathered.push((entry, position));
-                Ok(ControlFlow::Continue(()))
-            })?;
+                Ok(ControlFlow::Continue(Liveness::MayLive))
+            };
+            let flow = match self.backend.index_protocol {
+                IndexProtocol::Nbtree => {
+                    tree.range_killing((low, high), descending, &mut each_entry)?
+                }
+                IndexProtocol::NewestFirst => tree.range(low, high, descending, &mut |entry| {
+                    Ok(each_entry(entry)?.map_continue(drop))
+                })?,
+            };
             if flow.is_break() {
                 return Ok(flow);
             }

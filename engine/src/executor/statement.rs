@@ -44,6 +44,8 @@ pub struct Statement<'a, C: Cpu = Native> {
     /// Whether a write under read committed may have built on commits that the snapshot does not
     /// see.
     pub(super) snapshot_is_stale: bool,
+    /// Whether the statement has begun a `COPY`.
+    pub(super) has_copied: bool,
     /// The first error of a write, which may have left a row without its index entries.
     pub(super) failure: Option<Error>,
 }
@@ -64,6 +66,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
     #[inline(always)]
     pub(super) fn write<T>(&mut self, run: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let result = run(self);
+        self.backend.buffers.release_kept_pin();
         self.snapshot_is_stale = self.isolation == Isolation::ReadCommitted;
         result.inspect_err(|error| {
             self.failure.get_or_insert_with(|| Error::new(error.kind(), error));

@@ -24,6 +24,8 @@ const TOP_LEVEL: u32 = 2;
 const NEXT_ENTRY_WORD: usize = 2;
 /// The first word of each tier of the tree, from the 4096 entries up to the 8 that cover all.
 const TIERS: [usize; 4] = [88, 24, 16, 8];
+/// The words of a page from this one on belong to the visibility map.
+pub const FIRST_UNUSED_WORD: usize = TIERS[0] + FANOUT as usize / 8;
 
 fn category(free_bytes: usize) -> u8 {
     (free_bytes / CATEGORY_BYTES).min(u8::MAX.into()) as u8
@@ -135,6 +137,22 @@ impl<'a, C: Cpu> FreeSpaceMap<'_, 'a, C> {
         Ok(address.block().0 < self.0.backend.blocks(self.0.files.free_space)?)
     }
 
+    /// Adds pages to the map's file until it has `block`.
+    ///
+    /// Follows `fsm_extend` in `storage/freespace/freespace.c`.
+    #[doc(alias = "fsm_extend")]
+    #[inline]
+    pub fn extend_to(&self, block: Block) -> Result<()> {
+        let Heap { backend, files } = *self.0;
+        if backend.blocks(files.free_space)? <= block.0 {
+            let extending = backend.extension_lock(files.rows).acquire()?;
+            while backend.blocks(files.free_space)? <= block.0 {
+                drop(backend.extend_under(&extending, files.free_space, None)?);
+            }
+        }
+        Ok(())
+    }
+
     /// Sets entries of one map page, extending the map if it lacks that page. Returns with the
     /// page's content lock held.
     fn set(
@@ -143,13 +161,8 @@ impl<'a, C: Cpu> FreeSpaceMap<'_, 'a, C> {
         entries: Range<u32>,
         category: u8,
     ) -> Result<Exclusive<'a, C>> {
-        let Heap { backend, files } = *self.0;
-        if !self.exists(address)? {
-            let extending = backend.extension_lock(files.rows).acquire()?;
-            while !self.exists(address)? {
-                drop(backend.extend_under(&extending, files.free_space, None)?);
-            }
-        }
+        let backend = self.0.backend;
+        self.extend_to(address.block())?;
         let locked = backend.buffers.pin(self.page_id(address))?.exclusive();
         let stored = |entry: u32| {
             locked.page().word(TIERS[0] + entry as usize / 8).to_le_bytes()[entry as usize % 8]

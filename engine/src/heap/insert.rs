@@ -17,9 +17,24 @@ use crate::storage::{Block, RowId, Xid};
 #[derive(Clone, Default)]
 pub struct Target {
     block: Option<Block>,
-    /// The blocks that the client added in bulk and has not used yet. PostgreSQL forgets these
-    /// after each `COPY`.
+    /// The blocks that the client added in bulk and has not used yet.
     reserved: Range<u32>,
+    /// The pages that the current `COPY` has added so far.
+    copied_pages: u32,
+}
+
+impl Target {
+    /// Forgets what PostgreSQL keeps in the `BulkInsertState` of one `COPY`. The target block stays,
+    /// and so does a private extent, which no other client could find.
+    ///
+    /// Follows `GetBulkInsertState` in `access/heap/heapam.c`.
+    #[doc(alias = "GetBulkInsertState")]
+    pub fn begin_copy(&mut self, batch: BatchKind) {
+        self.copied_pages = 0;
+        if batch != BatchKind::Private {
+            self.reserved = 0..0;
+        }
+    }
 }
 
 /// How a statement finds and adds pages.
@@ -49,6 +64,7 @@ impl<'a, C: Cpu> Heap<'a, C> {
         let mut demand = Demand { method, bytes: tuple_bytes(row.len()), pages: 1, added: 0 };
         loop {
             let locked = self.page_with_room(&mut demand, target, None)?;
+            self.clear_all_visible(&locked)?;
             let added = self.backend.buffers.modify([&locked], |[edit]| {
                 page::add_tuple(edit, TupleHeader::inserted_by(xid), row)
             })?;
@@ -72,7 +88,7 @@ impl<'a, C: Cpu> Heap<'a, C> {
         mut placed: impl FnMut(Block, &[u16]) -> Result<()>,
     ) -> Result<()> {
         let header = TupleHeader::inserted_by(xid);
-        let mut demand = Demand { method, bytes: 0, pages: 0, added: 0 };
+        let mut demand = Demand { method, bytes: 0, pages: 0, added: target.copied_pages };
         let (mut next, mut last_page, mut offsets) = (0, None, [0; MAX_LINE_POINTERS]);
         while next < count {
             demand.bytes = tuple_bytes(row(next).len());
@@ -82,6 +98,7 @@ impl<'a, C: Cpu> Heap<'a, C> {
                 .unwrap_or(u32::MAX);
             let (locked, mut added) =
                 (self.page_with_room(&mut demand, target, last_page.take())?, 0);
+            self.clear_all_visible(&locked)?;
             self.backend.buffers.modify([&locked], |[edit]| {
                 page::add_tuples(edit, header, (next..count).map(&row), |offset| {
                     offsets[added] = offset;
@@ -93,6 +110,7 @@ impl<'a, C: Cpu> Heap<'a, C> {
             placed(block, &offsets[..added])?;
             next += added;
         }
+        target.copied_pages = demand.added;
         Ok(())
     }
 

@@ -11,6 +11,7 @@
 //! - A hint bit is set only after its transaction has ended, and is never wrong.
 //! - The free space map and a client's target block are hints. Free space is tested again under the
 //!   content lock.
+//! - A page's bit in the visibility map changes only under the page's exclusive content lock.
 //!
 //! # Lock order
 //!
@@ -19,7 +20,8 @@
 //! lock with neither of those. Only an update holds two heap pages' content locks, and it waits for
 //! the second only if that block is the higher. An index leaf's content lock comes before the heap
 //! page's. The proc array, the SLRUs, `MultiXactGen` and the WAL may be locked under a heap page's
-//! content lock. No client waits for a row lock while it holds a content lock.
+//! content lock. So may a page of the visibility map. No client waits for a row lock while it holds a
+//! content lock.
 
 mod age;
 mod batch;
@@ -37,6 +39,7 @@ mod unique;
 mod vacuum;
 mod verify;
 mod visibility;
+mod visibility_map;
 mod write;
 
 use serde::{Deserialize, Serialize};
@@ -47,6 +50,7 @@ pub use page::rows_per_page;
 pub use pruning::PruningKind;
 pub use row_lock::RowLockRequest;
 pub use tuple::RowLockMode;
+pub use read::Fetched;
 pub use unique::KeyUse;
 pub use visibility::TmFailure;
 

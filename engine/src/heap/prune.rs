@@ -9,7 +9,7 @@ use super::Heap;
 use super::page::{HeapPage, LinePointer, LinePointers, MAX_LINE_POINTERS};
 use super::tuple::{HEAP_ONLY, Tuple, XMIN_ABORTED};
 use super::visibility::TupleXid;
-use crate::buffer::{Exclusive, Hints, Stop};
+use crate::buffer::{Exclusive, Hints, Pin, Stop};
 use crate::error::Result;
 use crate::storage::{Block, Page, Xid};
 use crate::txn::Snapshot;
@@ -42,12 +42,26 @@ struct PrunePlan {
 }
 
 impl<C: Cpu> Heap<'_, C> {
-    /// Prunes a page that a reader found in need of pruning. Does nothing if the xmin horizon has
-    /// not passed the page's prune xid, or if the client might have to wait for the content lock or
-    /// for WAL space.
+    /// Prunes a pinned page if it needs pruning, and hands the pin back. `versions` is the length of
+    /// the HOT chain that the reader has walked, if any.
     ///
     /// Follows `heap_page_prune_opt` in `access/heap/pruneheap.c`.
     #[doc(alias = "heap_page_prune_opt")]
+    #[inline]
+    pub(super) fn prune_pinned<'p>(
+        &self,
+        pin: Pin<'p, C>,
+        versions: usize,
+        snapshot: &Snapshot,
+    ) -> Result<Pin<'p, C>> {
+        let wanted = self.wants_pruning(pin.unlocked_page(), versions);
+        match wanted.and_then(|(oldest, _)| self.horizon_for_reader(oldest, snapshot)) {
+            Some(horizon) => self.prune_if_unlocked(pin, versions, horizon),
+            None => Ok(pin),
+        }
+    }
+
+    /// Prunes a page that a reader without a pin found in need of pruning.
     #[inline(never)]
     pub(super) fn prune_in_passing(
         &self,
@@ -55,17 +69,33 @@ impl<C: Cpu> Heap<'_, C> {
         (oldest, versions): (Xid, usize),
         snapshot: &Snapshot,
     ) -> Result<()> {
-        let buffers = &self.backend.buffers;
-        if let Some(horizon) = self.horizon_above(oldest, snapshot)
-            && !buffers.wal.log.is_crowded(&self.backend.cx().cpu)
-            && let Ok(locked) = buffers.pin(self.page_id(block))?.try_exclusive()
-            && self
-                .wants_pruning(locked.page(), versions)
-                .is_some_and(|(oldest, _)| oldest < horizon)
-        {
+        let Some(horizon) = self.horizon_for_reader(oldest, snapshot) else { return Ok(()) };
+        self.prune_if_unlocked(self.backend.buffers.pin(self.page_id(block))?, versions, horizon)
+            .map(drop)
+    }
+
+    /// Returns an xmin horizon above a page's prune xid, unless pruning might wait for WAL space.
+    #[inline]
+    fn horizon_for_reader(&self, prune_xid: Xid, snapshot: &Snapshot) -> Option<Xid> {
+        self.horizon_above(prune_xid, snapshot)
+            .filter(|_| !self.backend.buffers.wal.log.is_crowded(&self.backend.cx().cpu))
+    }
+
+    /// Prunes a page if its content lock is free, and if the page still needs pruning under that lock.
+    fn prune_if_unlocked<'p>(
+        &self,
+        pin: Pin<'p, C>,
+        versions: usize,
+        horizon: Xid,
+    ) -> Result<Pin<'p, C>> {
+        let locked = match pin.try_exclusive() {
+            Ok(locked) => locked,
+            Err(pin) => return Ok(pin),
+        };
+        if self.wants_pruning(locked.page(), versions).is_some_and(|(oldest, _)| oldest < horizon) {
             self.prune(&locked, horizon)?;
         }
-        Ok(())
+        Ok(locked.unlock())
     }
 
     /// Decides whether a reader that has walked `versions` tuples of one HOT chain should prune the

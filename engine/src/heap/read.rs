@@ -5,16 +5,83 @@ use std::ops::ControlFlow;
 use latchlab_cpu::Cpu;
 
 use super::page::HeapPage;
-use super::tuple::HEAP_ONLY;
+use super::tuple::{HEAP_ONLY, TupleHeader, XMAX_COMMITTED, XMIN_ABORTED};
 use super::{Heap, VANISHED};
-
+use crate::buffer::{Hints, Ring, ScanPin, Stop};
 use crate::error::Result;
 use crate::row::Row;
-use crate::storage::{Block, Damage, RowId};
-
+use crate::storage::{Block, Damage, Page, RowId};
 use crate::txn::Snapshot;
 
+/// What an index scan finds in the HOT chain of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fetched {
+    Visible(RowId),
+    /// The snapshot sees no tuple of the chain.
+    Invisible,
+    /// No snapshot can see a tuple of the chain, and a crash cannot change that.
+    Dead,
+}
+
 impl<C: Cpu> Heap<'_, C> {
+    /// As [`fetch`](Self::fetch), for a scan that holds its page's pin from row to row. The scan
+    /// prunes a page when it arrives there.
+    ///
+    /// Follows `heapam_index_fetch_tuple` in `access/heap/heapam_handler.c`.
+    #[doc(alias = "heapam_index_fetch_tuple")]
+    #[inline]
+    pub fn fetch_pinned(
+        &self,
+        held: &mut ScanPin<'_, C>,
+        root: RowId,
+        snapshot: &Snapshot,
+        row: &mut Row,
+    ) -> Result<Fetched> {
+        let id = self.page_id(root.block());
+        let (mut pin, has_arrived) = held.move_to(id)?;
+        if has_arrived {
+            pin = self.prune_pinned(pin, 0, snapshot)?;
+        }
+        let walked = pin.shared(|page, hints| -> Result<_, Stop> {
+            self.test_locked_page_for_old_snapshot(|| page.lsn(), snapshot)?;
+            let (mut chain, mut all_dead) = (HeapPage(page).chain(root.slot()), true);
+            while let Some((tuple, header)) = chain.advance()? {
+                if self.is_visible(&tuple, header, snapshot, Some(hints))? {
+                    tuple.copy_to(row);
+                    let found = RowId::new(root.block(), tuple.offset);
+                    return Ok((Fetched::Visible(found), chain.versions()));
+                }
+                // The header is read again, for the hint bits that the visibility test has set.
+                all_dead = all_dead && self.is_surely_dead(tuple.header(), snapshot);
+            }
+            let is_dead = all_dead && self.commits_on_page_are_flushed(page);
+            Ok((if is_dead { Fetched::Dead } else { Fetched::Invisible }, chain.versions()))
+        });
+        let (fetched, versions) = walked.map_err(|stop| self.backend.buffers.explain(id, stop))?;
+        if versions > self.backend.prunes.versions_above {
+            pin = self.prune_pinned(pin, versions, snapshot)?;
+        }
+        held.hold(pin);
+        Ok(fetched)
+    }
+
+    /// Whether a tuple's hint bits alone show that no snapshot can see it.
+    ///
+    /// Follows `HeapTupleIsSurelyDead` in `access/heap/heapam_visibility.c`.
+    #[doc(alias = "HeapTupleIsSurelyDead")]
+    fn is_surely_dead(&self, header: TupleHeader, snapshot: &Snapshot) -> bool {
+        let is_removable =
+            |xid| self.backend.txn.horizon_above(self.backend.cx(), snapshot, xid).is_some();
+        header.has(XMIN_ABORTED)
+            || header.has(XMAX_COMMITTED) && header.is_superseded() && header.xmax().multixact().is_none() && is_removable(header.xmax().xid())
+    }
+
+    /// Whether the WAL is flushed past every commit that a page's hint bits and pruning rest on.
+    fn commits_on_page_are_flushed(&self, page: Page<'_, C>) -> bool {
+        self.backend.commits_are_flushed
+            || page.lsn() <= self.backend.buffers.wal.log.flushed(&self.backend.cx().cpu)
+    }
+
     /// Walks the HOT chain at `root`, copies the tuple that the snapshot sees into `row`, and
     /// returns that tuple's row id. Then prunes the page if it needs pruning.
     ///
@@ -73,36 +140,65 @@ impl<C: Cpu> Heap<'_, C> {
         })
     }
 
-    /// Calls `visit` for each row that the snapshot sees. A page's visible rows are copied out
-    /// first, so `visit` runs with no content lock held.
-    ///
-    /// Follows `heapgettup_pagemode` and `heap_prepare_pagescan` in `access/heap/heapam.c`.
-    #[doc(alias = "heapgettup_pagemode")]
-    #[doc(alias = "heap_prepare_pagescan")]
+    /// As [`scan_through`](Self::scan_through) with no ring, so that the pages stay in the pool.
     pub fn scan(
         &self,
         snapshot: &Snapshot,
         row: &mut Row,
         visit: &mut dyn FnMut(RowId, &Row) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
+        self.scan_through(None, snapshot, row, visit)
+    }
+
+    /// Returns the ring that a sequential scan of this heap uses, if the heap is large.
+    ///
+    /// Follows `initscan` in `access/heap/heapam.c`.
+    #[doc(alias = "initscan")]
+    pub fn scan_ring(&self) -> Result<Option<Ring>> {
+        Ok(self.backend.buffers.bulk_read_ring(self.backend.blocks(self.files.rows)?))
+    }
+
+    /// Calls `visit` for each row that the snapshot sees. A page's visible rows are copied out
+    /// first, so `visit` runs with no content lock or pin held.
+    ///
+    /// Follows `heapgettup_pagemode` and `heap_prepare_pagescan` in `access/heap/heapam.c`.
+    #[doc(alias = "heapgettup_pagemode")]
+    #[doc(alias = "heap_prepare_pagescan")]
+    pub fn scan_through(
+        &self,
+        ring: Option<&Ring>,
+        snapshot: &Snapshot,
+        row: &mut Row,
+        visit: &mut dyn FnMut(RowId, &Row) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
         let (mut found, mut words) = (Vec::new(), Vec::new());
         for block in (0..self.backend.blocks(self.files.rows)?).map(Block) {
-            let prunable = self.backend.buffers.read(self.page_id(block), |page, hints| {
-                page.prefetch_all();
-                found.clear();
-                words.clear();
-                for offset in HeapPage(page).offsets() {
-                    if let Some(tuple) = HeapPage(page).tuple(offset)?
-                        && self.is_visible(&tuple, tuple.header(), snapshot, hints)?
-                    {
-                        let ((start, length), at) = (tuple.row_span(), words.len());
-                        words.resize(at + row.wanted(length), 0);
-                        page.copy_out(start, &mut words[at..]);
-                        found.push((offset, at..words.len()));
+            let (buffers, id) = (&self.backend.buffers, self.page_id(block));
+            let mut copy_out =
+                |page: Page<'_, C>, hints: Option<Hints<'_, C>>| -> Result<_, Stop> {
+                    page.prefetch_all();
+                    found.clear();
+                    words.clear();
+                    for offset in HeapPage(page).offsets() {
+                        if let Some(tuple) = HeapPage(page).tuple(offset)?
+                            && self.is_visible(&tuple, tuple.header(), snapshot, hints)?
+                        {
+                            let ((start, length), at) = (tuple.row_span(), words.len());
+                            words.resize(at + row.wanted(length), 0);
+                            page.copy_out(start, &mut words[at..]);
+                            found.push((offset, at..words.len()));
+                        }
                     }
-                }
-                Ok(self.wants_pruning(page, 0))
-            })?;
+                    Ok(self.wants_pruning(page, 0))
+                };
+            let prunable = match buffers.read_unpinned(id, |page| copy_out(page, None).ok()) {
+                Some(prunable) => prunable,
+                None => self
+                    .prune_pinned(buffers.pin_through(id, ring)?, 0, snapshot)?
+                    .read_and_unpin(|page, hints| copy_out(page, Some(hints)))
+                    .map(|_| None)
+                    .map_err(|stop| buffers.explain(id, stop))?,
+            };
             self.test_for_old_snapshot(block, snapshot)?;
             if let Some(want) = prunable {
                 self.prune_in_passing(block, want, snapshot)?;

@@ -138,6 +138,7 @@ impl<'a, C: Cpu> AcquiredTuple<'_, 'a, C> {
         let xmax = heap.xmax_with(*header, (xid, *mode, true), snapshot)?;
         let header = header.with_xmax(xmax, RowId::NONE).with(if moved { MOVED } else { 0 });
         let tuple = heap.tuple_under_lock(locked, *id)?;
+        heap.clear_all_visible(locked)?;
         heap.backend.buffers.modify([locked], |[edit]| {
             page::set_prunable(edit, xid, false);
             tuple.set_header(edit, header);
@@ -157,6 +158,7 @@ impl<'a, C: Cpu> AcquiredTuple<'_, 'a, C> {
         (method, target): (InsertMethod<'_>, &mut Target),
         snapshot: &Snapshot,
     ) -> Result<NewVersion> {
+        self.heap.clear_all_visible(&self.locked)?;
         let room = method.pruning.make_room(self.heap, &self.locked, row.len(), snapshot)?;
         if (room.spare.is_some() || has_room(&self.locked, row))
             && let Some(new) = self.update_in_page(xid, (row, same_keys), room, snapshot)?
@@ -254,6 +256,7 @@ impl<'a, C: Cpu> AcquiredTuple<'_, 'a, C> {
         }
         let (xmax, inherited) = heap.xmaxes_for_update(header, (xid, mode), snapshot)?;
         let tuple = heap.tuple_under_lock(&self.locked, old)?;
+        heap.clear_all_visible(other)?;
         heap.backend.buffers.modify([&self.locked, other], |[old_page, new_page]| {
             let offset = page::add_tuple(new_page, TupleHeader::new_version(xid, inherited), row)?;
             note_update(old_page, (xid, old), room, true);

@@ -119,6 +119,10 @@ impl Instance {
             holders: Default::default(),
             index_search: self.settings.index_search,
             index_extension: self.settings.index_extension,
+            index_protocol: self.settings.index_protocol,
+            rightmost_leaves: Default::default(),
+            has_visibility_map: self.settings.visibility_map,
+            commits_are_flushed: self.settings.synchronous_commit,
         })
     }
 

@@ -99,6 +99,7 @@ impl Config {
                 eviction: settings.buffer_eviction,
                 write_combine: settings.write_combine.0 as u32,
                 queues_syncs: settings.sync_request_queue,
+                io_locks: settings.buffer_io_locks,
             },
             wal: WalConfig {
                 insert_locks: settings.wal_insert_locks.0 as usize,
@@ -192,6 +193,7 @@ fn lwlocks(
     let mut most_locks = [MOST_FIXED; _];
     for (name, count) in [
         (LockName::BufferContent, if has_content_lwlocks { buffers } else { 0 }),
+        (LockName::BufferIoLock, if settings.buffer_io_locks { buffers } else { 0 }),
         (LockName::BufferMapping, settings.buffer_partitions.0),
         (LockName::LockFastPath, clients),
         (LockName::LockManager, settings.lock_partitions.0),

@@ -16,6 +16,7 @@ pub fn overwrite_row<C: Cpu>(
     connection.statement(|statement| {
         let found =
             statement.locate(table, index, key, LockMode::RowExclusive, &mut table.row())?;
+        statement.backend.buffers.release_kept_pin();
         let (position, id) =
             found.ok_or_else(|| Error::invalid(format_args!("no row has the key {key}")))?;
         statement.heap(table.relation(position)).overwrite(id, row.words())

@@ -17,7 +17,7 @@ pub use preset::Preset;
 use value::{Auto, Count, Minutes, PowerOfTwo, SettingValue, ShortTime};
 pub use value::{PlanLocks, ReadPath};
 
-use crate::backend::IndexExtension;
+use crate::backend::{IndexExtension, IndexProtocol};
 use crate::btree_page::IndexSearchKind;
 use crate::buffer::{BufferLockKind, EvictionKind, MappingKind, PinKind};
 use crate::error::{Error, Result, unknown_name};
@@ -78,6 +78,8 @@ settings! {
     buffer_lock: BufferLockKind = BufferLockKind::ContentLwLock,
     /// How a key is found within an index page
     index_search: IndexSearchKind = IndexSearchKind::Binary,
+    /// Which index pages and entries a scan or an insert visits
+    index_protocol: IndexProtocol = IndexProtocol::Nbtree,
     /// Whether a lookup by key may take the direct path, which pins and locks no page
     read_path: ReadPath = ReadPath::Auto,
     /// Whether a lookup on the direct path first loads where its key would be in a fresh table
@@ -86,6 +88,10 @@ settings! {
     buffer_eviction: EvictionKind = EvictionKind::AtomicClock,
     /// The most consecutive dirty pages that one system call writes
     write_combine: Count<1, 64> = Count(1),
+    /// Whether each COPY and each large sequential scan gets a new ring of buffers
+    statement_rings: bool = true,
+    /// Whether a client holds an LWLock throughout a buffer's I/O, as up to PostgreSQL 13
+    buffer_io_locks: bool = false,
     /// How a snapshot is taken
     snapshot: SnapshotKind = SnapshotKind::Reuse,
     /// Snapshots for each statement: 2 as in PostgreSQL, which plans under one of its own, or 1
@@ -130,6 +136,8 @@ settings! {
     plan_locks: PlanLocks = PlanLocks::ParentIndexes,
     /// Whether a serial's values come from a locked, logged page; if not, from one atomic addition
     sequence_pages: bool = true,
+    /// Whether writers keep a visibility map, by which vacuum skips pages
+    visibility_map: bool = true,
     /// Where weak relation locks are recorded first
     relation_locks: WeakLockKind = WeakLockKind::FastPathOnly,
     /// Relation locks that each client can hold outside the shared table: 0, or from 16

@@ -58,6 +58,7 @@ fn pg15() -> Settings {
 
 fn pg13() -> Settings {
     Settings {
+        buffer_io_locks: true,
         snapshot: SnapshotKind::PgXact,
         plan_locks: PlanLocks::Eager,
         sync_rep_lock: true,
@@ -88,6 +89,9 @@ fn tuned() -> Settings {
         buffer_mapping: MappingKind::LockFree,
         buffer_pin: PinKind::Optimistic,
         index_search: IndexSearchKind::Interpolation,
+        index_protocol: IndexProtocol::NewestFirst,
+        statement_rings: false,
+        visibility_map: false,
         prefetch: true,
         wait_spins: Count(1000),
         yield_every: Count(8),

@@ -3,7 +3,7 @@
 //! | Word | Holds |
 //! |---|---|
 //! | 0 | The LSN of the last change |
-//! | 1 | The checksum (high half, on disk only), and a flag that the page has been written (bit 0) |
+//! | 1 | The checksum (high half, on disk only), a flag that the page has been written (bit 0), and `PD_ALL_VISIBLE` (bit 1) |
 //! | 2 on | The heap's, the B-tree's or the free space map's own layout |
 //!
 //! Every access is a whole atomic word: an optimistic reader races with writers, and racing accesses
@@ -29,6 +29,7 @@ pub const HEADER_WORDS: usize = 2;
 const LSN_WORD: usize = 0;
 const FLAGS_WORD: usize = 1;
 const WRITTEN: u64 = 1;
+const ALL_VISIBLE: u64 = 2;
 
 /// What is wrong with a page's contents. An optimistic reader may have seen a half-changed page, so
 /// it reports damage only after its read has been validated.
@@ -137,6 +138,16 @@ impl<'a, C: Cpu> Page<'a, C> {
         self.frame.0.iter().step_by(8).for_each(search::prefetch);
     }
 
+    /// Whether a heap page is unchanged since its bit in the visibility map was set.
+    #[inline(always)]
+    pub fn is_all_visible(self) -> bool {
+        self.word(FLAGS_WORD) & ALL_VISIBLE != 0
+    }
+
+    pub fn set_all_visible(self) {
+        self.set_bits(FLAGS_WORD, ALL_VISIBLE);
+    }
+
     /// Sets hint bits. A shared content lock is enough.
     pub fn set_bits(self, index: usize, bits: u64) {
         self.touch_word(index, Access::Update).fetch_or(bits, Relaxed);
@@ -203,6 +214,7 @@ impl<'a, C: Cpu> PageMut<'a, C> {
     }
 
     /// Flags the page as in use, which distinguishes it from a page that has only been allocated.
+    /// This also clears the all-visible flag.
     #[inline(always)]
     pub fn mark_written(&self) {
         self.set(FLAGS_WORD, WRITTEN);
@@ -228,7 +240,13 @@ impl PageImage {
     /// Follows `PageSetChecksumInplace` in `storage/page/bufpage.c`.
     #[doc(alias = "PageSetChecksumInplace")]
     pub fn set_checksum(&mut self, id: PageId) {
-        self.0[FLAGS_WORD] = u64::from(self.checksum(id)) << 32 | WRITTEN;
+        self.0[FLAGS_WORD] = self.flags_on_disk(id);
+    }
+
+    /// The checksum with the flags. The all-visible flag also enters the checksum.
+    fn flags_on_disk(&mut self, id: PageId) -> u64 {
+        let all_visible = self.0[FLAGS_WORD] & ALL_VISIBLE;
+        (u64::from(self.checksum(id)) ^ all_visible) << 32 | all_visible | WRITTEN
     }
 
     /// Verifies and then removes the checksum, after the image was read as page `id`. A page of
@@ -241,8 +259,8 @@ impl PageImage {
         if stored == 0 && self.0.iter().all(|&word| word == 0) {
             return Ok(());
         }
-        let intact = stored == u64::from(self.checksum(id)) << 32 | WRITTEN;
-        self.0[FLAGS_WORD] = WRITTEN;
+        let intact = stored == self.flags_on_disk(id);
+        self.0[FLAGS_WORD] = stored & ALL_VISIBLE | WRITTEN;
         if intact { Ok(()) } else { Err(Damage("its checksum does not match")) }
     }
 

@@ -38,6 +38,7 @@ lock_names! {
         CheckpointerComm = "CheckpointerComm",
         BufferMapping = "BufferMapping",
         BufferContent = "BufferContent",
+        BufferIoLock = "BufferIO",
         BufFreelist = "BufFreelist",
         LockManager = "LockManager",
         LockFastPath = "LockFastPath",

@@ -64,7 +64,7 @@ impl BufferLockVariant for InState {
     #[inline]
     fn release_and_unpin<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) {
         if buffer.variants.pin.unpins_by_subtraction() {
-            subtract(buffer, one_holder(mode) + ONE_PIN);
+            subtract(buffer, one_holder(mode) + if buffer.unpin_privately() { ONE_PIN } else { 0 });
         } else {
             self.release(buffer, mode);
             buffer.unpin();

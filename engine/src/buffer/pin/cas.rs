@@ -3,8 +3,6 @@
 //! Pin and unpin are each a compare-and-swap loop on the descriptor. An unpin cannot be a
 //! subtraction, because the holder of the header lock unlocks by storing the whole word. With the
 //! content lock, a read writes the descriptor's line four times.
-//!
-//! Left out: private reference counts. A client that visits a page again pins it again.
 
 use latchlab_cpu::Cpu;
 
@@ -22,12 +20,14 @@ impl Variant for Cas {
 impl PinVariant for Cas {
     #[inline(always)]
     fn pin<C: Cpu>(self, buffer: Buffer<'_, C>, usage: Usage) -> BufferState {
-        buffer.exchange(|state| state.pinned(usage))
+        buffer.pin_once(|| buffer.exchange(|state| state.pinned(usage)))
     }
 
     #[inline(always)]
     fn unpin<C: Cpu>(self, buffer: Buffer<'_, C>) {
-        buffer.exchange(BufferState::unpinned);
+        if buffer.unpin_privately() {
+            buffer.exchange(BufferState::unpinned);
+        }
     }
 
     #[inline(always)]

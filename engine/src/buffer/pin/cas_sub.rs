@@ -3,8 +3,6 @@
 //! Pinning is the compare-and-swap loop of `cas`. Unpinning is one subtraction, which neither waits
 //! for the header lock nor retries. The holder of the header lock therefore sees a count of pins that
 //! can fall but not rise, and unlocks with an atomic operation instead of a store.
-//!
-//! Left out: private reference counts, as under `cas`.
 
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::Release;
@@ -36,7 +34,9 @@ impl PinVariant for CasSub {
 
     #[inline(always)]
     fn unpin<C: Cpu>(self, buffer: Buffer<'_, C>) {
-        buffer.descriptor.state.fetch_sub(&buffer.cx.cpu, ONE_PIN, Release);
+        if buffer.unpin_privately() {
+            buffer.descriptor.state.fetch_sub(&buffer.cx.cpu, ONE_PIN, Release);
+        }
     }
 
     #[inline(always)]

@@ -1,13 +1,16 @@
 //! Pins: how a client keeps a page in its buffer.
 //!
-//! A variant only changes the descriptor's state. The guard `Pin` pairs a pin with its unpin.
+//! A variant only changes the descriptor's state and the client's private reference counts. The guard `Pin` pairs a pin with its unpin.
 
 mod cas;
 mod cas_sub;
 mod optimistic;
+mod private_counts;
 mod spinlock;
 
 use latchlab_cpu::Cpu;
+
+pub(super) use private_counts::PrivateRefCounts;
 
 use super::client::BufferClient;
 use super::descriptor::{Buffer, BufferState, Usage};

@@ -2,7 +2,7 @@
 //!
 //! A reader copies what it wants and then checks the buffer's version, so it writes nothing and hot
 //! pages stay in every cache. It falls back to a pin and the content lock when it meets a writer, or has
-//! something to write itself. Writers pin as under `cas`.
+//! something to write itself. Writers pin as under `cas`, but keep no private reference counts.
 //!
 //! Optimistic reads raise a usage count only from 0 to 1, so the clock cannot tell a hot page from a warm
 //! one. A hot page is still not evicted, as it is read again within each lap.
@@ -28,12 +28,12 @@ impl PinVariant for Optimistic {
 
     #[inline(always)]
     fn pin<C: Cpu>(self, buffer: Buffer<'_, C>, usage: Usage) -> BufferState {
-        Cas.pin(buffer, usage)
+        buffer.exchange(|state| state.pinned(usage))
     }
 
     #[inline(always)]
     fn unpin<C: Cpu>(self, buffer: Buffer<'_, C>) {
-        Cas.unpin(buffer);
+        buffer.exchange(BufferState::unpinned);
     }
 
     #[inline(always)]

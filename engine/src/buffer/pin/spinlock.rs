@@ -3,8 +3,8 @@
 //! Pinning, unpinning and marking dirty each take the header's spinlock. The content lock is not in
 //! the descriptor, but on a line of its own, so a read writes two lines.
 //!
-//! Left out: private reference counts, as under `cas`. The spinlock is a bit of the state, set by an
-//! atomic OR, where PostgreSQL exchanged a separate byte on the same line.
+//! The spinlock is a bit of the state, set by an atomic OR, where PostgreSQL exchanged a separate
+//! byte on the same line.
 
 use latchlab_cpu::Cpu;
 
@@ -26,12 +26,14 @@ impl PinVariant for HeaderSpinlock {
 
     #[inline(always)]
     fn pin<C: Cpu>(self, buffer: Buffer<'_, C>, usage: Usage) -> BufferState {
-        update(buffer, |state| state.pinned(usage))
+        buffer.pin_once(|| update(buffer, |state| state.pinned(usage)))
     }
 
     #[inline(always)]
     fn unpin<C: Cpu>(self, buffer: Buffer<'_, C>) {
-        update(buffer, BufferState::unpinned);
+        if buffer.unpin_privately() {
+            update(buffer, BufferState::unpinned);
+        }
     }
 
     #[inline(always)]
