@@ -128,7 +128,7 @@ fn writers_clear_the_visibility_map_and_vacuum_skips_what_they_left() -> Result<
         let heap = Heap { backend: &connection.backend, files: table.relation(0).heap };
         Vec::from_iter((0..300).filter(|&block| !heap.is_all_visible(Block(block)).unwrap()))
     };
-    assert_eq!(changed(&connection), []);
+    assert!(changed(&connection).is_empty());
     connection.vacuum(table)?;
     act(&mut connection, table, 3, Action::Delete)?;
     act(&mut connection, table, 5, Action::Lock)?;
@@ -138,7 +138,7 @@ fn writers_clear_the_visibility_map_and_vacuum_skips_what_they_left() -> Result<
     connection.vacuum(table)?;
     let counters = connection.backend.cx().counters.take();
     assert!(lock_counters(&counters, "LWLock:BufferContent").acquisitions < 100);
-    assert_eq!(changed(&connection), []);
+    assert!(changed(&connection).is_empty());
     connection.statement(|statement| {
         let mut row = table.row();
         row.set_int(table.primary_key()?.column(), 0)?;
