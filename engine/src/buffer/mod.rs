@@ -40,8 +40,8 @@ mod pin;
 #[cfg(all(test, not(loom)))]
 mod replay_tests;
 mod ring;
-mod sync_requests;
 mod scan_pin;
+mod sync_requests;
 #[cfg(all(test, not(loom)))]
 mod tests;
 

@@ -19,15 +19,16 @@
 
 mod connection;
 mod direct;
+mod found_rows;
 mod index_build;
 mod insert;
 mod modify;
 mod modify_state;
 mod plan;
 mod scan;
-mod sequence;
 #[cfg(all(test, not(loom)))]
 mod scan_tests;
+mod sequence;
 mod sleeper;
 mod statement;
 mod truncate;

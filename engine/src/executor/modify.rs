@@ -115,18 +115,26 @@ impl<C: Cpu> Statement<'_, C> {
         let mut found = std::mem::take(&mut self.modify_state.found);
         found.clear();
         self.prefetch_for_update(table, rows);
-        let _ = self.each_row(table, rows, mode, row, &mut |position, id, _| {
-            found.push((position, id));
-            Ok(ControlFlow::Continue(()))
-        })?;
-        // A lookup by a unique key leaves its one row in `row`. PostgreSQL fetches that tuple again
-        // to update it, but not to lock or delete it.
-        let has_copy = (!matches!(action, Action::Update) || self.direct.skips_refetch())
-            && matches!(rows, Rows::Key(index, _) if index.unique);
+        let is_lookup = matches!(rows, Rows::Key(index, _) if index.unique);
+        // From 14, PostgreSQL fetches a tuple again to update it, but not to lock or delete it. It
+        // does so only for rows that qualify, which are few of a sequential scan's.
+        let refetches = || action == Action::Update && self.instance.settings.update_refetch;
+        // A lookup by a unique key leaves its one row in `row`.
+        let has_copy = is_lookup && (self.direct.skips_refetch() || !refetches());
+        let keeps_rows =
+            !self.direct.skips_refetch() && !is_lookup && (rows == Rows::All || !refetches());
+        if keeps_rows {
+            self.find_and_keep((table, rows), mode, row, &mut found)?;
+        } else {
+            let _ = self.each_row(table, rows, mode, row, &mut |position, id, _| {
+                found.push((position, id));
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
         let mut count = 0;
-        for &(position, id) in &found {
+        for (index, &(position, id)) in found.iter().enumerate() {
             self.prefetch_room(table.relation(position), id);
-            if !has_copy {
+            if !(has_copy || keeps_rows && self.modify_state.found_rows.copy_out(index, row)) {
                 self.heap(table.relation(position)).copy_out(id, self.snapshot, row)?;
             }
             let mut qualifies = |row: &mut Row| Ok(rows.contains(row) && decide(row)?);

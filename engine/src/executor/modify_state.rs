@@ -3,6 +3,7 @@
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::Relaxed;
 
+use super::found_rows::FoundRows;
 use super::plan::ScanLimit;
 use crate::buffer::Ring;
 use crate::catalog::{Relation, Table};
@@ -44,6 +45,7 @@ pub struct ModifyState {
     pub scan_limit: ScanLimit,
     /// The rows that a statement is to change.
     pub found: Vec<(usize, RowId)>,
+    pub found_rows: FoundRows,
     /// A row's key in each index, before its update.
     pub old_keys: Vec<Option<i64>>,
 }
@@ -70,6 +72,7 @@ impl ModifyState {
             routes: Vec::new(),
             scan_limit: ScanLimit::default(),
             found: Vec::new(),
+            found_rows: FoundRows::default(),
             old_keys: Vec::new(),
         }
     }

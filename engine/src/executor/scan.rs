@@ -153,6 +153,26 @@ impl<C: Cpu> Statement<'_, C> {
         Ok(flow)
     }
 
+    /// Lists the chosen rows in `found`, and keeps copies of them for the write that follows.
+    #[inline(never)]
+    pub(super) fn find_and_keep(
+        &mut self,
+        (table, rows): (&Table, Rows),
+        mode: LockMode,
+        row: &mut Row,
+        found: &mut Vec<(usize, RowId)>,
+    ) -> Result<()> {
+        let mut copies = std::mem::take(&mut self.modify_state.found_rows);
+        copies.clear();
+        let scanned = self.each_row(table, rows, mode, row, &mut |position, id, row| {
+            found.push((position, id));
+            copies.push(row);
+            Ok(ControlFlow::Continue(()))
+        });
+        self.modify_state.found_rows = copies;
+        scanned.map(drop)
+    }
+
     /// Visits every visible tuple of each partition, in block order.
     ///
     /// Follows `ExecSeqScan` in `executor/nodeSeqscan.c`.

@@ -149,3 +149,38 @@ fn writers_clear_the_visibility_map_and_vacuum_skips_what_they_left() -> Result<
     assert_eq!((0..blocks).filter(|&it| !heap.is_all_visible(Block(it)).unwrap()).count(), 1);
     Ok(())
 }
+
+#[test]
+fn a_write_gets_each_row_whole_also_beyond_those_that_its_scan_keeps() -> Result<()> {
+    let db = database("pg18", 600, 3000)?;
+    let (table, mut connection) = (db.table("t")?, db.connect()?);
+    let (key, mut keys) = (table.primary_key()?.column(), Vec::new());
+    connection.statement(|statement| {
+        statement.modify(table, Rows::All, Action::Update, &mut table.row(), |row| {
+            assert_eq!(row.text(row.column("filler")?).map(str::len), Some(3000));
+            keys.extend(row.int(key));
+            Ok(false)
+        })
+    })?;
+    assert_eq!(keys, Vec::from_iter(0..600));
+    Ok(())
+}
+
+#[test]
+fn only_an_update_from_14_on_fetches_its_rows_again() -> Result<()> {
+    for (preset, action, lookups_for_each_row) in
+        [("pg18", Action::Update, 1), ("pg13", Action::Update, 0), ("pg18", Action::Delete, 0)]
+    {
+        let db = database(preset, 1000, 0)?;
+        let (table, mut connection) = (db.table("t")?, db.connect()?);
+        let index = table.primary_key()?;
+        for (rows, count) in [(Rows::Key(index, 5), 1), (Rows::Ascending(index, 1, 50), 50)] {
+            connection.backend.cx().counters.take();
+            connection
+                .statement(|it| it.modify(table, rows, action, &mut table.row(), |_| Ok(false)))?;
+            let lookups = lock_counters(&connection.backend.cx().counters, "LWLock:BufferMapping");
+            assert_eq!(lookups.acquisitions, 3 + count * lookups_for_each_row, "{preset}");
+        }
+    }
+    Ok(())
+}

@@ -48,9 +48,9 @@ pub use batch::BatchKind;
 pub use insert::{InsertMethod, Target};
 pub use page::rows_per_page;
 pub use pruning::PruningKind;
+pub use read::Fetched;
 pub use row_lock::RowLockRequest;
 pub use tuple::RowLockMode;
-pub use read::Fetched;
 pub use unique::KeyUse;
 pub use visibility::TmFailure;
 

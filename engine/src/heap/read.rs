@@ -73,7 +73,10 @@ impl<C: Cpu> Heap<'_, C> {
         let is_removable =
             |xid| self.backend.txn.horizon_above(self.backend.cx(), snapshot, xid).is_some();
         header.has(XMIN_ABORTED)
-            || header.has(XMAX_COMMITTED) && header.is_superseded() && header.xmax().multixact().is_none() && is_removable(header.xmax().xid())
+            || header.has(XMAX_COMMITTED)
+                && header.is_superseded()
+                && header.xmax().multixact().is_none()
+                && is_removable(header.xmax().xid())
     }
 
     /// Whether the WAL is flushed past every commit that a page's hint bits and pruning rest on.

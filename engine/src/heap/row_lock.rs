@@ -159,7 +159,9 @@ impl<'a, C: Cpu> Heap<'a, C> {
             }
         }
         let tuple = self.tuple_under_lock(locked, id)?;
-        self.keeping_all_visible(locked, || self.backend.buffers.modify([locked], |[edit]| tuple.set_header(edit, new)))
+        self.keeping_all_visible(locked, || {
+            self.backend.buffers.modify([locked], |[edit]| tuple.set_header(edit, new))
+        })
     }
 
     /// Locks the version at `id`, which `inserter` made by an update, and every later version. The

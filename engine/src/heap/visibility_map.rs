@@ -51,7 +51,9 @@ fn has_only_visible_tuples<C: Cpu>(page: &HeapPage<'_, C>, horizon: Xid) -> bool
             let header = tuple.header();
             let xmax = header.xmax();
             // A running locker may be an update that is looking for room on another page.
-            let has_no_holder = xmax.is_none() || header.has(XMAX_ABORTED) || xmax.is_lock_only() && xmax.multixact().is_none() && xmax.xid() < horizon;
+            let has_no_holder = xmax.is_none()
+                || header.has(XMAX_ABORTED)
+                || xmax.is_lock_only() && xmax.multixact().is_none() && xmax.xid() < horizon;
             header.has(XMIN_COMMITTED) && header.xmin < horizon && has_no_holder
         }
         Ok(None) => page.line_pointer(offset) != LinePointer::Dead,

@@ -136,6 +136,8 @@ settings! {
     plan_locks: PlanLocks = PlanLocks::ParentIndexes,
     /// Whether a serial's values come from a locked, logged page; if not, from one atomic addition
     sequence_pages: bool = true,
+    /// Whether an update reads its old tuple again after the scan, as from PostgreSQL 14
+    update_refetch: bool = true,
     /// Whether writers keep a visibility map, by which vacuum skips pages
     visibility_map: bool = true,
     /// Where weak relation locks are recorded first

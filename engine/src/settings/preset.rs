@@ -59,6 +59,7 @@ fn pg15() -> Settings {
 fn pg13() -> Settings {
     Settings {
         buffer_io_locks: true,
+        update_refetch: false,
         snapshot: SnapshotKind::PgXact,
         plan_locks: PlanLocks::Eager,
         sync_rep_lock: true,
