@@ -215,7 +215,8 @@ pub fn play_under(
     scripts: &[Script<'_>],
     expected: &[(i64, i64)],
 ) {
-    for (seed, settings) in seeds(configurations.len() as u64).zip(configurations.iter().cycle()) {
+    for seed in seeds(configurations.len() as u64) {
+        let settings = &configurations[seed as usize % configurations.len()];
         let mut db = small_database(settings, scripts.len());
         db.admin().create_table(spec).unwrap();
         let ledger = Ledger::new(&db, "t");

@@ -140,8 +140,8 @@ fn transact(t: Ledger<'_>, number: usize, client: &mut Client<'_>, referee: &Ref
 
 #[test]
 fn locks_never_conflict_and_no_update_is_lost() {
-    for (seed, settings) in seeds(40).zip(presets().iter().cycle()) {
-        let mut db = small_database(settings, CLIENTS);
+    for seed in seeds(40) {
+        let mut db = small_database(&presets()[seed as usize % 2], CLIENTS);
         db.admin().create_table(&ledger_spec("t")).unwrap();
         let (t, referee) = (Ledger::new(&db, "t"), Referee::default());
         (0..ROWS as i64).for_each(|key| t.insert(&mut db.connect().unwrap(), key, 0).unwrap());
