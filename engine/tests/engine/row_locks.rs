@@ -1,11 +1,12 @@
 //! The four row lock modes: which requests wait for which holders, and how long a lock lasts.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use latchlab_engine::ErrorKind::{Busy, Constraint, Deadlock, Serialization};
 use latchlab_engine::Isolation::{ReadCommitted, RepeatableRead};
 use latchlab_engine::RowLockMode::{KeyShare, NoKeyUpdate, Share, Update};
-use latchlab_engine::{Action, Isolation, LockWait, RowLockMode, Settings};
+use latchlab_engine::{Action, Cpu, Isolation, LockWait, RowLockMode, Settings};
 
 use crate::isolation::LEVELS;
 use crate::ledger::{Client, Ledger, Outcome, Script, Steps, ledger_spec, play_under};
@@ -219,6 +220,33 @@ fn a_key_share_lock_covers_the_versions_of_updates_before_and_after_it() {
                 &[(2, 20)],
             );
         }
+    }
+}
+
+#[test]
+fn a_key_share_lock_is_kept_whenever_it_comes_during_an_update_to_another_page() {
+    const MOMENTS: u32 = 24;
+    // The first round measures the update, and the others spread the locker's arrival over it.
+    let span = Cell::new(Duration::ZERO);
+    for moment in 0..MOMENTS {
+        play(
+            ReadCommitted,
+            &[
+                &|t, writer| {
+                    let start = writer.at(1).cpu().now();
+                    Deed::AddAndGrow.run(t, writer).unwrap();
+                    span.set(writer.cpu().now() - start);
+                    writer.at(2).commit().unwrap();
+                    assert_eq!(try_lock(t, writer, Update, LockWait::Skip), Ok(0), "{moment}");
+                },
+                &|t, locker| {
+                    locker.at(1).cpu().sleep(span.get() * moment / MOMENTS);
+                    lock(t, locker, KeyShare);
+                    locker.at(3);
+                },
+            ],
+            &[(1, 11), (2, 20)],
+        );
     }
 }
 
