@@ -184,7 +184,12 @@ fn weak_locks_reach_the_shared_table_only_when_the_slots_are_full() {
                     .chain([1])
                     .for_each(|relation| client.lock(relation, RowExclusive).unwrap());
             });
-            assert_eq!(lock_counters(&counters, "LWLock:LockManager").acquisitions, 2 * in_table);
+            // Each lock takes its partition, and the release takes each such partition once.
+            let partitions: std::collections::BTreeSet<_> = (relations - in_table + 1..=relations)
+                .map(|relation| LockTag::Relation(FileId(relation)).key().hash() % 16)
+                .collect();
+            let expected = u64::from(in_table) + partitions.len() as u64;
+            assert_eq!(lock_counters(&counters, "LWLock:LockManager").acquisitions, expected);
         }
     }
 }
