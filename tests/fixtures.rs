@@ -62,6 +62,24 @@ fn crashed_data_is_recovered_under_every_preset() {
 }
 
 #[test]
+fn updates_in_multixacts_are_recovered_and_damage_to_them_is_named() {
+    let desk = desk_with("multixacts");
+    fs::rename(desk.path().join("multixacts"), desk.path().join("data")).unwrap();
+    let rows = desk.query("SELECT * FROM notes ORDER BY id");
+    assert_eq!(rows, "1|checkpointed\n2|note 2\n3|replayed\n");
+    for name in ["latchlab.multixact-offsets", "latchlab.multixact-members"] {
+        let path = desk.path().join("data").join(name);
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[4] ^= 1;
+        fs::write(&path, &bytes).unwrap();
+        let check = Ended::of(&mut desk.latchlab("check --data-dir data"));
+        assert!(check.code == Some(1) && check.stderr.contains(name), "{check:#?}");
+        bytes[4] ^= 1;
+        fs::write(&path, &bytes).unwrap();
+    }
+}
+
+#[test]
 fn saved_results_are_reported_in_every_format() {
     for (source, ratio, figure) in
         [("measured", "1.010", ",32386.83"), ("modelled", "1.45", ",1124189.78")]

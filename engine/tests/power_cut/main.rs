@@ -99,6 +99,8 @@ fn crash_repeatedly(
             .map_err(|fault| format!("after life {number} ({stage:?}): {fault}"))?;
     }
     assert!(!promises.durable.borrow().is_empty(), "nothing was ever promised");
+    let members = fs::metadata(folder.join("latchlab.multixact-members"));
+    assert!(!changes.is_empty() || members.unwrap().len() > 0, "no multixact was ever stored");
     Ok(struck)
 }
 

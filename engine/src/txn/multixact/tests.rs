@@ -278,8 +278,8 @@ fn damage_in_either_file_is_named() {
         })
     });
     let (start, redo) = start.get().unwrap();
-    let (flip, zero): (fn(&mut [u8]), fn(&mut [u8])) =
-        (|bytes| bytes[9] ^= 1, |bytes| bytes.fill(0));
+    let flip: fn(&mut [u8]) = |bytes| bytes[9] ^= 1;
+    let zero: fn(&mut [u8]) = |bytes| bytes.fill(0);
     // The first sector has the entries, and the last has the word that completes their values.
     let (first, last) = (0..512, 8192..8704);
     for (file, name, sector, damage) in [
