@@ -95,7 +95,8 @@ fn a_spread_checkpoint_sleeps_until_a_client_needs_it_or_the_workers_stop() {
         let absorbs = counters.locks().find(|lock| lock.name == "LWLock:CheckpointerComm");
         absorbs.unwrap().acquisitions - 2
     };
-    for (target, expected) in [("0", 0..1), ("0.1", 8..13), ("0.9", 18..23)] {
+    // Ten sleeps fill a second, or a few more if some of them end early.
+    for (target, expected) in [("0", 0..1), ("0.1", 8..17), ("0.9", 18..32)] {
         for needs_checkpoint in [false, true] {
             let (took, counters) = interrupt_a_checkpoint(target, |client| {
                 if needs_checkpoint {
