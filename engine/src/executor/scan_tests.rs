@@ -141,7 +141,7 @@ fn writers_clear_the_visibility_map_and_vacuum_skips_what_they_left() -> Result<
     assert!(changed(&connection).is_empty());
     connection.statement(|statement| {
         let mut row = table.row();
-        row.set_int(table.primary_key()?.column(), 0)?;
+        row.set_int(table.primary_key()?.column(), -1)?;
         statement.insert(table, &row)
     })?;
     let heap = Heap { backend: &connection.backend, files: table.relation(0).heap };
