@@ -222,7 +222,9 @@ impl<'a, C: Cpu> AcquiredTuple<'_, 'a, C> {
                 true => (found, None),
                 false => lock_both(pin, found),
             };
-            // Key-share lockers may have joined while the page was unlocked.
+            // While the page was unlocked, vacuum may have found it all-visible, and key-share
+            // lockers may have joined.
+            heap.clear_all_visible(&locked)?;
             let now = heap.tuple_under_lock(&locked, old)?.header();
             let header = if now.xmax() == lock { before } else { now };
             let acquired = Self { heap, locked, id: old, header, mode };
