@@ -44,30 +44,31 @@ fn every_preset_passes_its_check_on_the_mix() {
 #[test]
 fn the_older_presets_differ_from_pg18_as_their_versions_did() {
     let presets = &listing()["presets"];
+    let mut expected = presets["pg18"].clone();
+    // Each differs so from the one before it in this list.
     for (preset, differences) in [
+        ("pg17", "fastpath_slots=16 data_checksums=off"),
         (
-            "pg9.4",
-            "lwlock=guarded buffer_partitions=16 buffer_pin=spinlock buffer_eviction=locked-clock \
-             snapshot=pgxact procarray_group_clear=off clog=single-lock clog_buffers=32 \
-             extension_batch=one index_extension=under-lock fastpath_slots=16",
-        ),
-        (
-            "pg9.6",
-            "lwlock=list-walk snapshot=pgxact clog=single-lock clog_buffers=128 \
-             extension_batch=waiters index_extension=under-lock fastpath_slots=16",
-        ),
-        (
-            "pg13",
-            "lwlock=list-walk snapshot=pgxact clog=group clog_buffers=128 \
-             extension_batch=waiters index_extension=under-lock fastpath_slots=16",
+            "pg16",
+            "clog=group clog_buffers=128 transaction_buffers=128 subtransaction_buffers=32 \
+             multixact_offset_buffers=8 multixact_member_buffers=16 wal_progress=locked",
         ),
         (
             "pg15",
-            "lwlock=list-walk clog=group clog_buffers=128 \
-             extension_batch=waiters index_extension=under-lock fastpath_slots=16",
+            "lwlock=list-walk extension_batch=waiters index_extension=under-lock plan_locks=lazy",
+        ),
+        (
+            "pg13",
+            "snapshot=pgxact plan_locks=eager sync_rep_lock=on buffer_io_locks=on \
+             update_refetch=off checkpoint_completion_target=0.5",
+        ),
+        ("pg9.6", "clog=single-lock sync_rep_lock=off"),
+        (
+            "pg9.4",
+            "lwlock=guarded buffer_partitions=16 buffer_pin=spinlock buffer_eviction=locked-clock \
+             procarray_group_clear=off clog_buffers=32 transaction_buffers=32 extension_batch=one",
         ),
     ] {
-        let mut expected = presets["pg18"].clone();
         for (name, value) in differences.split(' ').map(|pair| pair.split_once('=').unwrap()) {
             expected[name] = json!(value);
         }

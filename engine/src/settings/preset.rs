@@ -69,7 +69,8 @@ fn pg13() -> Settings {
 }
 
 fn pg9_6() -> Settings {
-    Settings { clog: ClogKind::SingleLock, ..pg13() }
+    // Before 10, `max_wal_senders` is 0 by default, and a commit then skips `SyncRepLock`.
+    Settings { clog: ClogKind::SingleLock, sync_rep_lock: false, ..pg13() }
 }
 
 fn pg9_4() -> Settings {
