@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::support::{Desk, items, number, passed};
+use crate::support::{Desk, items, number, passed, run, warns};
 
 #[derive(Deserialize)]
 struct Case {
@@ -85,4 +85,23 @@ fn pg18_takes_each_lwlock_as_often_as_postgresql_18() {
 #[test]
 fn pg13_takes_each_lwlock_as_often_as_postgresql_13() {
     assert_as_traced("pg13");
+}
+
+#[test]
+fn a_known_difference_from_postgresql_is_a_warning_and_a_faithful_run_has_none() {
+    const CODE: &str = "differs-from-postgresql";
+    for (statement, flags, differs) in [
+        ("SELECT abalance FROM pgbench_accounts WHERE aid = 1", "", false),
+        ("SELECT aid FROM pgbench_accounts WHERE aid = 1 FOR KEY SHARE", "", false),
+        ("SELECT count(*) FROM pgbench_accounts WHERE aid < 9", "", true),
+        ("SELECT count(*) FROM pgbench_accounts WHERE aid < 9", "--preset tuned", false),
+        ("DELETE FROM pgbench_accounts WHERE aid = 1 OR aid = 2", "", false),
+        ("DELETE FROM pgbench_accounts WHERE aid = 1 OR aid = 2", "--partitions 4", true),
+        ("UPDATE pgbench_accounts SET aid = aid WHERE bid = 2", "--partitions 4", false),
+    ] {
+        let result = Desk::with_script(statement).run(&format!("-t 1 {flags}"));
+        assert_eq!(warns(&result, CODE), differs, "{statement} {flags}");
+    }
+    assert!(warns(&run("-b bulk-insert -t 200 --set max_wal_size=2MB"), CODE));
+    assert!(!warns(&run("-b tpcb-like -t 100"), CODE));
 }

@@ -15,6 +15,7 @@
 //! # Ok::<(), latchlab_workloads::Error>(())
 //! ```
 
+mod differences;
 mod driver;
 mod error;
 mod event;

@@ -15,5 +15,5 @@ mod value;
 pub use batch::Batch;
 pub use error::{Error, Fault, Result};
 pub use session::{Done, Ended, Session};
-pub use statement::Prepared;
+pub use statement::{Difference, Prepared};
 pub use value::Value;

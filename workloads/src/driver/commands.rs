@@ -20,6 +20,7 @@ impl CommandTotals {
             sum.rows += each.rows;
             sum.missed += each.missed;
             sum.is_keyed |= each.is_keyed;
+            sum.difference = sum.difference.or(each.difference);
             sum.time += each.time;
         }
     }
@@ -51,6 +52,16 @@ impl CommandTotals {
             Some(Warning::new("rows-missed", message))
         };
         scripts.iter().enumerate().filter_map(warning).collect()
+    }
+
+    /// For each script, the first statement that ran and that PostgreSQL would run otherwise.
+    pub fn differences(&self, scripts: &[Script]) -> Vec<String> {
+        let first = |(place, script)| {
+            self.of(place, script).find_map(|(line, _, stats)| {
+                Some(format!("{}:{line} {}", script.name(), stats.difference?.describe()))
+            })
+        };
+        scripts.iter().enumerate().filter_map(first).collect()
     }
 
     fn of<'a>(

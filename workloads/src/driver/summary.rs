@@ -10,6 +10,7 @@ use super::client::{Client, ClientStats};
 use super::client_set::ClientSet;
 use super::commands::CommandTotals;
 use super::{FittedPlan, Measurement};
+use crate::differences;
 use crate::outcome::{
     BufferUse, ClientRate, CpuUse, GroupOutcome, Lag, Latency, LockUse, Outcome, ScriptShare,
     SlruUse, WalUse,
@@ -217,9 +218,12 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
         outcome.warnings.extend(warnings(&outcome, first_finish, in_memory));
         outcome.warnings.extend(plan.rate.and_then(|rate| rate_not_reached(&outcome, rate)));
         outcome.warnings.extend(measured.commands.misses(&plan.scripts));
+        let mut in_scripts = measured.commands.differences(&plan.scripts);
         for (total, group) in groups.iter().zip(&plan.groups) {
+            in_scripts.extend(total.commands.differences(slice::from_ref(&group.script)));
             outcome.warnings.extend(total.commands.misses(slice::from_ref(&group.script)));
         }
+        outcome.warnings.extend(differences::warning(&outcome, &plan.location, in_scripts));
         outcome
     }
 }

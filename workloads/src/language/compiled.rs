@@ -22,6 +22,7 @@ pub(super) struct CompiledStatement<'db> {
     pub needs_one_row: bool,
     /// This field and the next cache `prepared`'s answers, which are too slow to ask for each time.
     pub is_keyed: bool,
+    pub difference: Option<latchlab_sql::Difference>,
     pub writes_or_locks: bool,
 }
 
@@ -29,7 +30,15 @@ impl<'db> CompiledStatement<'db> {
     /// Wraps a statement that no `\gset` or `\aset` follows.
     pub fn new(prepared: Prepared<'db>) -> Self {
         let (is_keyed, writes_or_locks) = (prepared.is_keyed(), prepared.writes_or_locks());
-        Self { prepared, targets: Vec::new(), needs_one_row: false, is_keyed, writes_or_locks }
+        let difference = prepared.difference();
+        Self {
+            prepared,
+            difference,
+            targets: Vec::new(),
+            needs_one_row: false,
+            is_keyed,
+            writes_or_locks,
+        }
     }
 }
 

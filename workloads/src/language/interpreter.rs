@@ -39,6 +39,8 @@ pub(crate) struct CommandStats {
     /// Runs that looked for a key and found no row.
     pub missed: u64,
     pub is_keyed: bool,
+    /// What PostgreSQL would probably do otherwise for the statement.
+    pub difference: Option<latchlab_sql::Difference>,
     /// Zero unless commands are timed.
     pub time: Duration,
 }
@@ -266,6 +268,7 @@ impl CommandStats {
     fn count(&mut self, compiled: &CompiledStatement<'_>, rows: u64) {
         self.rows += rows;
         self.is_keyed |= compiled.is_keyed;
+        self.difference = compiled.difference;
         self.missed += u64::from(compiled.is_keyed && rows == 0);
     }
 }

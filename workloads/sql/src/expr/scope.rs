@@ -33,6 +33,17 @@ impl Scope {
         Self::default()
     }
 
+    /// The same names, with no record of what has been used.
+    pub fn without_uses(&self) -> Self {
+        let Self { alias, is_table_name, names, .. } = self;
+        Self {
+            alias: alias.clone(),
+            is_table_name: *is_table_name,
+            names: names.clone(),
+            ..Self::new()
+        }
+    }
+
     /// Makes the columns of `table` visible under `alias`, which may be the table's own name.
     pub fn table(&mut self, table: &Table, alias: &str) {
         (self.alias, self.is_table_name) = (alias.into(), alias == table.name());

@@ -9,6 +9,7 @@ use std::ops::ControlFlow;
 use latchlab_engine::{Column, ColumnType, Index, Row, Rows, Table};
 use sqlparser::ast::{self, BinaryOperator};
 
+use super::Difference;
 use crate::error::Result;
 use crate::expr::{Env, Expr, Scope};
 use crate::value::Value;
@@ -91,6 +92,7 @@ pub(crate) struct Scan<'a> {
 
 #[derive(Clone)]
 pub(super) struct AccessPath {
+    pub difference: Option<Difference>,
     pruning: Option<Box<Pruning>>,
     filter: Option<Expr>,
     index: Option<Index>,
@@ -172,6 +174,11 @@ impl AccessPath {
         let bounds: Vec<_> = on_key.map(|(_, bound)| bound.clone()).collect();
         let pruning = (!bounds.is_empty())
             .then(|| Box::new(Pruning { bounds, keys: Vec::new(), surviving: Vec::new() }));
+        let tests_key = |key| {
+            let mut own = scope.without_uses();
+            compile_filter(selection, &mut own).is_ok() && own.columns_used().contains(&key)
+        };
+        let misses_pruning = pruning.is_none() && table.partition_key().is_some_and(tests_key);
         let count = found.len();
         found.retain(|(column, _)| index.is_some_and(|index| index.column() == *column));
         let is_covered = is_covered && found.len() == count;
@@ -182,6 +189,7 @@ impl AccessPath {
             _ => None,
         };
         Ok(Self {
+            difference: misses_pruning.then_some(Difference::Pruning),
             pruning,
             filter,
             index,

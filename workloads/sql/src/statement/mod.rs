@@ -35,6 +35,32 @@ use crate::value::Value;
 /// Receives the rows that a statement returns.
 pub(crate) type Sink<'s> = &'s mut dyn FnMut(&[Value]) -> Result<()>;
 
+/// Something that PostgreSQL would probably do otherwise for a statement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Difference {
+    /// The statement needs only the key of the index that it scans.
+    IndexOnlyScan,
+    /// `WHERE` tests the partition key in a way that prunes nothing here.
+    Pruning,
+}
+
+impl Difference {
+    /// What happens here and there, in words that follow the statement's file and line.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::IndexOnlyScan => {
+                "reads heap pages that an index-only scan in PostgreSQL would skip; \
+                 select a column outside the index"
+            }
+            Self::Pruning => {
+                "reads every partition, where PostgreSQL may prune; \
+                 bound the key with =, <, >, BETWEEN or IN"
+            }
+        }
+    }
+}
+
 /// A compiled statement, which a [`Session`](crate::Session) runs. Each client needs its own clone.
 #[derive(Clone)]
 pub struct Prepared<'db>(pub(crate) PreparedKind<'db>);
@@ -140,6 +166,15 @@ impl<'db> Prepared<'db> {
             Some(Plan::Select(select)) => select.is_keyed(),
             Some(Plan::Modify(modify)) => modify.access.is_keyed(),
             Some(Plan::Insert(_) | Plan::Copy(_)) | None => false,
+        }
+    }
+
+    /// What PostgreSQL would probably do otherwise for the statement, if anything is known.
+    pub fn difference(&self) -> Option<Difference> {
+        match self.plan()? {
+            Plan::Select(select) => select.difference(),
+            Plan::Modify(modify) => modify.access.difference,
+            Plan::Insert(_) | Plan::Copy(_) => None,
         }
     }
 

@@ -2,10 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use latchlab_engine::{Action, Cpu, Database, Row, Statement, Table, TableUse};
+use latchlab_engine::{Action, Cpu, Database, Index, Row, Statement, Table, TableUse};
 use sqlparser::ast::{self, GroupByExpr, SelectFlavor, SetExpr};
 
-use super::Sink;
 use super::access::{AccessPath, compile_filter};
 use super::from::{FromItem, Series};
 use super::output::TargetList;
@@ -13,6 +12,7 @@ use super::plan::PlannedTable;
 use super::store::TableAccess;
 use super::tail::{QueryTail, RowLimits};
 use super::text::StatementText;
+use super::{Difference, Sink};
 use crate::error::{Error, Result};
 use crate::expr::{Aggregate, Env, Expr};
 
@@ -78,9 +78,13 @@ impl<'db> Select<'db> {
         let mut scope = source.scope();
         let input = match &source {
             &FromItem::Table { table, .. } => {
-                let access = AccessPath::compile(table, selection, order, &[], &mut scope)?;
+                let mut access = AccessPath::compile(table, selection, order, &[], &mut scope)?;
                 used.extend(scope.columns_used());
                 used.extend(order.map(|order| order.index.column()));
+                let covers = |index: Index| used.iter().all(|&column| column == index.column());
+                if lock.is_none() && access.index().is_some_and(covers) {
+                    access.difference.get_or_insert(Difference::IndexOnlyScan);
+                }
                 SelectInput::Table { table, access, lock, row: table.projection(&used) }
             }
             FromItem::Series { series, .. } => SelectInput::Computed(ComputedRows {
@@ -114,6 +118,11 @@ impl<'db> Select<'db> {
         let SelectInput::Table { table, access, .. } = &self.input else { return None };
         let usage = if self.locks() { TableUse::LockRows } else { TableUse::Select };
         Some(PlannedTable::scanned(table, usage(access.index()), access))
+    }
+
+    pub fn difference(&self) -> Option<Difference> {
+        let SelectInput::Table { access, .. } = &self.input else { return None };
+        access.difference
     }
 
     pub fn is_keyed(&self) -> bool {
