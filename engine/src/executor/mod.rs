@@ -17,6 +17,7 @@
 //! Relation locks come first: table, then partition, then index. A client holds no content lock
 //! when it asks for a relation lock, waits for another transaction or takes `LWLock:Checkpoint`.
 
+mod action;
 mod connection;
 mod direct;
 mod found_rows;
@@ -33,9 +34,9 @@ mod sleeper;
 mod statement;
 mod truncate;
 
+pub use action::{Action, LockWait};
 pub use connection::{Connection, Isolation};
 pub use insert::Origin;
-pub use modify::{Action, LockWait};
 pub use plan::{CachedPlan, Planner, Pruned, TableUse};
 pub use sequence::{Sequences, redo_reservation};
 pub use sleeper::Sleeper;

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use latchlab_cpu::Cpu;
 
+use super::action::{Action, LockWait};
 use super::connection::Isolation;
 use super::insert::insert_index_tuples;
 use super::statement::{Rows, Statement};
@@ -13,51 +14,6 @@ use crate::heap::{RowLockMode, RowLockRequest, TmFailure};
 use crate::lock::LockMode;
 use crate::row::Row;
 use crate::storage::RowId;
-
-/// What to do to a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Action {
-    /// Replace the row.
-    Update,
-    /// Delete the row.
-    Delete,
-    /// Keep other writers from the row until the transaction ends, as `FOR UPDATE` does.
-    Lock,
-    /// Lock the row, but pass over it if another transaction holds it, as `SKIP LOCKED` does.
-    LockOrSkip,
-    /// Lock the row, but fail if another transaction holds it, as `NOWAIT` does.
-    LockOrFail,
-    /// Lock the row in any mode. The three actions above lock in [`RowLockMode::Update`].
-    LockIn(RowLockMode, LockWait),
-}
-
-/// What to do about a row that another transaction holds in a conflicting mode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum LockWait {
-    /// Wait for that transaction to end.
-    Block,
-    /// Pass over the row, as `SKIP LOCKED` does.
-    Skip,
-    /// Fail with [`ErrorKind::Busy`], as `NOWAIT` does.
-    Fail,
-}
-
-impl Action {
-    fn only_locks(self) -> bool {
-        !matches!(self, Self::Update | Self::Delete)
-    }
-
-    fn wait(self) -> LockWait {
-        match self {
-            Self::Update | Self::Delete | Self::Lock => LockWait::Block,
-            Self::LockOrSkip => LockWait::Skip,
-            Self::LockOrFail => LockWait::Fail,
-            Self::LockIn(_, wait) => wait,
-        }
-    }
-}
 
 fn cannot_serialize(cause: &str) -> Error {
     Error::new(ErrorKind::Serialization, format_args!("could not serialize access: {cause}"))
@@ -253,8 +209,7 @@ impl<C: Cpu> Statement<'_, C> {
         let relation = table.relation(position);
         let (heap, cpu) = (self.heap(relation), &self.backend.cx().cpu);
         if action.only_locks() {
-            let mode =
-                if let Action::LockIn(mode, _) = action { mode } else { RowLockMode::Update };
+            let mode = action.mode();
             let locked = self.lock_row((relation, id), (mode, action.wait()), false)?;
             return Ok(locked.map_err(|failure| (failure, mode)));
         }

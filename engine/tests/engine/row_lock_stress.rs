@@ -83,7 +83,7 @@ fn act(t: Ledger<'_>, client: &mut Client<'_>) -> Outcome<Option<Grant>> {
         _ => {
             let mode = MODES[random(client, 7).saturating_sub(3)];
             let wait = [LockWait::Block, LockWait::Block, LockWait::Skip][random(client, 3)];
-            let count = t.modify(client, t.one(key), Action::LockIn(mode, wait), |row| {
+            let count = t.modify(client, t.one(key), Action::lock_in(mode, wait), |row| {
                 amount = t.pair(row).1;
                 Ok(true)
             })?;

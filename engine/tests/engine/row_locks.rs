@@ -33,7 +33,7 @@ fn try_lock(
     mode: RowLockMode,
     wait: LockWait,
 ) -> Outcome<u64> {
-    t.modify(client, t.one(1), Action::LockIn(mode, wait), |_| Ok(true))
+    t.modify(client, t.one(1), Action::lock_in(mode, wait), |_| Ok(true))
 }
 
 fn lock(t: Ledger<'_>, client: &mut Client<'_>, mode: RowLockMode) {

@@ -104,7 +104,7 @@ impl Teller<'_> {
     fn share(&mut self, account: i64) -> Result<()> {
         let table = self.db.table("accounts")?;
         let rows = Rows::Key(table.primary_key()?, account);
-        let action = Action::LockIn(RowLockMode::KeyShare, LockWait::Fail);
+        let action = Action::lock_in(RowLockMode::KeyShare, LockWait::Fail);
         let locked = self.connection.statement(|statement| {
             statement.modify(table, rows, action, &mut table.row(), |_| Ok(true))
         })?;

@@ -96,7 +96,7 @@ impl<'a> QueryTail<'a> {
             });
         }
         let mode = text.lock_modes().into_iter().rev().take(self.locks.len()).max();
-        Ok(mode.map(|mode| Action::LockIn(mode, wait)))
+        Ok(mode.map(|mode| Action::lock_in(mode, wait)))
     }
 
     pub fn limits(&self, text: &StatementText) -> Result<RowLimits> {
