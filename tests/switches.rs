@@ -8,7 +8,7 @@ fn each_switch_changes_the_locks_of_a_transaction() {
     const ONE: &str =
         "-b select-one -t 2000 --set statement_stats=spinlock --set track_planning=on";
     for (flags, lock, expected) in [
-        ("-S -t 2000 --set fastpath_slots=0".into(), "LWLock:LockManager", 4.0..=4.0),
+        ("-S -t 2000 --set fastpath_slots=0".into(), "LWLock:LockManager", 3.0..=4.0),
         ("-S -t 20000 --set snapshot=unlocked-reuse".into(), "LWLock:ProcArray", 0.0..=0.001),
         ("-S -t 2000 --set statement_snapshots=1".into(), "LWLock:ProcArray", 1.0..=1.0),
         ("-S -t 2000 --set relation_locks=marks".into(), "LWLock:LockFastPath", 0.0..=0.0),

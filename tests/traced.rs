@@ -16,6 +16,7 @@ struct Case {
     script: Option<String>,
     setup: Option<String>,
     protocol: Option<String>,
+    transactions: Option<u64>,
 }
 
 type Counts = BTreeMap<String, f64>;
@@ -31,7 +32,7 @@ fn counts(folder: &Path, case: &Case, preset: &str) -> Counts {
         "run --json -s 2 -M {protocol} --random-seed 7 --preset {preset} \
          --set shared_buffers=512MB --set fsync=off --set autovacuum=off"
     );
-    let mut traced = 100;
+    let traced = case.transactions.unwrap_or(100);
     if let Some(setup) = &case.setup {
         desk.write("setup.sql", fs::read(folder.join(setup)).unwrap());
         flags += " --setup setup.sql";
@@ -40,10 +41,9 @@ fn counts(folder: &Path, case: &Case, preset: &str) -> Counts {
         flags += &format!(" -b {builtin}");
     }
     if let Some(script) = &case.script {
-        desk.write("rows", (0..1000).map(|n| format!("{n}\t{n}\n")).collect::<String>());
+        desk.write("rows", (0..1000).map(|n| format!("{n}\t{n:0100}\n")).collect::<String>());
         desk.write("script.sql", script.replace("ROWS", "rows"));
         flags += " -f script.sql";
-        traced = if script.contains("ROWS") { 10 } else { traced };
     }
     let mut counts = Counts::new();
     for (transactions, sign) in [(WARM_UP + traced, 1.0), (WARM_UP, -1.0)] {
@@ -69,7 +69,9 @@ fn assert_as_traced(preset: &str) {
         let (ours, theirs) = (counts(&folder, case, preset), &traces[name][preset]);
         for lock in ours.keys().chain(theirs.keys()).collect::<BTreeSet<_>>() {
             let [ours, theirs] = [&ours, theirs].map(|it| it.get(lock).copied().unwrap_or(0.0));
-            if (ours - theirs).abs() > f64::max(0.15 * theirs, 0.5) {
+            // A backend flushes its statistics by the clock, so that count says how slow the trace is.
+            if lock != "LWLock:PgStatsData" && (ours - theirs).abs() > f64::max(0.15 * theirs, 0.5)
+            {
                 misses.push(format!("{name}: {ours:.2} of {lock}, traced {theirs}"));
             }
         }

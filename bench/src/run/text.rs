@@ -235,7 +235,7 @@ impl RunReport<'_> {
         let mut row = |[name, all, each, shared, contended, wait, share]: [&str; 7]| {
             writeln!(
                 f,
-                "{name:<width$} {all:>12} {each:>9} {shared:>7} {contended:>10} {wait:>9} {share:>8}"
+                "{name:<width$} {all:>10} {each:>7} {shared:>6} {contended:>9} {wait:>7} {share:>7}"
             )
         };
         row([&title, "acquired", "per txn", "shared", "contended", "waited", "of time"])?;

@@ -12,6 +12,7 @@ use super::{Sleeper, Statement};
 use crate::backend::Backend;
 use crate::catalog::{Index, Table};
 use crate::error::Result;
+use crate::heap::Heap;
 use crate::instance::Instance;
 use crate::lock::LockMode;
 use crate::settings::PlanLocks;
@@ -172,11 +173,16 @@ impl<'a, C: Cpu> Planner<'a, C> {
     }
 
     /// Locks the index of a scan, even if a `LIMIT` will end the statement before this scan runs.
+    /// A table of one page is scanned without its index.
     ///
     /// Follows `ExecInitIndexScan` in `executor/nodeIndexscan.c`.
     #[doc(alias = "ExecInitIndexScan")]
     fn start_scan(&self, table: &Table, index: Option<Index>, mode: LockMode) -> Result<()> {
         let Some(index) = index else { return Ok(()) };
+        let heap = Heap { backend: self.backend, files: table.relation(0).heap };
+        if self.instance.settings.small_table_scans && heap.has_one_page()? {
+            return Ok(());
+        }
         let tree = table.relation(0).trees.get(index.number);
         self.lock(*tree.ok_or_else(|| table.foreign("index"))?, mode)
     }

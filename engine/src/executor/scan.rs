@@ -51,6 +51,12 @@ impl<C: Cpu> Statement<'_, C> {
         for position in table.prune_partitions(index.column, key, key) {
             let (relation, mut found) = (table.relation(position), None);
             let heap = self.heap(relation);
+            if self.instance.settings.small_table_scans
+                && let Some(found) = self.scan_if_small(&heap, (index, key), mode, row)?
+            {
+                let Some(id) = found else { continue };
+                return Ok(Some((position, id)));
+            }
             let tree = self.open_tree(table, relation, index, mode)?;
             if self.backend.index_protocol == IndexProtocol::Nbtree && index.unique {
                 found = self.visit_versions((&tree, &heap), key, mode, row)?;
@@ -73,6 +79,28 @@ impl<C: Cpu> Statement<'_, C> {
         Ok(None)
     }
 
+    /// Looks for `key` by a sequential scan if the heap has one page, and otherwise returns `None`.
+    /// PostgreSQL's planner finds that cheaper than any index. A page that is added during the scan
+    /// holds no tuple that the snapshot sees.
+    #[inline(never)]
+    fn scan_if_small(
+        &self,
+        heap: &Heap<'_, C>,
+        (index, key): (Index, i64),
+        mode: LockMode,
+        row: &mut Row,
+    ) -> Result<Option<Option<RowId>>> {
+        self.lock(heap.files.rows, mode)?;
+        if !heap.has_one_page()? {
+            return Ok(None);
+        }
+        let mut held = self.backend.buffers.scan_pin();
+        let found =
+            heap.find_on_first_page(held.as_mut(), (index.column, key), self.snapshot, row)?;
+        end_scan(held, mode);
+        Ok(Some(found))
+    }
+
     /// Visits every live entry of `key` in a unique index, and returns the TID of the last visible
     /// tuple. PostgreSQL's scan does not know that it can stop at the first.
     #[inline(never)]
@@ -83,14 +111,19 @@ impl<C: Cpu> Statement<'_, C> {
         mode: LockMode,
         row: &mut Row,
     ) -> Result<Option<RowId>> {
-        let (mut held, mut found) = (self.backend.buffers.scan_pin(), None);
+        let (mut held, mut found, mut is_stale) = (self.backend.buffers.scan_pin(), None, false);
         tree.versions(key, &mut |entry| {
             let fetched = self.fetch(heap, &mut held, entry.row, row)?;
-            if let Fetched::Visible(id) = fetched {
-                found = Some(id);
+            match fetched {
+                Fetched::Visible(id) => (found, is_stale) = (Some(id), false),
+                // An optimistic read that had to be repeated may have overwritten `row` first.
+                _ => is_stale = held.is_none(),
             }
             Ok(ControlFlow::Continue(liveness(fetched)))
         })?;
+        if let Some(id) = found.filter(|_| is_stale) {
+            heap.copy_out(id, self.snapshot, row)?;
+        }
         end_scan(held, mode);
         Ok(found)
     }

@@ -9,7 +9,7 @@ use super::tuple::{HEAP_ONLY, TupleHeader, XMAX_COMMITTED, XMIN_ABORTED};
 use super::{Heap, VANISHED};
 use crate::buffer::{Hints, Ring, ScanPin, Stop};
 use crate::error::Result;
-use crate::row::Row;
+use crate::row::{Column, Row};
 use crate::storage::{Block, Damage, Page, RowId};
 use crate::txn::Snapshot;
 
@@ -141,6 +141,48 @@ impl<C: Cpu> Heap<'_, C> {
             let root = page.redirect_to(id.slot());
             Ok(RowId::new(id.block(), root.ok_or(Damage("a version has no chain"))?))
         })
+    }
+
+    pub fn has_one_page(&self) -> Result<bool> {
+        Ok(self.backend.blocks(self.files.rows)? == 1)
+    }
+
+    /// Scans the first page for a visible tuple with `key` in `column`, copies it into `row`, and
+    /// returns its row id. As in any sequential scan, every tuple's visibility is tested.
+    pub fn find_on_first_page(
+        &self,
+        held: Option<&mut ScanPin<'_, C>>,
+        (column, key): (Column, i64),
+        snapshot: &Snapshot,
+        row: &mut Row,
+    ) -> Result<Option<RowId>> {
+        let (buffers, id) = (&self.backend.buffers, self.page_id(Block(0)));
+        let mut search = |page: Page<'_, C>, hints: Option<Hints<'_, C>>| -> Result<_, Stop> {
+            let mut found = None;
+            for offset in HeapPage(page).offsets() {
+                let Some(tuple) = HeapPage(page).tuple(offset)? else { continue };
+                let (start, words) = tuple.row_span();
+                let word = |index: usize| (index < words).then(|| page.word(start + index));
+                if self.is_visible(&tuple, tuple.header(), snapshot, hints)?
+                    && column.int_among(word) == Some(key)
+                {
+                    tuple.copy_to(row);
+                    found = Some(RowId::new(Block(0), offset));
+                }
+            }
+            Ok((found, self.wants_pruning(page, 0)))
+        };
+        let found = if let Some(held) = held {
+            let pin = self.prune_pinned(held.move_to(id)?.0, 0, snapshot)?;
+            let searched = pin.shared(|page, hints| search(page, Some(hints)));
+            held.hold(pin);
+            searched.map_err(|stop| buffers.explain(id, stop))?.0
+        } else {
+            let (found, prunable) = buffers.read(id, search)?;
+            prunable.map_or(Ok(()), |want| self.prune_in_passing(Block(0), want, snapshot))?;
+            found
+        };
+        self.test_for_old_snapshot(Block(0), snapshot).map(|()| found)
     }
 
     /// As [`scan_through`](Self::scan_through) with no ring, so that the pages stay in the pool.

@@ -122,16 +122,26 @@ impl Column {
     /// The column's value in a row's words, or `None` if it is NULL or a text.
     #[inline(always)]
     pub(crate) fn int(self, words: &[u64]) -> Option<i64> {
+        self.int_among(|index| words.get(index).copied())
+    }
+
+    /// As [`int`](Self::int), for a row whose words `word_at` gives.
+    #[inline(always)]
+    pub(crate) fn int_among(self, word_at: impl Fn(usize) -> Option<u64>) -> Option<i64> {
         let offset = usize::from(self.offset);
-        let (word, unused) = (words.get(offset / 8)?, 64 - self.width);
+        let (word, unused) = (word_at(offset / 8)?, 64 - self.width);
         let value = ((word >> (offset % 8 * 8)) as i64) << unused >> unused;
-        (!self.is_null(words) && !self.kind.is_text()).then_some(value)
+        (!self.is_null_among(word_at) && !self.kind.is_text()).then_some(value)
     }
 
     #[inline(always)]
     pub(crate) fn is_null(self, words: &[u64]) -> bool {
-        words
-            .get(usize::from(self.null_bit) / 64)
+        self.is_null_among(|index| words.get(index).copied())
+    }
+
+    #[inline(always)]
+    fn is_null_among(self, word_at: impl Fn(usize) -> Option<u64>) -> bool {
+        word_at(usize::from(self.null_bit) / 64)
             .is_none_or(|word| word >> (self.null_bit % 64) & 1 != 0)
     }
 }

@@ -80,6 +80,8 @@ settings! {
     index_search: IndexSearchKind = IndexSearchKind::Binary,
     /// Which index pages and entries a scan or an insert visits
     index_protocol: IndexProtocol = IndexProtocol::Nbtree,
+    /// Whether a lookup by key in a table of one page scans that page, as PostgreSQL plans it
+    small_table_scans: bool = true,
     /// Whether a lookup by key may take the direct path, which pins and locks no page
     read_path: ReadPath = ReadPath::Auto,
     /// Whether a lookup on the direct path first loads where its key would be in a fresh table

@@ -92,6 +92,7 @@ fn tuned() -> Settings {
         buffer_pin: PinKind::Optimistic,
         index_search: IndexSearchKind::Interpolation,
         index_protocol: IndexProtocol::NewestFirst,
+        small_table_scans: false,
         statement_rings: false,
         visibility_map: false,
         prefetch: true,

@@ -1,0 +1,1 @@
+CREATE TABLE lines (n int, line text);
