@@ -157,13 +157,9 @@ impl<C: Cpu> Admin<'_, C> {
             backend
                 .txn
                 .raise_abort_watermark(&backend.cx().cpu, backend.txn.next_xid(backend.cx()));
-            for file in db
-                .instance
-                .tables
-                .iter()
-                .flat_map(Table::relations)
-                .flat_map(|relation| relation.trees.iter().copied().chain([relation.heap.free_space]))
-            {
+            for file in db.instance.tables.iter().flat_map(Table::relations).flat_map(|relation| {
+                relation.trees.iter().copied().chain([relation.heap.free_space])
+            }) {
                 for block in (0..backend.blocks(file)?).take(room) {
                     drop(backend.buffers.pin(PageId::new(file, Block(block)))?);
                     room -= 1;

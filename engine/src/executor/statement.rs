@@ -104,8 +104,7 @@ impl<'a, C: Cpu> Statement<'a, C> {
         mode: LockMode,
     ) -> Result<BTree<'a, C>> {
         let file = *relation.trees.get(index.number).ok_or_else(|| table.foreign("index"))?;
-        self.lock(relation.heap.rows, mode)?;
-        self.lock(file, mode)?;
+        self.backend.txn.locks.lock_both(self.backend.cx(), [relation.heap.rows, file], mode)?;
         Ok(BTree { backend: self.backend, file })
     }
 

@@ -78,6 +78,21 @@ impl<'db> LockClient<'db> {
         self.acquire_relation(cx, relation, mode, Until::SubtransactionAborts)
     }
 
+    /// Locks a table and then one of its indexes, until the transaction ends.
+    #[inline(always)]
+    pub fn lock_both<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        both: [FileId; 2],
+        mode: LockMode,
+    ) -> Result<()> {
+        if mode.is_weak() && self.weak.try_lock_both(cx, both, mode) {
+            return Ok(());
+        }
+        self.lock_relation(cx, both[0], mode)?;
+        self.lock_relation(cx, both[1], mode)
+    }
+
     /// Locks an index in `RowExclusive` mode until [`end_statement`](Self::end_statement), or else
     /// until the transaction ends. A lock that the transaction holds already is not shortened.
     #[inline(always)]

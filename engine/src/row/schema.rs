@@ -223,6 +223,7 @@ impl Schema {
         columns.sort_by_key(|column| column.number);
         let serial = |last| Serial { counter: Word::new(last), file: Word::default() };
         let serials = specs.iter().map(|spec| spec.serial.map(serial)).collect();
+        required.truncate(required.iter().rposition(|&bits| bits != 0).map_or(0, |last| last + 1));
         Ok(Self { specs, columns, text_ends, fixed_bytes, required, serials })
     }
 

@@ -336,10 +336,17 @@ impl ProcArray {
         // `xmin`, or that client sees every completion that this scan has seen.
         cpu.fence(SeqCst);
         let bound = self.transam.latest_completed.get(cpu).next();
-        let in_use = self.members(cpu).iter().flat_map(|member| {
-            let (client, proc) = (member.get(cpu), self.proc(member.get(cpu)));
-            [proc.xid.load(cpu, Relaxed), self.snapshots.xmin(client, proc).load(cpu, Acquire)]
-        });
-        in_use.filter(|&low| low != 0).map(|low| bound.nearest(low)).fold(bound, Xid::min)
+        let mut oldest = bound;
+        for member in self.members(cpu) {
+            let client = member.get(cpu);
+            let proc = self.proc(client);
+            let xid = proc.xid.load(cpu, Relaxed);
+            for low in [xid, self.snapshots.xmin(client, proc).load(cpu, Acquire)] {
+                if low != 0 {
+                    oldest = oldest.min(bound.nearest(low));
+                }
+            }
+        }
+        oldest
     }
 }

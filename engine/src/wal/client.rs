@@ -16,6 +16,8 @@ pub struct WalClient<'db> {
     pub log: Log<'db>,
     inserter: WalInserter,
     body: RefCell<Vec<u64>>,
+    /// Where a page is copied and compressed.
+    scratch: RefCell<Vec<u64>>,
     changes: RefCell<Vec<Changes>>,
     logged_pages: Cell<bool>,
 }
@@ -26,9 +28,20 @@ impl<'db> WalClient<'db> {
             log,
             inserter: WalInserter::new(log, client),
             body: RefCell::default(),
+            scratch: RefCell::default(),
             changes: RefCell::default(),
             logged_pages: Cell::new(false),
         }
+    }
+
+    fn append_image<C: Cpu>(&self, id: PageId, page: Page<'_, C>, body: &mut Vec<u64>) {
+        encode_image(
+            id,
+            page,
+            self.log.wal.config.compresses,
+            &mut self.scratch.borrow_mut(),
+            body,
+        );
     }
 
     /// Inserts a commit record for `ids`, the top-level xid first. Returns the record's end LSN.
@@ -148,7 +161,7 @@ impl<'db> WalClient<'db> {
             for (id, page, changes) in pages.clone() {
                 let lsn = page.lsn();
                 if changes.outweigh_an_image() {
-                    encode_image(id, page, self.log.wal.config.compresses, body);
+                    self.append_image(id, page, body);
                 } else if lsn > redo {
                     changes.encode(id, false, body);
                     stale_at = Some(stale_at.map_or(lsn, |other| other.min(lsn)));
@@ -157,7 +170,7 @@ impl<'db> WalClient<'db> {
                 } else if !self.log.wal.config.full_page_writes {
                     changes.encode(id, false, body);
                 } else {
-                    encode_image(id, page, self.log.wal.config.compresses, body);
+                    self.append_image(id, page, body);
                 }
             }
             stale_at
@@ -183,7 +196,7 @@ impl<'db> WalClient<'db> {
         }
         let build = |body: &mut Vec<u64>| {
             if self.log.wal.config.full_page_writes {
-                encode_image(id, page, self.log.wal.config.compresses, body);
+                self.append_image(id, page, body);
             } else {
                 Changes::default().encode(id, false, body);
             }

@@ -23,7 +23,7 @@
 use latchlab_cpu::Cpu;
 use lz4_flex::block as lz4;
 
-use crate::storage::{Damage, HEADER_WORDS, PAGE_WORDS, Page, PageId, PageImage, PageMut};
+use crate::storage::{Damage, HEADER_WORDS, PAGE_WORDS, Page, PageId, PageMut};
 
 const SET: u64 = 1;
 const MOVE: u64 = 2;
@@ -104,13 +104,21 @@ impl Changes {
 
 /// Appends a full-page image of `page` to `body`.
 #[inline(never)]
-pub fn encode_image<C: Cpu>(id: PageId, page: Page<'_, C>, compresses: bool, body: &mut Vec<u64>) {
+pub fn encode_image<C: Cpu>(
+    id: PageId,
+    page: Page<'_, C>,
+    compresses: bool,
+    scratch: &mut Vec<u64>,
+    body: &mut Vec<u64>,
+) {
+    // Only the first image grows `scratch`, so the others spend no time on zeroing.
+    scratch.resize(PAGE_WORDS + lz4::get_maximum_output_size(PAGE_WORDS * 8).div_ceil(8), 0);
+    let (image, block) = scratch.split_at_mut(PAGE_WORDS);
     // The page is copied first, because other clients may be setting hint bits.
-    let mut image = PageImage::ZERO;
-    page.copy_out(0, &mut image.0);
+    page.copy_out(0, image);
     body.extend([id.0, FROM_ZEROS]);
-    let (first, words) = (body.len(), &image.0[HEADER_WORDS..]);
-    if !(compresses && try_compress(words, body)) {
+    let (first, words) = (body.len(), &image[HEADER_WORDS..]);
+    if !(compresses && try_compress(words, block, body)) {
         encode_runs(words, body);
     }
     body[first - 1] |= (body.len() - first) as u64;
@@ -127,26 +135,20 @@ fn encode_runs(words: &[u64], body: &mut Vec<u64>) {
     }
 }
 
-/// Appends `words` to `body` as an LZ4 block. Appends nothing and returns false unless they shrink.
+/// Appends `words` to `body` as an LZ4 block, which is built in `block`. Appends nothing and returns
+/// false unless they shrink.
 ///
 /// Follows `XLogCompressBackupBlock` in `access/transam/xloginsert.c`.
 #[doc(alias = "XLogCompressBackupBlock")]
-fn try_compress(words: &[u64], body: &mut Vec<u64>) -> bool {
-    let (at, bytes) = (body.len(), bytemuck::cast_slice(words));
-    body.resize(at + 1 + lz4::get_maximum_output_size(bytes.len()).div_ceil(8), 0);
-    let block: &mut [u8] = bytemuck::cast_slice_mut(&mut body[at + 1..]);
-    match lz4::compress_into(bytes, block) {
-        Ok(length) if length < bytes.len() => {
-            block[length..length.next_multiple_of(8)].fill(0);
-            body[at] = operation(EXPAND, length, HEADER_WORDS, words.len());
-            body.truncate(at + 1 + length.div_ceil(8));
-            true
-        }
-        _ => {
-            body.truncate(at);
-            false
-        }
-    }
+fn try_compress(words: &[u64], block: &mut [u64], body: &mut Vec<u64>) -> bool {
+    let (bytes, output) = (bytemuck::cast_slice(words), bytemuck::cast_slice_mut(block));
+    let Some(length) = lz4::compress_into(bytes, output).ok().filter(|&it| it < bytes.len()) else {
+        return false;
+    };
+    output[length..length.next_multiple_of(8)].fill(0);
+    body.push(operation(EXPAND, length, HEADER_WORDS, words.len()));
+    body.extend_from_slice(&block[..length.div_ceil(8)]);
+    true
 }
 
 /// Decompresses the first `length` bytes of `block` into `words`. Returns whether they fill it

@@ -40,6 +40,12 @@ fn place_of(relation: FileId) -> (usize, usize) {
     (place, 2 * place)
 }
 
+/// The bits of a place whose relation is held in a weak `mode`.
+#[inline(always)]
+fn bits_of(mode: LockMode) -> u64 {
+    if mode == LockMode::RowExclusive { WRITES } else { HELD }
+}
+
 pub struct Marks(SharedSlice<MarkSlot>);
 
 impl Variant for Marks {
@@ -98,6 +104,31 @@ impl WeakLockVariant for MarksClient<'_> {
     #[inline(always)]
     fn try_lock<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId, mode: LockMode) -> bool {
         self.own.mark(cx, relation, mode, self.fast_path)
+    }
+
+    /// Serves only a transaction's first two locks, which are all that a lookup by key takes.
+    #[inline(always)]
+    fn try_lock_both<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        both: [FileId; 2],
+        mode: LockMode,
+    ) -> bool {
+        let (cpu, own, [first, second]) = (&cx.cpu, self.own, both.map(place_of));
+        if own.taken.get(cpu) != 0 || first == second {
+            return false;
+        }
+        own.relations[first.0].store(cpu, both[0], Release);
+        own.relations[second.0].store(cpu, both[1], Release);
+        own.taken.store(cpu, bits_of(mode) << first.1 | bits_of(mode) << second.1, Release);
+        cx.light_fence();
+        let is_barred = |relation| self.fast_path.has_strong_locks(cpu, relation);
+        if is_barred(both[0]) || is_barred(both[1]) {
+            own.clear(cpu);
+            return false;
+        }
+        (0..2).for_each(|_| cx.counters.acquired_in(LockName::Relation, Mode::Shared));
+        true
     }
 
     /// Moves the marks to the shared table if `relation` has one. The table lets a holder pass the
@@ -167,8 +198,7 @@ impl MarkSlot {
         fast_path: &FastPath,
     ) -> bool {
         let (cpu, (place, shift)) = (&cx.cpu, place_of(relation));
-        let (taken, wanted) =
-            (self.taken.get(cpu), if mode == LockMode::RowExclusive { WRITES } else { HELD });
+        let (taken, wanted) = (self.taken.get(cpu), bits_of(mode));
         if taken >> shift & HELD != 0 {
             let is_own = self.relations[place].get(cpu) == relation;
             if !is_own || taken >> shift & wanted == wanted {

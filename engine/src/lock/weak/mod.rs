@@ -70,6 +70,13 @@ pub trait WeakLockVariant {
         false
     }
 
+    /// As [`try_lock`](Self::try_lock), for a table and its index in one step. Returns false, with
+    /// neither newly held, to have them requested one by one.
+    #[inline(always)]
+    fn try_lock_both<C: Cpu>(&self, _: &Context<'_, C>, _: [FileId; 2], _: LockMode) -> bool {
+        false
+    }
+
     /// Runs before the client asks the shared table for a weak lock on `relation`.
     fn before_weak_request<C: Cpu>(
         &self,
@@ -118,6 +125,16 @@ impl WeakLockVariant for WeakLockClient<'_> {
     #[inline(always)]
     fn try_lock<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId, mode: LockMode) -> bool {
         with_variant!(self, variant => variant.try_lock(cx, relation, mode))
+    }
+
+    #[inline(always)]
+    fn try_lock_both<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        both: [FileId; 2],
+        mode: LockMode,
+    ) -> bool {
+        with_variant!(self, variant => variant.try_lock_both(cx, both, mode))
     }
 
     fn before_weak_request<C: Cpu>(
