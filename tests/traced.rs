@@ -16,6 +16,7 @@ struct Case {
     script: Option<String>,
     setup: Option<String>,
     protocol: Option<String>,
+    set: Option<String>,
     transactions: Option<u64>,
 }
 
@@ -36,6 +37,9 @@ fn counts(folder: &Path, case: &Case, preset: &str) -> Counts {
     if let Some(setup) = &case.setup {
         desk.write("setup.sql", fs::read(folder.join(setup)).unwrap());
         flags += " --setup setup.sql";
+    }
+    if let Some(setting) = &case.set {
+        flags += &format!(" --set {setting}");
     }
     if let Some(builtin) = &case.builtin {
         flags += &format!(" -b {builtin}");

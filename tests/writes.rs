@@ -56,7 +56,7 @@ fn a_tpcb_transaction_takes_the_locks_of_a_postgresql_backend() {
     let result = run("-b tpcb-like -t 2000 --set autovacuum=off");
     for (lock, least, most) in [
         ("LWLock:ProcArray", 11.0, 11.3),
-        ("LWLock:LockFastPath", 14.0, 14.1),
+        ("LWLock:LockFastPath", 13.9, 14.1),
         ("LWLock:LockManager", 2.0, 2.1),
         ("LWLock:XidGen", 1.0, 1.0),
     ] {

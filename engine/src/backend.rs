@@ -140,6 +140,9 @@ impl<'db, C: Cpu> Backend<'db, C> {
         file: FileId,
         ring: Option<&Ring>,
     ) -> Result<Pin<'_, C>> {
+        // Up to 15 the new block is looked up first, as a failed extension may have left it mapped.
+        // `append` then uses that buffer, which this pin keeps from being evicted meanwhile.
+        let _leftover = self.buffers.pin_if_cached(PageId::new(file, Block(self.blocks(file)?)));
         self.buffers.append(file, self.buffers.blank_buffers(1, ring)?, || ())
     }
 
@@ -167,7 +170,6 @@ mod tests {
     use super::*;
     use crate::heap::BatchKind;
     use crate::internals::load_numbers;
-    use crate::storage::PageId;
     use crate::{Capacity, Database, Settings, TableSpec};
 
     /// One client holds an index's extension lock, and sees whether another evicts a page meanwhile.

@@ -164,6 +164,11 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
         }
     }
 
+    /// Pins a page's buffer if the mapping has one, without reading the page.
+    pub fn pin_if_cached(&self, page: PageId) -> Option<Pin<'_, C>> {
+        self.pin_if_mapped(page, Usage::None).map(|(pin, _)| pin)
+    }
+
     #[cold]
     fn pin_missing(&self, page: PageId, ring: Option<&Ring>) -> Result<Pin<'_, C>> {
         self.load(self.install(page, self.get_victim_buffer(ring)?))

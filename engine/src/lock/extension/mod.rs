@@ -118,13 +118,12 @@ impl<'a, C: Cpu> ExtensionLock<'a, C> {
 }
 
 /// A held extension lock. Dropping the client's outermost guard releases the lock.
-///
-/// Follows `UnlockRelationForExtension` in `storage/lmgr/lmgr.c`.
-#[doc(alias = "UnlockRelationForExtension")]
 #[must_use]
 pub struct ExtensionGuard<'a, C: Cpu>(Option<ExtensionLock<'a, C>>);
 
 impl<C: Cpu> Drop for ExtensionGuard<'_, C> {
+    /// Follows `UnlockRelationForExtension` in `storage/lmgr/lmgr.c`.
+    #[doc(alias = "UnlockRelationForExtension")]
     fn drop(&mut self) {
         if let Some(lock) = self.0 {
             lock.locks.extending.set(None);
