@@ -10,7 +10,7 @@ use crate::buffer::{BufferClient, Exclusive, Pin, Ring};
 use crate::error::Result;
 use crate::lock::{ExtensionGuard, ExtensionLock};
 use crate::mechanism::Choice;
-use crate::storage::{Block, FileId, Xid};
+use crate::storage::{Block, FileId, PageId, Xid};
 use crate::sync::Context;
 use crate::txn::{MultiXactMember, TxnClient};
 
