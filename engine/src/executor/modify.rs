@@ -53,10 +53,8 @@ impl<C: Cpu> Statement<'_, C> {
 
     /// Finds all the chosen rows, and then acts on each in turn.
     ///
-    /// Follows `ExecModifyTable` in `executor/nodeModifyTable.c`, and `ExecLockRows` in
-    /// `executor/nodeLockRows.c`.
+    /// Follows `ExecModifyTable` in `executor/nodeModifyTable.c`.
     #[doc(alias = "ExecModifyTable")]
-    #[doc(alias = "ExecLockRows")]
     #[inline]
     fn modify_rows(
         &mut self,
@@ -68,10 +66,13 @@ impl<C: Cpu> Statement<'_, C> {
         mut done: impl FnMut(&Row) -> Result<ControlFlow<()>>,
     ) -> Result<u64> {
         let mode = if action.only_locks() { LockMode::RowShare } else { LockMode::RowExclusive };
+        let is_lookup = matches!(rows, Rows::Key(index, _) if index.unique);
+        if !is_lookup && action.only_locks() {
+            return self.lock_rows(table, rows, action, row, &mut decide, &mut done);
+        }
         let mut found = std::mem::take(&mut self.modify_state.found);
         found.clear();
         self.prefetch_for_update(table, rows);
-        let is_lookup = matches!(rows, Rows::Key(index, _) if index.unique);
         // From 14, PostgreSQL fetches a tuple again to update it, but not to lock or delete it. It
         // does so only for rows that qualify, which are few of a sequential scan's.
         let refetches = || action == Action::Update && self.instance.settings.update_refetch;
@@ -103,6 +104,53 @@ impl<C: Cpu> Statement<'_, C> {
         }
         self.modify_state.found = found;
         Ok(count)
+    }
+
+    /// Locks each qualifying row as the scan finds it, so that the scan ends as soon as `done`
+    /// breaks. Between rows a scan holds no content lock, and at most the pin of one heap page.
+    ///
+    /// Follows `ExecLockRows` in `executor/nodeLockRows.c`.
+    #[doc(alias = "ExecLockRows")]
+    #[inline(never)]
+    fn lock_rows(
+        &self,
+        table: &Table,
+        rows: Rows,
+        action: Action,
+        row: &mut Row,
+        decide: &mut dyn FnMut(&mut Row) -> Result<bool>,
+        done: &mut dyn FnMut(&Row) -> Result<ControlFlow<()>>,
+    ) -> Result<u64> {
+        let mut count = 0;
+        let mut qualifies = |row: &mut Row| Ok(rows.contains(row) && decide(row)?);
+        let _ = self.each_row(table, rows, LockMode::RowShare, row, &mut |position, id, row| {
+            if !self.lock_if((table.relation(position), id), action, row, &mut qualifies)? {
+                return Ok(ControlFlow::Continue(()));
+            }
+            count += 1;
+            done(row)
+        })?;
+        Ok(count)
+    }
+
+    /// Locks the tuple at `id`, of which `row` holds a copy, if it qualifies. If another transaction
+    /// has updated the tuple, this locks the newest version, reads it into `row` and tests
+    /// `qualifies` again. Returns whether `row` is locked and qualifies.
+    fn lock_if(
+        &self,
+        (relation, id): (&Relation, RowId),
+        action: Action,
+        row: &mut Row,
+        qualifies: &mut dyn FnMut(&mut Row) -> Result<bool>,
+    ) -> Result<bool> {
+        if !qualifies(row)? {
+            return Ok(false);
+        }
+        let lock = (action.mode(), action.wait());
+        let Err(failure) = self.lock_row((relation, id), lock, false)? else { return Ok(true) };
+        let Some(newest) = self.lock_newest(relation, lock, failure)? else { return Ok(false) };
+        self.heap(relation).copy_out(newest, self.snapshot, row)?;
+        qualifies(row)
     }
 
     /// Acts on the tuple at `id`, of which `row` holds a copy, and returns whether it did. If

@@ -16,7 +16,7 @@ use crate::row::Row;
 use crate::storage::RowId;
 
 /// Called for each row with its partition's position in the table, its TID and its values.
-pub(super) type Visitor<'v> = &'v mut dyn FnMut(usize, RowId, &Row) -> Result<ControlFlow<()>>;
+pub(super) type Visitor<'v> = &'v mut dyn FnMut(usize, RowId, &mut Row) -> Result<ControlFlow<()>>;
 
 fn liveness(fetched: Fetched) -> Liveness {
     if fetched == Fetched::Dead { Liveness::Dead } else { Liveness::MayLive }

@@ -83,6 +83,13 @@ impl<'a, C: Cpu> Statement<'a, C> {
         }
     }
 
+    /// Lets the next read or write use the present snapshot, even though it follows a write. That
+    /// suits a caller that has only locked rows, or that will not visit the rows that it has changed.
+    #[inline]
+    pub fn keep_snapshot(&mut self) {
+        self.snapshot_is_stale = false;
+    }
+
     #[cold]
     fn renew_snapshot(&mut self) {
         let (txn, cx) = (&self.backend.txn, self.backend.cx());

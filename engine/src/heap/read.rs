@@ -190,7 +190,7 @@ impl<C: Cpu> Heap<'_, C> {
         &self,
         snapshot: &Snapshot,
         row: &mut Row,
-        visit: &mut dyn FnMut(RowId, &Row) -> Result<ControlFlow<()>>,
+        visit: &mut dyn FnMut(RowId, &mut Row) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         self.scan_through(None, snapshot, row, visit)
     }
@@ -214,7 +214,7 @@ impl<C: Cpu> Heap<'_, C> {
         ring: Option<&Ring>,
         snapshot: &Snapshot,
         row: &mut Row,
-        visit: &mut dyn FnMut(RowId, &Row) -> Result<ControlFlow<()>>,
+        visit: &mut dyn FnMut(RowId, &mut Row) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         let (mut found, mut words) = (Vec::new(), Vec::new());
         for block in (0..self.backend.blocks(self.files.rows)?).map(Block) {

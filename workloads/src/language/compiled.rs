@@ -66,8 +66,8 @@ impl<'db> Compiler<'db> {
                 }
                 targets.push(self.names.find(&name).map(|name| name.0));
             }
-            if targets.is_empty() && !capture.is_all {
-                return Err(Error::refused("\\gset follows a statement that returns no column"));
+            if !prepared.returns_rows() && !capture.is_all {
+                return Err(Error::refused("\\gset follows a statement that returns no rows"));
             }
         }
         let needs_one_row = capture.is_some_and(|capture| !capture.is_all);

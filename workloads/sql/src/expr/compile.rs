@@ -39,9 +39,9 @@ impl Scope {
         const WHOLE: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
         match source {
             E::Nested(_) => self.operand(source, depth),
-            E::Identifier(name) => self.resolve(&[], name),
+            E::Identifier(name) => self.column(&[], name),
             E::CompoundIdentifier(names) => match names.split_last() {
-                Some((column, qualifiers)) => self.resolve(qualifiers, column),
+                Some((column, qualifiers)) => self.column(qualifiers, column),
                 None => Err(syntax::unsupported(source)),
             },
             E::Value(value) => {
@@ -57,6 +57,7 @@ impl Scope {
                 Some(number) => Value::number(&number).map(Term::constant),
                 None => prefix(*op, self.operand(expr, depth)?),
             },
+            E::Subquery(query) => self.subquery(query, true),
             E::Function(call) => self.call(call, depth),
             E::Ceil { expr, field } if *field == WHOLE => self.round(Rounding::Up, expr, depth),
             E::Floor { expr, field } if *field == WHOLE => self.round(Rounding::Down, expr, depth),
@@ -142,7 +143,10 @@ impl Scope {
             E::In { target: InTarget::List(list), global: false, .. } => {
                 Step::In(self.list(term.kind, list, depth)?)
             }
-            E::In { .. } => return Err(Error::unsupported("IN with a subquery")),
+            E::In { target: InTarget::Subquery(query), global: false, .. } => {
+                Step::InSubquery(self.subquery(query, false)?)
+            }
+            E::In { .. } => return Err(Error::unsupported("this form of IN")),
             E::Cast {
                 kind: CastKind::Cast | CastKind::DoubleColon,
                 data_type,

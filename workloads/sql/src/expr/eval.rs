@@ -1,6 +1,7 @@
 //! Evaluates compiled expressions.
 
 use super::Env;
+use super::subquery::is_among;
 use super::term::{Choice, ChoiceRule, Head, Step, Term};
 use crate::value::{Comparison, Type, Value, Width};
 use crate::{Error, Result};
@@ -69,6 +70,8 @@ impl Head {
         }
         let stored = match *self {
             Self::Param(number) => env.params.get(number)?,
+            // A subquery takes the general path, which keeps a call through `Host` off this one.
+            Self::Subquery(_) => return None,
             _ => self.stored(env)?,
         };
         match *stored {
@@ -99,6 +102,9 @@ impl Head {
             Self::Param(number) => {
                 Error::failed(format_args!("there is no parameter ${}", number + 1))
             }
+            Self::Subquery(_) => {
+                Error::failed("more than one row returned by a subquery used as an expression")
+            }
             _ => Error::failed("a column or an aggregate has no value here"),
         }
     }
@@ -120,6 +126,10 @@ impl Step {
             Self::In(list) => list.iter().try_fold(Some(false), |found, item| {
                 connect(true, found, || compare(Comparison::Equal, item))
             })?,
+            Self::InSubquery(list) => match list.head {
+                Head::Subquery(number) => is_among(&left, env.host.subquery(number))?,
+                _ => return Err(list.head.missing()),
+            },
             Self::IsNull => Some(left.is_null()),
             Self::Is(wanted) => Some(left.truth()? == *wanted),
             Self::IsDistinctFrom(right) => {

@@ -13,6 +13,7 @@ mod compile;
 mod eval;
 mod function;
 mod scope;
+mod subquery;
 mod syntax;
 mod term;
 #[cfg(test)]
@@ -25,8 +26,9 @@ use sqlparser::ast;
 
 pub use self::aggregate::Aggregate;
 pub use self::scope::Scope;
+pub(crate) use self::subquery::{FoundSubquery, SubqueryList};
 pub use self::syntax::output_name;
-use self::term::{Head, Term};
+use self::term::{Head, Step, Term};
 use crate::value::Value;
 use crate::{Error, Result};
 
@@ -40,6 +42,11 @@ pub trait Host {
     fn sleep(&self, duration: Duration) -> Result<()>;
     /// Returns the transaction's xid, for `txid_current()`.
     fn transaction_id(&self) -> Result<i64>;
+    /// The values that the statement's subquery `number` returned, in ascending order with NULLs
+    /// last.
+    fn subquery(&self, _number: usize) -> &[Value] {
+        &[]
+    }
 }
 
 /// What an expression's names stand for while it is evaluated.
@@ -63,6 +70,7 @@ pub struct Expr {
     term: Term,
     is_stable: bool,
     has_parameters: bool,
+    has_subquery: bool,
     line: u32,
 }
 
@@ -70,11 +78,13 @@ impl Expr {
     /// Resolves names and checks types.
     pub fn compile(source: &ast::Expr, scope: &mut Scope) -> Result<Self> {
         let (varying, parameters) = (scope.varying, scope.parameters);
+        let subquery_uses = scope.subquery_uses;
         let term = scope.term(source, 0)?;
         Ok(Self {
             term,
             is_stable: scope.varying == varying,
             has_parameters: scope.parameters > parameters,
+            has_subquery: scope.subquery_uses > subquery_uses,
             line: syntax::line(source),
         })
     }
@@ -108,6 +118,19 @@ impl Expr {
     /// Whether the expression uses `$1`, `$2` or the like.
     pub fn has_parameters(&self) -> bool {
         self.has_parameters
+    }
+
+    /// Whether the expression uses the result of a subquery, which planning does not know.
+    pub(crate) fn has_subquery(&self) -> bool {
+        self.has_subquery
+    }
+
+    /// If the expression is `... IN (SELECT ...)`, the subquery's number.
+    pub(crate) fn searched_subquery(&self) -> Option<usize> {
+        match self.term.steps.last()? {
+            &Step::InSubquery(Term { head: Head::Subquery(number), .. }) => Some(number),
+            _ => None,
+        }
     }
 
     /// Evaluates the expression.

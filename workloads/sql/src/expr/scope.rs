@@ -1,9 +1,12 @@
 //! The names that a statement's expressions may use, and what they did use.
 
+use std::rc::Rc;
+
 use latchlab_engine::{Column, Table, unknown_name};
 use sqlparser::ast::Ident;
 
 use super::aggregate::Aggregate;
+use super::subquery::SubqueryList;
 use super::term::{Head, Term};
 use crate::value::Type;
 use crate::{Error, Result, parse};
@@ -25,12 +28,21 @@ pub struct Scope {
     pub(super) varying: usize,
     /// Counts the parameters.
     pub(super) parameters: usize,
+    /// The query's subqueries, or `None` where subqueries are not allowed.
+    pub(super) subqueries: Option<Rc<SubqueryList>>,
+    /// Counts the subqueries.
+    pub(super) subquery_uses: usize,
 }
 
 impl Scope {
     /// Creates a scope with no columns.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Creates a scope with no columns, in which subqueries are allowed.
+    pub(crate) fn with_subqueries(list: &Rc<SubqueryList>) -> Self {
+        Self { subqueries: Some(list.clone()), ..Self::new() }
     }
 
     /// The same names, with no record of what has been used.
@@ -40,6 +52,7 @@ impl Scope {
             alias: alias.clone(),
             is_table_name: *is_table_name,
             names: names.clone(),
+            subqueries: self.subqueries.clone(),
             ..Self::new()
         }
     }

@@ -1,7 +1,7 @@
 //! Line numbers and names of parsed expressions. These functions use loops, because sqlparser's
 //! `Spanned` and `Display` recurse and could overflow the stack.
 
-use sqlparser::ast::{self, Expr as E, Ident, ObjectName, SetExpr};
+use sqlparser::ast::{self, Expr as E, Ident, ObjectName, SelectItem, SetExpr};
 
 use crate::value::CastTarget;
 use crate::{Error, parse};
@@ -31,6 +31,17 @@ pub(super) fn first_operand(source: &E) -> Option<&E> {
     }
 }
 
+/// The `SELECT` that is the body of `query`, within any brackets.
+pub(super) fn select_of(mut query: &ast::Query) -> Option<&ast::Select> {
+    loop {
+        match &*query.body {
+            SetExpr::Select(select) => return Some(select),
+            SetExpr::Query(inner) => query = inner,
+            _ => return None,
+        }
+    }
+}
+
 /// The line of the expression's first token whose position is known, or 0.
 pub(super) fn line(mut source: &E) -> u32 {
     loop {
@@ -40,10 +51,9 @@ pub(super) fn line(mut source: &E) -> u32 {
             E::Value(value) | E::TypedString(ast::TypedString { value, .. }) => Some(value.span),
             E::Function(call) => last_part(&call.name).map(|name| name.span),
             E::Case { case_token, .. } => Some(case_token.0.span),
-            E::Subquery(query) | E::Exists { subquery: query, .. } => match &*query.body {
-                SetExpr::Select(select) => Some(select.select_token.0.span),
-                _ => None,
-            },
+            E::Subquery(query) | E::Exists { subquery: query, .. } => {
+                select_of(query).map(|select| select.select_token.0.span)
+            }
             _ => None,
         };
         source = match (span, first_operand(source).or(describe(source).1)) {
@@ -66,7 +76,6 @@ pub(super) fn unsupported(source: &E) -> Error {
 /// The name of a construct for error messages, and an operand whose position locates it.
 fn describe(source: &E) -> (&'static str, Option<&E>) {
     let (name, operand) = match source {
-        E::Subquery(_) => return ("a subquery", None),
         E::Exists { .. } => return ("EXISTS with a subquery", None),
         E::Tuple(items) => return ("a row constructor", items.first()),
         E::Array(array) => return ("an array", array.elem.first()),
@@ -113,6 +122,14 @@ pub fn output_name(mut source: &E) -> String {
             E::Ceil { .. } => return "ceil".into(),
             E::Floor { .. } => return "floor".into(),
             E::Nested(inner) => inner,
+            E::Subquery(query) => {
+                fallback = None;
+                match select_of(query).and_then(|select| select.projection.first()) {
+                    Some(SelectItem::UnnamedExpr(column)) => column,
+                    Some(SelectItem::ExprWithAlias { alias, .. }) => break Some(alias),
+                    _ => break None,
+                }
+            }
             E::Cast { expr, data_type, .. } => {
                 fallback = fallback.or_else(|| type_name(data_type));
                 expr

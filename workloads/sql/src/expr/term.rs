@@ -22,6 +22,8 @@ pub(super) enum Head {
     Column(Column),
     Series,
     Aggregate(usize),
+    /// The one value of the statement's subquery with this number.
+    Subquery(usize),
     Call(Function, Vec<Term>),
     Choice(Box<Choice>),
 }
@@ -58,6 +60,8 @@ pub(super) enum Step {
     Not,
     Between(Box<[Term; 2]>),
     In(Vec<Term>),
+    /// `IN` all the values of the subquery that is the term's head.
+    InSubquery(Term),
     IsNull,
     /// `IS TRUE`, `IS FALSE` or `IS UNKNOWN`.
     Is(Option<bool>),
@@ -107,7 +111,7 @@ impl Term {
                 self.check_literal(kind)?;
                 right.check_literal(if operator.is_shift() { Type::INT } else { kind })?;
             }
-            Step::Compare(_, right) | Step::IsDistinctFrom(right) => {
+            Step::Compare(_, right) | Step::IsDistinctFrom(right) | Step::InSubquery(right) => {
                 self.expect_comparable(right)?
             }
             Step::Between(ends) => {
@@ -201,6 +205,11 @@ impl Head {
             Self::Param(number) => env.params.get(*number),
             Self::Series => Some(env.series),
             Self::Aggregate(number) => env.aggregates.get(*number),
+            Self::Subquery(number) => match env.host.subquery(*number) {
+                [] => Some(&Value::Null),
+                [value] => Some(value),
+                _ => None,
+            },
             _ => None,
         }
     }

@@ -30,6 +30,8 @@ pub(super) struct Order {
 enum KeyBound {
     Equal(Expr),
     In(Vec<Expr>),
+    /// The key is among the values of the statement's subquery with this number.
+    InSubquery(usize),
     /// The key is at least the expression's value plus the offset: 0 for `>=`, 1 for `>`.
     Above(Expr, i128),
     /// The key is at most the expression's value minus the offset: 0 for `<=`, 1 for `<`.
@@ -43,6 +45,7 @@ impl KeyBound {
                 std::slice::from_ref(value)
             }
             Self::In(values) => values,
+            Self::InSubquery(_) => &[],
         }
     }
 }
@@ -57,6 +60,16 @@ pub(super) struct Pruning {
 }
 
 impl Pruning {
+    /// The bounds that planning can evaluate, which are those that need no subquery's result.
+    pub fn for_planning(&self) -> Option<Self> {
+        let mut known = self.clone();
+        known.bounds.retain(|bound| {
+            !matches!(bound, KeyBound::InSubquery(_))
+                && !bound.values().iter().any(Expr::has_subquery)
+        });
+        (!known.bounds.is_empty()).then_some(known)
+    }
+
     pub fn has_parameters(&self) -> bool {
         self.bounds.iter().flat_map(KeyBound::values).any(Expr::has_parameters)
     }
@@ -161,7 +174,7 @@ impl AccessPath {
             let bounds = found.iter().filter(|(column, _)| *column == index.column());
             let best = bounds.clone().map(|(_, bound)| match bound {
                 KeyBound::Equal(_) => 3 + u8::from(index.is_unique()),
-                KeyBound::In(_) => 2,
+                KeyBound::In(_) | KeyBound::InSubquery(_) => 2,
                 KeyBound::Above(..) | KeyBound::Below(..) => 1,
             });
             (best.max().unwrap_or(0), bounds.count())
@@ -212,7 +225,7 @@ impl AccessPath {
 
     /// Whether the scan looks up particular keys, by `=` or `IN`.
     pub fn is_keyed(&self) -> bool {
-        self.bounds.iter().any(|bound| matches!(bound, KeyBound::Equal(_) | KeyBound::In(_)))
+        self.bounds.iter().any(|bound| !matches!(bound, KeyBound::Above(..) | KeyBound::Below(..)))
     }
 
     /// The unique index and the key to look up, if only the row with that key can qualify.
@@ -334,6 +347,10 @@ fn add_bounds(
             let values = list.iter().map(&mut compile).collect::<Result<_>>()?;
             add(&compile(expr)?, KeyBound::In(values))
         }
+        ast::Expr::In { expr, .. } => match compile(conjunct)?.searched_subquery() {
+            Some(number) => add(&compile(expr)?, KeyBound::InSubquery(number)),
+            None => false,
+        },
         _ => false,
     })
 }
@@ -360,11 +377,15 @@ impl KeyRange {
             Self { low: i64::MIN.into(), high: i64::MAX.into(), is_listed: false, is_exact: true };
         for bound in bounds {
             let (low, high) = match bound {
-                KeyBound::Equal(value) => keys.bracket(value, env)?,
-                KeyBound::Above(value, gap) => (keys.bracket(value, env)?.0 + gap, keys.high),
-                KeyBound::Below(value, gap) => (keys.low, keys.bracket(value, env)?.1 - gap),
+                KeyBound::Equal(value) => keys.bracket(value.eval(env)?),
+                KeyBound::Above(value, gap) => (keys.bracket(value.eval(env)?).0 + gap, keys.high),
+                KeyBound::Below(value, gap) => (keys.low, keys.bracket(value.eval(env)?).1 - gap),
                 KeyBound::In(values) => {
-                    keys.list(values, env, list)?;
+                    keys.list(values.iter().map(|value| value.eval(env)), list)?;
+                    continue;
+                }
+                KeyBound::InSubquery(number) => {
+                    keys.list(env.host.subquery(*number).iter().cloned().map(Ok), list)?;
                     continue;
                 }
             };
@@ -373,14 +394,18 @@ impl KeyRange {
         Ok(keys)
     }
 
-    fn list(&mut self, values: &[Expr], env: &Env<'_>, list: &mut Vec<i64>) -> Result<()> {
+    fn list(
+        &mut self,
+        values: impl Iterator<Item = Result<Value>>,
+        list: &mut Vec<i64>,
+    ) -> Result<()> {
         if self.is_listed {
             self.is_exact = false;
             return Ok(());
         }
         list.clear();
         for value in values {
-            let (low, high) = self.bracket(value, env)?;
+            let (low, high) = self.bracket(value?);
             if high - low > 2 {
                 return Ok(());
             }
@@ -393,15 +418,15 @@ impl KeyRange {
     /// Returns an integer at or below the value, and an integer at or above it. For NULL, returns a
     /// pair that admits no key.
     #[inline]
-    fn bracket(&mut self, value: &Expr, env: &Env<'_>) -> Result<(i128, i128)> {
-        Ok(match value.eval(env)? {
+    fn bracket(&mut self, value: Value) -> (i128, i128) {
+        match value {
             Value::Int(value, _) => (value.into(), value.into()),
             Value::Null => (BEYOND, -BEYOND),
             other => {
                 self.is_exact = false;
                 bracket_loosely(&other)
             }
-        })
+        }
     }
 
     fn range(&self) -> Option<(i64, i64)> {

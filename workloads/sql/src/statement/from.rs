@@ -70,7 +70,7 @@ impl<'db> FromItem<'db> {
             None => (None, &[][..]),
         };
         if let Some(args) = args {
-            return Self::series(name, args, alias, columns)
+            return Self::series(name, args, alias, columns, text)
                 .map_err(|error| error.at_line(parse::line_of_name(name)));
         }
         let (table, alias) = find_table(db, name, alias)?;
@@ -87,6 +87,7 @@ impl<'db> FromItem<'db> {
         ast::TableFunctionArgs { args, settings }: &ast::TableFunctionArgs,
         alias: Option<&ast::Ident>,
         columns: &[ast::TableAliasColumnDef],
+        text: &StatementText,
     ) -> Result<Self> {
         let name = function.to_string();
         if name.strip_prefix("pg_catalog.").unwrap_or(&name) != "generate_series" {
@@ -95,7 +96,7 @@ impl<'db> FromItem<'db> {
         let misused = || Error::refused("generate_series takes two or three integers");
         let mut args = args.iter().map(|arg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => {
-                Expr::compile(arg, &mut Scope::new())
+                Expr::compile(arg, &mut text.scope())
             }
             _ => Err(misused()),
         });
@@ -129,8 +130,8 @@ impl<'db> FromItem<'db> {
         }
     }
 
-    pub fn scope(&self) -> Scope {
-        let mut scope = Scope::new();
+    pub fn scope(&self, text: &StatementText) -> Scope {
+        let mut scope = text.scope();
         match self {
             Self::Nothing => {}
             Self::Table { table, alias } => scope.table(table, alias),

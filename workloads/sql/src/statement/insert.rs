@@ -13,7 +13,7 @@ use super::tail::QueryTail;
 use super::text::StatementText;
 use crate::defaults::Defaults;
 use crate::error::{Error, Result};
-use crate::expr::{Env, Scope};
+use crate::expr::Env;
 use crate::parse;
 
 #[derive(Clone)]
@@ -103,7 +103,7 @@ impl<'db> Insert<'db> {
             table,
             input,
             defaults: Defaults::new(table, &given)?,
-            returning: TargetList::compile(returning, &source, &mut source.scope(), text)?,
+            returning: TargetList::compile(returning, &source, &mut source.scope(text), text)?,
             row: table.row(),
         })
     }
@@ -168,7 +168,7 @@ impl<'db> InsertInput<'db> {
             let (mut targets, mut cells) = (TargetColumns::new(table, &columns), Vec::new());
             for row in rows {
                 let compiled = if row.content.len() == width {
-                    targets.compile(&row.content, &mut Scope::new())
+                    targets.compile(&row.content, &mut text.scope())
                 } else {
                     Err(Error::refused("the rows of VALUES differ in length"))
                 };

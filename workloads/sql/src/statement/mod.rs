@@ -14,6 +14,7 @@ mod output;
 mod plan;
 mod select;
 mod store;
+mod subquery;
 mod tail;
 mod text;
 
@@ -25,6 +26,7 @@ use self::insert::Insert;
 use self::modify::Modify;
 use self::plan::{PlanSource, PlannedTable};
 use self::select::Select;
+use self::subquery::InitPlans;
 use self::text::StatementText;
 use crate::copy::Copy;
 use crate::error::{Error, Result};
@@ -71,9 +73,9 @@ pub(crate) enum PreparedKind<'db> {
     Data(Query, Box<DataStatement<'db>>, PlanSource<'db>),
 }
 
-/// A statement that reads or writes rows.
+/// A statement that reads or writes rows, and its subqueries.
 #[derive(Clone)]
-pub(crate) struct DataStatement<'db>(Plan<'db>);
+pub(crate) struct DataStatement<'db>(Plan<'db>, InitPlans<'db>);
 
 #[derive(Clone)]
 enum Plan<'db> {
@@ -103,14 +105,17 @@ impl<'db> Prepared<'db> {
         if let Some(control) = TransactionStmt::compile(statement, text)? {
             return Ok(Self(PreparedKind::Control(control)));
         }
-        let plan = match statement {
-            ast::Statement::Query(query) => Plan::Select(Select::compile(db, query, text)?),
-            ast::Statement::Insert(insert) => Plan::Insert(Insert::compile(db, insert, text)?),
-            ast::Statement::Update(update) => Plan::Modify(Modify::update(db, update, text)?),
-            ast::Statement::Delete(delete) => Plan::Modify(Modify::delete(db, delete, text)?),
-            ast::Statement::Copy { .. } => Plan::Copy(Copy::compile(db, statement)?),
-            _ => return Err(Error::unsupported(format_args!("{} here", text.opening()))),
-        };
+        let mut subqueries = InitPlans::default();
+        let plan = subqueries.compile(db, text, &|| {
+            Ok(match statement {
+                ast::Statement::Query(query) => Plan::Select(Select::compile(db, query, text)?),
+                ast::Statement::Insert(insert) => Plan::Insert(Insert::compile(db, insert, text)?),
+                ast::Statement::Update(update) => Plan::Modify(Modify::update(db, update, text)?),
+                ast::Statement::Delete(delete) => Plan::Modify(Modify::delete(db, delete, text)?),
+                ast::Statement::Copy { .. } => Plan::Copy(Copy::compile(db, statement)?),
+                _ => return Err(Error::unsupported(format_args!("{} here", text.opening()))),
+            })
+        })?;
         let table = match &plan {
             Plan::Select(select) => select.planned_table(),
             Plan::Insert(insert) => Some(PlannedTable::target(insert.table, TableUse::Insert)),
@@ -118,8 +123,14 @@ impl<'db> Prepared<'db> {
             Plan::Copy(copy) => Some(PlannedTable::target(copy.table(), TableUse::Copy)),
         };
         let cached = CachedPlan::new(text.has_parameters());
-        let source = PlanSource { cached, tables: Vec::from_iter(table) };
-        Ok(Self(PreparedKind::Data(text.query(), Box::new(DataStatement(plan)), source)))
+        let tables =
+            table.into_iter().chain(subqueries.selects().flat_map(Select::planned_table)).collect();
+        let source = PlanSource { cached, tables };
+        Ok(Self(PreparedKind::Data(
+            text.query(),
+            Box::new(DataStatement(plan, subqueries)),
+            source,
+        )))
     }
 
     fn plan(&self) -> Option<&Plan<'db>> {
@@ -137,6 +148,11 @@ impl<'db> Prepared<'db> {
             Some(Plan::Modify(modify)) => &modify.returning.names,
             Some(Plan::Copy(_)) | None => &[],
         }
+    }
+
+    /// Whether the statement returns rows, which for a `SELECT` may have no columns.
+    pub fn returns_rows(&self) -> bool {
+        matches!(self.plan(), Some(Plan::Select(_))) || !self.columns().is_empty()
     }
 
     /// Whether the statement changes rows.
@@ -193,6 +209,7 @@ impl DataStatement<'_> {
     /// Whether the statement changes or locks rows.
     pub fn needs_write_access(&self) -> bool {
         !matches!(&self.0, Plan::Select(select) if !select.locks())
+            || self.1.selects().any(Select::locks)
     }
 
     /// Executes the statement, and returns the number of rows returned or changed.
@@ -203,7 +220,34 @@ impl DataStatement<'_> {
         env: &Env<'_>,
         sink: Sink<'_>,
     ) -> Result<u64> {
-        match &mut self.0 {
+        if self.1.is_empty() {
+            self.0.run(statement, env, sink)
+        } else {
+            self.run_with_subqueries(statement, env, sink)
+        }
+    }
+
+    #[inline(never)]
+    fn run_with_subqueries<C: Cpu>(
+        &mut self,
+        statement: &mut Statement<'_, C>,
+        env: &Env<'_>,
+        sink: Sink<'_>,
+    ) -> Result<u64> {
+        let host = self.1.run(statement, env)?;
+        self.0.run(statement, &Env { host: &host, ..*env }, sink)
+    }
+}
+
+impl Plan<'_> {
+    #[inline(always)]
+    fn run<C: Cpu>(
+        &mut self,
+        statement: &mut Statement<'_, C>,
+        env: &Env<'_>,
+        sink: Sink<'_>,
+    ) -> Result<u64> {
+        match self {
             Plan::Select(select) => select.run(statement, env, sink),
             Plan::Insert(insert) => {
                 let sequences = statement.sequences();

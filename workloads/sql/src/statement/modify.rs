@@ -124,7 +124,7 @@ impl<'db> Modify<'db> {
                 _ => return Err(text.unsupported("SET of a list without a value for each column")),
             }
         }
-        let (columns, mut scope) = (find_columns(table, names)?, source.scope());
+        let (columns, mut scope) = (find_columns(table, names)?, source.scope(text));
         let mut targets = TargetColumns::new(table, &columns);
         let cells = targets.compile(exprs, &mut scope)?;
         let access =

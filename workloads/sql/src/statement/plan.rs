@@ -30,7 +30,7 @@ impl<'db> PlannedTable<'db> {
 
     /// A table that is scanned by `access`.
     pub(super) fn scanned(table: &'db Table, usage: TableUse, access: &AccessPath) -> Self {
-        Self { table, usage, pruning: access.pruning().cloned() }
+        Self { table, usage, pruning: access.pruning().and_then(Pruning::for_planning) }
     }
 
     /// Prunes the table for this execution's parameters, and locks what is left.

@@ -66,7 +66,7 @@ impl<'db> Select<'db> {
         };
         let (projection, from, selection) = supported_clauses(select, text)?;
         let source = FromItem::compile(db, from, text)?;
-        let mut scope = source.scope();
+        let mut scope = source.scope(text);
         scope.allow_aggregates();
         let output = TargetList::compile(projection, &source, &mut scope, text)?;
         let mut used = scope.columns_used().to_vec();
@@ -75,7 +75,7 @@ impl<'db> Select<'db> {
         if !aggregates.is_empty() && (order.is_some() || lock.is_some()) {
             return Err(Error::refused("an aggregate's one row cannot be ordered or locked"));
         }
-        let mut scope = source.scope();
+        let mut scope = source.scope(text);
         let input = match &source {
             &FromItem::Table { table, .. } => {
                 let mut access = AccessPath::compile(table, selection, order, &[], &mut scope)?;

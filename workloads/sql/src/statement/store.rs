@@ -76,6 +76,8 @@ impl<C: Cpu> TableAccess for Statement<'_, C> {
             |row| Ok(decide(row)?),
             |row| Ok(done(row)?),
         )?;
+        // A statement has one snapshot, and its later scans ask for no row that this one changed.
+        self.keep_snapshot();
         Ok(())
     }
 

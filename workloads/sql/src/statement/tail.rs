@@ -8,7 +8,7 @@ use super::from::FromItem;
 use super::output::{TargetList, expect_alias};
 use super::text::StatementText;
 use crate::error::{Error, Result};
-use crate::expr::{Env, Expr, Scope};
+use crate::expr::{Env, Expr};
 use crate::parse;
 use crate::value::Value;
 
@@ -74,7 +74,7 @@ impl<'a> QueryTail<'a> {
             Some(OrderBySort::Desc) => true,
             Some(OrderBySort::Using(_)) => return Err(text.unsupported("USING in ORDER BY")),
         };
-        let column = ordered_column(expr, source, output)?;
+        let column = ordered_column(expr, source, output, text)?;
         let index = table.indexes().iter().find(|index| Some(index.column()) == column);
         let index = *index.ok_or_else(unsupported)?;
         Ok(Some(Order { index, descending, nulls_first: nulls_first.unwrap_or(descending) }))
@@ -117,7 +117,7 @@ impl<'a> QueryTail<'a> {
             limit = quantity.as_ref().or(Some(&one));
         }
         let compile = |count: Option<&ast::Expr>| {
-            count.map(|count| Expr::compile(count, &mut Scope::new())).transpose()
+            count.map(|count| Expr::compile(count, &mut text.scope())).transpose()
         };
         Ok(RowLimits { offset: compile(offset)?, limit: compile(limit)? })
     }
@@ -132,6 +132,7 @@ fn ordered_column(
     mut key: &ast::Expr,
     source: &FromItem<'_>,
     output: &TargetList,
+    text: &StatementText,
 ) -> Result<Option<Column>> {
     while let ast::Expr::Nested(inner) = key {
         key = inner;
@@ -160,7 +161,7 @@ fn ordered_column(
         }
         _ => {}
     }
-    Ok(Expr::compile(key, &mut source.scope())?.as_column())
+    Ok(Expr::compile(key, &mut source.scope(text))?.as_column())
 }
 
 #[derive(Clone)]

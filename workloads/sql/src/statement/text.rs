@@ -1,35 +1,62 @@
 //! A statement's tokens, which give its normalised text for the statement statistics, and the lines
 //! of its clauses for errors.
 
+use std::rc::Rc;
+
 use latchlab_engine::{Query, RowLockMode};
 use sqlparser::keywords::Keyword;
-use sqlparser::tokenizer::{Token, TokenWithSpan};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use crate::error::{Error, Result};
+use crate::expr::{Scope, SubqueryList};
 use crate::parse;
 
-/// The tokens, without spaces and semicolons.
-pub(super) struct StatementText(Vec<TokenWithSpan>);
+/// The text of a statement or of one of its subqueries, while that is being compiled.
+pub(super) struct StatementText {
+    /// The tokens, without spaces and semicolons.
+    tokens: Vec<TokenWithSpan>,
+    subqueries: Rc<SubqueryList>,
+}
 
 impl StatementText {
     pub fn new(text: &str) -> Result<Self> {
         let mut tokens = parse::tokens(text)?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_) | Token::SemiColon));
-        Ok(Self(tokens))
+        Ok(Self { tokens, subqueries: Rc::default() })
+    }
+
+    /// The text from the `SELECT` at `start` to the bracket that closes that subquery.
+    pub fn of_subquery(&self, start: Location, subqueries: &Rc<SubqueryList>) -> Self {
+        let mut depth = 0;
+        let rest = self.tokens.iter().skip_while(|token| token.span.start != start);
+        let tokens = rest.take_while(|TokenWithSpan { token, .. }| {
+            depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+            depth >= 0
+        });
+        Self { tokens: tokens.cloned().collect(), subqueries: subqueries.clone() }
+    }
+
+    pub fn subqueries(&self) -> &SubqueryList {
+        &self.subqueries
+    }
+
+    /// Creates a scope with no columns, for the expressions in this text.
+    pub fn scope(&self) -> Scope {
+        Scope::with_subqueries(&self.subqueries)
     }
 
     pub fn has_parameters(&self) -> bool {
-        self.0.iter().any(|token| matches!(token.token, Token::Placeholder(_)))
+        self.tokens.iter().any(|token| matches!(token.token, Token::Placeholder(_)))
     }
 
     pub fn first_line(&self) -> u32 {
-        self.0.first().map_or(0, |token| parse::line(token.span))
+        self.tokens.first().map_or(0, |token| parse::line(token.span))
     }
 
     /// The first two words, which tell what kind of statement it is.
     pub fn opening(&self) -> String {
         let words =
-            self.0.iter().take(2).enumerate().filter_map(|(at, token)| match &token.token {
+            self.tokens.iter().take(2).enumerate().filter_map(|(at, token)| match &token.token {
                 Token::Word(word) if at == 0 || word.keyword != Keyword::NoKeyword => {
                     Some(word.value.to_uppercase())
                 }
@@ -41,7 +68,7 @@ impl StatementText {
     /// The mode of each locking clause, in order. The tree has only two of the four modes.
     pub fn lock_modes(&self) -> Vec<RowLockMode> {
         use Keyword::{FOR, KEY, NO, SHARE, UPDATE};
-        let words: Vec<_> = self.0.iter().map(|token| parse::keyword(&token.token)).collect();
+        let words: Vec<_> = self.tokens.iter().map(|token| parse::keyword(&token.token)).collect();
         let mode_at = |start| match words[start..] {
             [FOR, KEY, SHARE, ..] => Some(RowLockMode::KeyShare),
             [FOR, SHARE, ..] => Some(RowLockMode::Share),
@@ -57,7 +84,7 @@ impl StatementText {
     pub fn unsupported(&self, construct: &str) -> Error {
         let keyword =
             construct.split(' ').find(|word| word.bytes().all(|b| b.is_ascii_uppercase()));
-        let found = self.0.iter().find(|token| {
+        let found = self.tokens.iter().find(|token| {
             matches!((&token.token, keyword), (Token::Word(word), Some(keyword))
                 if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(keyword))
         });
@@ -74,7 +101,7 @@ impl StatementText {
     /// case and spacing give the same query.
     pub fn query(&self) -> Query {
         let (mut text, mut constants, mut is_tight) = (String::new(), 0, true);
-        for TokenWithSpan { token, .. } in &self.0 {
+        for TokenWithSpan { token, .. } in &self.tokens {
             if !is_tight && !matches!(token, Token::Comma | Token::RParen | Token::Period) {
                 text.push(' ');
             }

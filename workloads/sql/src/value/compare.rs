@@ -39,6 +39,17 @@ impl Comparison {
     }
 }
 
+impl Value {
+    /// The ascending order of two values of one type, with NULL last.
+    pub(crate) fn sort_order(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Int(a, _), Self::Int(b, _)) => a.cmp(b),
+            _ => (order(self, other).ok().flatten())
+                .unwrap_or_else(|| self.is_null().cmp(&other.is_null())),
+        }
+    }
+}
+
 impl Type {
     /// The type to which both operands convert for a comparison.
     pub fn compared_with(self, other: Self) -> Result<Self> {
