@@ -67,6 +67,7 @@ fn flags_that_disagree_with_the_data_change_nothing() {
         ("--partitions 0", "2 partitions, not 0"),
         ("--partitions 2 --partition-method hash", "by range, not by hash"),
         ("--unlogged-tables", "logged tables"),
+        ("--foreign-keys", "no foreign keys"),
         ("--set shared_buffers=8000GB", "of memory"),
     ] {
         folder.attempt(&format!("run {flags}")).assert_error(2, &[words]);

@@ -8,6 +8,7 @@ mod experiment;
 mod extension;
 mod fixtures;
 mod folder;
+mod foreign_keys;
 mod groups;
 mod guest;
 mod kept_data;

@@ -9,13 +9,14 @@ pub fn line(f: &mut Formatter, label: &str, text: impl Display) -> fmt::Result {
     writeln!(f, "{label:<14}{text}")
 }
 
-/// Describes the tables: the scale, and any partitioning or unlogged tables.
+/// Describes the tables: the scale, and any partitioning, unlogged tables or foreign keys.
 pub fn layout(layout: &Layout) -> String {
     let partitions = layout.partition_method.map_or(String::new(), |method| {
         format!(", partitions: {} by {}", layout.partitions, method.name())
     });
     let unlogged = if layout.unlogged_tables { ", unlogged tables" } else { "" };
-    format!("{}{partitions}{unlogged}", layout.scale)
+    let keys = if layout.foreign_keys { ", foreign keys" } else { "" };
+    format!("{}{partitions}{unlogged}{keys}", layout.scale)
 }
 
 pub fn verdict(check: Check) -> &'static str {

@@ -67,6 +67,9 @@ pub struct WorkloadFlags {
     /// Keep changes to the tables out of the log; a crash empties them
     #[arg(long)]
     unlogged_tables: bool,
+    /// Create pgbench's foreign keys between its tables
+    #[arg(long)]
+    foreign_keys: bool,
     /// Seed the random streams: a number, `time` or `rand` [default: rand]
     #[arg(long, value_name = "SEED", value_parser = seed, allow_negative_numbers = true)]
     random_seed: Option<u64>,
@@ -116,6 +119,7 @@ impl WorkloadFlags {
         plan.partitions = self.partitions;
         plan.partition_method = self.partition_method;
         plan.unlogged_tables = self.unlogged_tables;
+        plan.foreign_keys = self.foreign_keys;
         plan.protocol = self.protocol.unwrap_or(plan.protocol);
         plan.groups = self.group.iter().map(|text| group(text)).collect::<Result<_, _>>()?;
         plan.setup = self.setup.as_deref().map(SetupSql::read).transpose()?;

@@ -55,7 +55,9 @@ mod database;
 pub mod internals;
 
 pub use buffer::MIN_BUFFERS_PER_CLIENT;
-pub use catalog::{Index, PartitionBound, Partitioning, Table, TableSpec};
+pub use catalog::{
+    ForeignKey, Index, PartitionBound, Partitioning, ReferentialAction, Table, TableSpec,
+};
 pub use database::{Admin, Database, Image, RegionInfo, RegionPlan, Stored, Worker};
 pub use error::{Error, ErrorKind, Result, unknown_name};
 pub use executor::{

@@ -17,6 +17,9 @@ pub struct Layout {
     pub partition_method: Option<PartitionMethod>,
     /// Whether changes to the tables bypass the WAL.
     pub unlogged_tables: bool,
+    /// Whether the tables have pgbench's foreign keys.
+    #[serde(default)]
+    pub foreign_keys: bool,
 }
 
 impl Layout {
@@ -29,6 +32,7 @@ impl Layout {
             partitions,
             partition_method: (partitions > 0).then_some(method),
             unlogged_tables: plan.unlogged_tables,
+            foreign_keys: plan.foreign_keys,
         }
     }
 
@@ -48,6 +52,7 @@ impl Layout {
             _ if plan.unlogged_tables && !self.unlogged_tables => {
                 Some("logged tables, not unlogged ones".into())
             }
+            _ if plan.foreign_keys && !self.foreign_keys => Some("no foreign keys".into()),
             _ => None,
         }
     }

@@ -1,6 +1,8 @@
 //! pgbench's four tables, with the rows that `pgbench -i` gives them.
 
-use latchlab_engine::{ByteSize, ColumnType, Database, Error, ErrorKind, Result, TableSpec};
+use latchlab_engine::{
+    ByteSize, ColumnType, Database, Error, ErrorKind, ForeignKey, Result, TableSpec,
+};
 
 use crate::layout::Layout;
 use crate::tally::{ExpectedTable, Tally};
@@ -43,6 +45,16 @@ pub(crate) const HISTORY: &str = "pgbench_history";
 pub(crate) const HISTORY_COLUMNS: [&str; 5] = ["tid", "bid", "aid", "delta", "mtime"];
 /// The tables in the order of loading. Every array with one item for each table has this order.
 pub(crate) const NAMES: [&str; 4] = [BRANCHES.name, TELLERS.name, ACCOUNTS.name, HISTORY];
+
+/// The child, its column and the parent of each key that `--foreign-keys` creates, in the order of
+/// pgbench's `initCreateFKeys`.
+const FOREIGN_KEYS: [(&str, &str, &str); 5] = [
+    (TELLERS.name, "bid", BRANCHES.name),
+    (ACCOUNTS.name, "bid", BRANCHES.name),
+    (HISTORY, "bid", BRANCHES.name),
+    (HISTORY, "tid", TELLERS.name),
+    (HISTORY, "aid", ACCOUNTS.name),
+];
 
 impl BalanceTable {
     /// The number of rows, which is also the highest key. Keys start at 1.
@@ -114,7 +126,10 @@ impl TableLoader {
 }
 
 /// The tables in one layout.
-pub(crate) struct Tables([TableLoader; 4]);
+pub(crate) struct Tables {
+    loaders: [TableLoader; 4],
+    has_foreign_keys: bool,
+}
 
 impl Tables {
     /// Defines the four tables for `layout`.
@@ -146,17 +161,18 @@ impl Tables {
         accounts.spec = layout.partitioned(accounts.spec, accounts.rows);
         accounts.filler = Some(" ".repeat(ACCOUNT_FILLER as usize));
         let history = spec(HISTORY, &HISTORY_COLUMNS, &[Int, Int, aid, Int, Timestamp], 22);
-        Self([
+        let loaders = [
             keyed(&BRANCHES, &[Int; 2], 88),
             keyed(&TELLERS, &[Int; 3], 84),
             accounts,
             TableLoader { spec: history, balance_table: None, rows: 0, filler: None },
-        ])
+        ];
+        Self { loaders, has_foreign_keys: layout.foreign_keys }
     }
 
     /// The size of the loaded tables and their indexes.
     pub fn size(&self) -> Result<ByteSize> {
-        let sizes = self.0.iter().map(|source| {
+        let sizes = self.loaders.iter().map(|source| {
             let text = source.filler.as_ref().map_or(0, String::len);
             Ok(source.spec.estimate(source.rows as u64, text)?.0)
         });
@@ -165,7 +181,7 @@ impl Tables {
 
     /// The expected contents of each table while it has no rows.
     pub fn expected(&self) -> Vec<ExpectedTable> {
-        self.0.iter().map(TableLoader::expected).collect()
+        self.loaders.iter().map(TableLoader::expected).collect()
     }
 
     /// Loads the tables, replacing any that an earlier load has left, and returns their contents.
@@ -175,16 +191,21 @@ impl Tables {
         database: &mut Database,
         go_on: &mut dyn FnMut(f64) -> bool,
     ) -> Result<Vec<ExpectedTable>> {
+        database.admin().drop_foreign_keys_of(&NAMES, true)?;
         for name in NAMES {
             if database.table(name).is_ok() {
                 database.admin().drop_table(name)?;
             }
         }
-        let all_rows: i64 = self.0.iter().map(|source| source.rows).sum();
+        let all_rows: i64 = self.loaders.iter().map(|source| source.rows).sum();
         let load = |source: &TableLoader| {
             let tally = source.load(database, &mut |done| go_on(done as f64 / all_rows as f64))?;
             Ok(ExpectedTable { tally, ..source.expected() })
         };
-        self.0.iter().map(load).collect()
+        let loaded = self.loaders.iter().map(load).collect::<Result<_>>()?;
+        for (child, column, parent) in FOREIGN_KEYS.into_iter().filter(|_| self.has_foreign_keys) {
+            database.admin().add_foreign_key(ForeignKey::new(child, column, parent))?;
+        }
+        Ok(loaded)
     }
 }

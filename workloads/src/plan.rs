@@ -42,6 +42,8 @@ pub struct Plan {
     pub partition_method: Option<PartitionMethod>,
     /// Whether changes to the tables bypass the WAL, so that a crash empties the tables.
     pub unlogged_tables: bool,
+    /// Whether pgbench's tables get its five foreign keys.
+    pub foreign_keys: bool,
     /// How every client sends its statements.
     pub protocol: Protocol,
     /// The clients that are measured.
@@ -80,6 +82,7 @@ impl Default for Plan {
             partitions: None,
             partition_method: None,
             unlogged_tables: false,
+            foreign_keys: false,
             protocol: Protocol::default(),
             clients: 1,
             groups: Vec::new(),

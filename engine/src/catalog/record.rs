@@ -10,6 +10,7 @@ use std::sync::Arc;
 use latchlab_cpu::Cpu;
 use serde::{Deserialize, Serialize};
 
+use super::foreign_key::ForeignKey;
 use super::partition::Bound;
 use super::spec::integer_column;
 use super::table::{FileKind, Index, RelKind, Relation, Table};
@@ -23,6 +24,8 @@ use crate::storage::{FileId, FileSet};
 pub struct CatalogRecord {
     next_file: FileId,
     tables: Vec<TableRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub foreign_keys: Vec<ForeignKey>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,16 +81,25 @@ pub struct FileRecord {
 
 impl Default for CatalogRecord {
     fn default() -> Self {
-        Self { next_file: FileId(1), tables: Vec::new() }
+        Self { next_file: FileId(1), tables: Vec::new(), foreign_keys: Vec::new() }
     }
 }
 
 impl CatalogRecord {
     /// Describes `tables`, with the sizes that their files have now.
-    pub fn new(cpu: &impl Cpu, tables: &[Table], files: &FileSet) -> Result<Self> {
+    pub fn new(
+        cpu: &impl Cpu,
+        tables: &[Table],
+        keys: &[ForeignKey],
+        files: &FileSet,
+    ) -> Result<Self> {
         let file = |id| files.get(id).map(|file| FileRecord { id, blocks: file.blocks(cpu) });
         let tables = tables.iter().map(|table| TableRecord::new(table, &file));
-        Ok(Self { next_file: files.next_id(), tables: tables.collect::<Result<_>>()? })
+        Ok(Self {
+            next_file: files.next_id(),
+            tables: tables.collect::<Result<_>>()?,
+            foreign_keys: keys.to_vec(),
+        })
     }
 
     fn relations(&self) -> impl Iterator<Item = (&str, &RelationRecord)> {
@@ -125,6 +137,7 @@ impl CatalogRecord {
             require((FileId(1)..self.next_file).contains(&id), "a file id is out of range")?;
             require(ids.insert(id), "two files have the same id")?;
         }
+        self.foreign_keys.iter().try_for_each(|key| key.resolve(&tables).map(drop))?;
         Ok(tables)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use latchlab_cpu::Ordering::Relaxed;
 use latchlab_cpu::{Cpu, Word};
 
+use super::foreign_key::RiTrigger;
 use super::partition::{self, Bound};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::HeapFiles;
@@ -42,6 +43,8 @@ pub struct Relation {
     pub trees: Vec<FileId>,
     /// For a partition, the partition key's column and the keys that the partition accepts.
     pub(super) bound: Option<(Column, Bound)>,
+    /// The foreign keys whose parents or children the relation holds.
+    pub triggers: Vec<RiTrigger>,
     /// The dead tuples that clients have reported since the last vacuum. The count is not stored on
     /// disk.
     pub dead_tuples: Word<u64>,
@@ -71,7 +74,14 @@ impl FileKind {
 
 impl Relation {
     pub(super) fn new(heap: HeapFiles, trees: Vec<FileId>, bound: Option<(Column, Bound)>) -> Self {
-        Self { heap, trees, bound, dead_tuples: Word::default(), reltuples: Word::default() }
+        Self {
+            heap,
+            trees,
+            bound,
+            triggers: Vec::new(),
+            dead_tuples: Word::default(),
+            reltuples: Word::default(),
+        }
     }
 
     pub fn files(&self) -> impl Iterator<Item = FileId> {

@@ -52,13 +52,15 @@ impl<C: Cpu> Admin<'_, C> {
         self.keep_catalog()
     }
 
-    /// Drops a table with its partitions, or one partition, and deletes the files.
+    /// Drops a table with its partitions, or one partition, and deletes the files. Fails if a
+    /// foreign key of another table references it.
     ///
     /// Follows `RemoveRelations` in `commands/tablecmds.c`.
     #[doc(alias = "RemoveRelations")]
     pub fn drop_table(&mut self, name: &str) -> Result<()> {
         self.db.instance.log().check(&self.cpu)?;
         self.db.table(name)?;
+        self.drop_foreign_keys_of(&[name], false)?;
         self.db.instance.tables.retain(|table| table.name() != name);
         self.db.instance.tables.iter_mut().for_each(|table| table.remove_partition(name));
         self.keep_removal()

@@ -19,7 +19,7 @@ impl Database {
 
     /// Returns the position of the index's table in the catalog, and the index's number in that
     /// table.
-    fn find_index(&self, name: &str) -> Option<(usize, usize)> {
+    pub(super) fn find_index(&self, name: &str) -> Option<(usize, usize)> {
         let mut tables = self.instance.tables.iter().enumerate();
         tables.find_map(|(position, table)| {
             Some((position, table.index_names().iter().position(|each| each == name)?))
@@ -61,15 +61,20 @@ impl<C: Cpu> Admin<'_, C> {
             let added = twin.map(|twin| self.db.instance.tables.push(twin));
             self.keep_addition(position, added)?;
         }
-        Ok(())
+        model.foreign_keys().iter().try_for_each(|key| self.add_foreign_key(key.clone()))
     }
 
     /// Sets whether the future partitions of `parent` are unlogged. The choice must match any
     /// existing partitions.
     #[doc(hidden)]
     pub fn set_partitions_unlogged(&mut self, parent: &str, unlogged: bool) -> Result<()> {
-        let table = self.db.instance.tables.iter_mut().find(|table| table.name() == parent);
-        table.map_or(Ok(()), |table| table.set_partitions_unlogged(unlogged))
+        let Instance { tables, foreign_keys, .. } = &mut self.db.instance;
+        let Some(at) = tables.iter().position(|it| it.name() == parent) else { return Ok(()) };
+        let before = tables[at].is_unlogged();
+        tables[at].set_partitions_unlogged(unlogged)?;
+        // A logged table must not come to reference an unlogged one.
+        let resolved = foreign_keys.iter().try_for_each(|key| key.resolve(tables).map(drop));
+        resolved.or_else(|error| tables[at].set_partitions_unlogged(before).and(Err(error)))
     }
 
     /// Adds an empty partition to a partitioned table.
@@ -127,13 +132,14 @@ impl<C: Cpu> Admin<'_, C> {
         })
     }
 
-    /// Removes an index.
+    /// Removes an index, unless a foreign key references it.
     pub fn drop_index(&mut self, name: &str) -> Result<()> {
         self.db.instance.log().check(&self.cpu)?;
         let (position, number) = self
             .db
             .find_index(name)
             .ok_or_else(|| Error::invalid(format_args!("index \"{name}\" does not exist")))?;
+        self.drop_foreign_keys_on_index(name, false)?;
         self.db.instance.tables[position].remove_index(number);
         self.keep_removal()
     }

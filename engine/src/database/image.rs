@@ -46,7 +46,12 @@ impl Database {
             next_xid: if has_commits { next_xid } else { first_xid },
             multixacts: Some(multixacts),
             properties: self.instance.properties.clone(),
-            catalog: CatalogRecord::new(&Native, &self.instance.tables, &self.instance.files)?,
+            catalog: CatalogRecord::new(
+                &Native,
+                &self.instance.tables,
+                &self.instance.foreign_keys,
+                &self.instance.files,
+            )?,
             ..ControlFile::new(first_xid, self.instance.ring_bytes)
         };
         drop(connection);

@@ -14,6 +14,7 @@
 
 mod admin;
 mod alter;
+mod foreign_key;
 mod image;
 mod open;
 mod recovery;

@@ -136,6 +136,8 @@ impl Database {
             kept: kept.transpose()?,
             files,
             tables,
+            foreign_keys: control.catalog.foreign_keys.clone(),
+            resolved_keys: Vec::new(),
             oids: Default::default(),
             properties: control.properties.clone(),
         };

@@ -5,7 +5,7 @@ use latchlab_cpu::{Cpu, Native};
 use super::direct::DirectPath;
 use super::modify_state::ModifyState;
 use super::plan::{CachedPlan, Planner};
-use super::statement::Statement;
+use super::statement::{Epilogue, Statement};
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::instance::{DbState, Instance};
@@ -290,9 +290,13 @@ impl<'db, C: Cpu> Connection<'db, C> {
             modify_state: &mut self.modify_state,
             snapshot_is_stale: false,
             has_copied: false,
-            failure: None,
+            epilogue: Epilogue::None,
         };
-        run(&mut statement).and_then(|value| statement.failure.map_or(Ok(value), Err))
+        let value = run(&mut statement)?;
+        match statement.epilogue {
+            Epilogue::None => Ok(value),
+            _ => statement.finish().map(|()| value),
+        }
     }
 
     #[inline(always)]

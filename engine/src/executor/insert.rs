@@ -90,6 +90,9 @@ impl<C: Cpu> Statement<'_, C> {
         self.modify_state.count_inserted(relation, 1);
         let (method, target) = self.modify_state.insert_target(relation, false);
         let id = heap.insert(xid, row.words(), method, target)?;
+        if !relation.triggers.is_empty() {
+            self.queue_insert(relation, id);
+        }
         insert_index_tuples(self.backend, self.snapshot, (table, relation), id, row.words())
     }
 
@@ -127,7 +130,9 @@ impl<C: Cpu> Statement<'_, C> {
             routes.push((table.route_row(rows.row(index as usize))? as u32, index));
         }
         routes.sort_unstable();
-        let (instance, backend, snapshot) = (self.instance, self.backend, &*self.snapshot);
+        let (instance, backend) = (self.instance, self.backend);
+        let mut to_check = std::mem::take(&mut self.modify_state.found);
+        to_check.clear();
         for run in routes.chunk_by(|a, b| a.0 == b.0) {
             let relation = table.relation(run[0].0 as usize);
             let (heap, row) = (self.heap(relation), |index: usize| rows.row(run[index].1 as usize));
@@ -141,10 +146,14 @@ impl<C: Cpu> Statement<'_, C> {
                 })?;
                 continue;
             }
-            let (xid, mut next) = (self.prepare_write(relation)?, 0);
+            let (xid, snapshot, mut next) = (self.prepare_write(relation)?, &*self.snapshot, 0);
             self.modify_state.count_inserted(relation, run.len());
             let (method, target) = self.modify_state.insert_target(relation, true);
             heap.insert_many(xid, (run.len(), row), method, target, |block, slots| {
+                if !relation.triggers.is_empty() {
+                    let position = run[0].0 as usize;
+                    to_check.extend(slots.iter().map(|&slot| (position, RowId::new(block, slot))));
+                }
                 for &slot in slots.iter().filter(|_| !table.indexes.is_empty()) {
                     instance.make_log_room(backend)?;
                     insert_index_tuples(
@@ -159,7 +168,8 @@ impl<C: Cpu> Statement<'_, C> {
                 instance.make_log_room(backend)
             })?;
         }
-        self.modify_state.routes = routes;
+        to_check.iter().for_each(|&(position, id)| self.queue_insert(table.relation(position), id));
+        (self.modify_state.routes, self.modify_state.found) = (routes, to_check);
         Ok(())
     }
 }

@@ -20,6 +20,7 @@
 mod action;
 mod connection;
 mod direct;
+mod foreign_key;
 mod found_rows;
 mod index_build;
 mod insert;

@@ -6,6 +6,7 @@ use latchlab_cpu::Cpu;
 
 use super::action::{Action, LockWait};
 use super::connection::Isolation;
+use super::foreign_key::Successor;
 use super::insert::insert_index_tuples;
 use super::statement::{Rows, Statement};
 use crate::catalog::{Relation, Table};
@@ -288,6 +289,10 @@ impl<C: Cpu> Statement<'_, C> {
         if deletes {
             acquired.delete(xid, moves, self.snapshot)?;
             self.modify_state.count_dead_tuples(cpu, relation, 1);
+            if !relation.triggers.is_empty() {
+                let successor = if moves { Successor::Moved(row) } else { Successor::Deleted };
+                self.queue_change(relation, id, successor)?;
+            }
             return if moves { self.insert_row(table, row).map(Ok) } else { Ok(Ok(())) };
         }
         let placing = self.modify_state.insert_target(relation, false);
@@ -301,6 +306,9 @@ impl<C: Cpu> Statement<'_, C> {
                 new.id,
                 row.words(),
             )?;
+        }
+        if !relation.triggers.is_empty() {
+            self.queue_change(relation, id, Successor::Updated(new.id, row))?;
         }
         Ok(Ok(()))
     }

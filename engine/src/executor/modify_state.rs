@@ -3,6 +3,7 @@
 use latchlab_cpu::Cpu;
 use latchlab_cpu::Ordering::Relaxed;
 
+use super::foreign_key::AfterTriggers;
 use super::found_rows::FoundRows;
 use super::plan::ScanLimit;
 use crate::buffer::Ring;
@@ -48,6 +49,7 @@ pub struct ModifyState {
     pub found_rows: FoundRows,
     /// A row's key in each index, before its update.
     pub old_keys: Vec<Option<i64>>,
+    pub triggers: AfterTriggers,
 }
 
 fn heap_state(heaps: &mut Vec<HeapState>, heap: FileId) -> &mut HeapState {
@@ -74,6 +76,7 @@ impl ModifyState {
             found: Vec::new(),
             found_rows: FoundRows::default(),
             old_keys: Vec::new(),
+            triggers: AfterTriggers::default(),
         }
     }
 

@@ -46,8 +46,16 @@ pub struct Statement<'a, C: Cpu = Native> {
     pub(super) snapshot_is_stale: bool,
     /// Whether the statement has begun a `COPY`.
     pub(super) has_copied: bool,
-    /// The first error of a write, which may have left a row without its index entries.
-    pub(super) failure: Option<Error>,
+    pub(super) epilogue: Epilogue,
+}
+
+/// What is left to do when a statement's caller has finished with it.
+pub(super) enum Epilogue {
+    None,
+    /// Fire the events that the statement's writes have queued for foreign keys.
+    FireTriggers,
+    /// Return the first error of a write, which may have left a row without its index entries.
+    Fail(Error),
 }
 
 impl<'a, C: Cpu> Statement<'a, C> {
@@ -69,8 +77,20 @@ impl<'a, C: Cpu> Statement<'a, C> {
         self.backend.buffers.release_kept_pin();
         self.snapshot_is_stale = self.isolation == Isolation::ReadCommitted;
         result.inspect_err(|error| {
-            self.failure.get_or_insert_with(|| Error::new(error.kind(), error));
+            if !matches!(self.epilogue, Epilogue::Fail(_)) {
+                self.epilogue = Epilogue::Fail(Error::new(error.kind(), error));
+            }
         })
+    }
+
+    /// Carries out an epilogue other than [`Epilogue::None`].
+    #[cold]
+    #[inline(never)]
+    pub(super) fn finish(&mut self) -> Result<()> {
+        match &self.epilogue {
+            Epilogue::Fail(error) => Err(Error::new(error.kind(), error)),
+            _ => self.write(Self::fire_triggers),
+        }
     }
 
     /// Takes a new snapshot before a read that follows a write. The write may have updated a tuple

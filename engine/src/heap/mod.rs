@@ -33,6 +33,7 @@ mod page;
 mod prune;
 mod pruning;
 mod read;
+mod refetch;
 mod row_lock;
 mod tuple;
 mod unique;

@@ -114,7 +114,7 @@ impl Instance {
         let (next_xid, multixacts) = backend.txn.checkpoint(cx, fsync)?;
         backend.buffers.write_all_paced(pace)?;
         // Read the files' sizes before syncing, so that every recorded size is durable.
-        let catalog = CatalogRecord::new(cpu, &self.tables, &self.files)?;
+        let catalog = CatalogRecord::new(cpu, &self.tables, &self.foreign_keys, &self.files)?;
         backend.buffers.absorb_sync_requests();
         for file in self.files.iter().filter(|_| fsync) {
             if file.is_logged() || state == DbState::Closed {

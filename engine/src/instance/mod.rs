@@ -33,7 +33,7 @@ pub use state::{Config, SharedState};
 
 use crate::backend::Backend;
 use crate::buffer::BufferClient;
-use crate::catalog::{Oids, Table};
+use crate::catalog::{ForeignKey, Oids, ResolvedKey, Table, install_triggers};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::LockClient;
 use crate::settings::Settings;
@@ -54,6 +54,9 @@ pub struct Instance {
     /// `None` if the database is temporary.
     pub kept: Option<Kept>,
     pub tables: Vec<Table>,
+    pub foreign_keys: Vec<ForeignKey>,
+    /// The foreign keys again, in the same order.
+    pub resolved_keys: Vec<ResolvedKey>,
     pub oids: Oids,
     pub properties: BTreeMap<String, String>,
 }
@@ -64,7 +67,7 @@ impl Instance {
         Log { wal: &self.shared.wal, file: &self.log_file }
     }
 
-    /// Gives each new serial its sequence's page, and each relation its OID. Must follow every
+    /// Gives each new serial its sequence's page, and each relation its OID and triggers. Must follow every
     /// change to the catalog.
     pub fn complete_catalog(&mut self, cpu: &impl Cpu) -> Result<()> {
         for table in self.tables.iter().filter(|_| self.settings.sequence_pages) {
@@ -74,6 +77,7 @@ impl Instance {
                 serial.set_file(cpu, file);
             }
         }
+        self.resolved_keys = install_triggers(&self.foreign_keys, &mut self.tables)?;
         self.oids = Oids::new(&self.tables, self.files.next_id());
         Ok(())
     }

@@ -116,6 +116,25 @@ impl<'db> TxnClient<'db> {
         }
     }
 
+    /// Takes a snapshot beside the one that the transaction keeps. The kept snapshot's `xmin` stays
+    /// published, and protects the tuples of both. The new `xmin` goes to `unpublished_xmin`.
+    ///
+    /// Follows `GetLatestSnapshot` in `utils/time/snapmgr.c`.
+    #[doc(alias = "GetLatestSnapshot")]
+    pub fn take_latest_snapshot<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        unpublished_xmin: &Word<u32>,
+        snapshot: &mut Snapshot,
+    ) {
+        loop {
+            self.shared.procs.snapshots.take(&self.shared.procs, cx, unpublished_xmin, snapshot);
+            if self.old_snapshots.is_none_or(|old| old.stamp(cx, self.log, snapshot)) {
+                return;
+            }
+        }
+    }
+
     /// Registers a new snapshot with `old_snapshot_threshold`, and retakes it if it is too old
     /// already.
     #[inline(never)]

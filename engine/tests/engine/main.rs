@@ -4,6 +4,7 @@ mod altering;
 mod bank;
 mod churn;
 mod extension;
+mod foreign_keys;
 mod image;
 mod isolation;
 mod kept;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use latchlab_engine::{Cpu, Database, ErrorKind, Native};
+use latchlab_engine::{Cpu, Database, ErrorKind, ForeignKey, Native, ReferentialAction};
 
 use super::control::RunControl;
 use crate::error::Result;
@@ -150,7 +150,11 @@ impl DataCheck {
 
     fn is_untallied(&self, database: &Database, table: &str) -> bool {
         let partitions = database.table(table).map_or(&[][..], |table| table.partitions());
+        // A script's delete may cascade to a table that the script does not name.
+        let cascades_here =
+            |key: &ForeignKey| key.child == table && key.on_delete == ReferentialAction::Cascade;
         self.untallied.contains(table)
+            || !self.untallied.is_empty() && database.foreign_keys().iter().any(cascades_here)
             || partitions.iter().any(|partition| self.untallied.contains(partition.name()))
     }
 

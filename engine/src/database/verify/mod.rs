@@ -11,7 +11,7 @@ use latchlab_cpu::Cpu;
 use crate::btree::{BTree, IndexTuple};
 use crate::buffer::Ring;
 use crate::catalog::{Index, Relation, Table};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::executor::{Connection, Statement};
 use crate::lock::LockMode;
 use crate::row::Row;
@@ -20,6 +20,7 @@ use crate::storage::{Block, Damage, FileId, PageId};
 impl<C: Cpu> Connection<'_, C> {
     /// Checks every page of a table and its indexes, and returns the number of rows. Damage is an
     /// error of kind [`Corrupt`](crate::ErrorKind::Corrupt) that names the file and the block.
+    /// So is a row that violates a foreign key, and that error names the key.
     ///
     /// The check waits for each partition's writers, and blocks new writers while it reads that
     /// partition. Checksums are verified as pages enter the buffer pool, so only a check of a newly
@@ -31,7 +32,7 @@ impl<C: Cpu> Connection<'_, C> {
         self.backend.txn.verify_multixacts(self.backend.cx())?;
         let parts = std::iter::once(table).chain(table.partitions());
         let stored = parts.filter_map(|part| Some((part, part.stored()?)));
-        stored
+        let rows = stored
             .map(|(table, relation)| {
                 self.begin(Default::default())?;
                 // Lock in one statement and check in the next, so that the check's snapshot sees
@@ -41,7 +42,14 @@ impl<C: Cpu> Connection<'_, C> {
                     self.statement(|statement| Verifier { statement, table, relation }.run())?;
                 self.commit().map(|()| rows)
             })
-            .sum()
+            .sum::<Result<u64>>()?;
+        let instance = self.instance;
+        for (key, resolved) in instance.foreign_keys.iter().zip(&instance.resolved_keys) {
+            if table.includes(resolved.child.of(&instance.tables)) {
+                self.statement(|statement| statement.refuse_orphans(key, ErrorKind::Corrupt))?;
+            }
+        }
+        Ok(rows)
     }
 }
 

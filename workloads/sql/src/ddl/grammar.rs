@@ -217,9 +217,9 @@ fn storage_options(parser: &mut Parser) -> Result<()> {
     }
 }
 
-/// Nothing can depend on a table or an index, so `CASCADE` and `RESTRICT` do the same.
-fn skip_dependents(parser: &mut Parser) {
-    let _ = parser.parse_one_of_keywords(&[K::CASCADE, K::RESTRICT]);
+/// Consumes `CASCADE` or `RESTRICT`, and returns whether it was `CASCADE`.
+fn cascades(parser: &mut Parser) -> bool {
+    parser.parse_one_of_keywords(&[K::CASCADE, K::RESTRICT]) == Some(K::CASCADE)
 }
 
 fn remove(parser: &mut Parser) -> Result<Ddl> {
@@ -231,10 +231,10 @@ fn remove(parser: &mut Parser) -> Result<Ddl> {
     }
     let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
     let names = names(parser)?;
-    skip_dependents(parser);
+    let cascade = cascades(parser);
     Ok(match kind {
-        K::TABLE => Ddl::DropTables { names, if_exists },
-        _ => Ddl::DropIndexes { names, if_exists },
+        K::TABLE => Ddl::DropTables { names, if_exists, cascade },
+        _ => Ddl::DropIndexes { names, if_exists, cascade },
     })
 }
 
@@ -245,8 +245,8 @@ fn truncate(parser: &mut Parser) -> Result<Ddl> {
     }
     let names = names(parser)?;
     let _ = parser.parse_keywords(&[K::CONTINUE, K::IDENTITY]);
-    skip_dependents(parser);
-    Ok(Ddl::Truncate(names))
+    let cascade = cascades(parser);
+    Ok(Ddl::Truncate { names, cascade })
 }
 
 fn vacuum(parser: &mut Parser) -> Result<Ddl> {

@@ -1,6 +1,7 @@
 //! Statements that create, drop, truncate and vacuum tables. They run alone, outside any
 //! transaction.
 
+mod foreign_key;
 mod grammar;
 mod table;
 
@@ -21,12 +22,17 @@ pub enum Ddl {
     DropTables {
         names: Vec<String>,
         if_exists: bool,
+        cascade: bool,
     },
     DropIndexes {
         names: Vec<String>,
         if_exists: bool,
+        cascade: bool,
     },
-    Truncate(Vec<String>),
+    Truncate {
+        names: Vec<String>,
+        cascade: bool,
+    },
     /// The tables to vacuum. An empty list means every table.
     Vacuum(Vec<String>),
     /// Only checks that the tables exist: there is no planner to gather statistics for.
@@ -49,7 +55,7 @@ impl Ddl {
     /// Refuses a `TRUNCATE`, `VACUUM` or `ANALYZE` of a table that does not exist.
     pub fn check(&self, db: &Database) -> Result<()> {
         match self {
-            Self::Truncate(names) | Self::Vacuum(names) | Self::Analyze(names) => {
+            Self::Truncate { names, .. } | Self::Vacuum(names) | Self::Analyze(names) => {
                 tables(db, names).map(drop)
             }
             _ => Ok(()),
@@ -61,10 +67,12 @@ impl Ddl {
         match self {
             Self::Create { name: Some(name), if_not_exists: true, .. } if is_taken(db, name) => {}
             Self::Create { name, what, .. } => what.run(db, name.as_deref())?,
-            Self::DropTables { names, if_exists } => {
+            Self::DropTables { names, if_exists, cascade } => {
                 if !if_exists {
                     tables(db, names)?;
                 }
+                let listed: Vec<_> = names.iter().map(String::as_str).collect();
+                db.admin().drop_foreign_keys_of(&listed, *cascade)?;
                 for name in names {
                     // A listed partition may already have been dropped with its parent.
                     if db.table(name).is_ok() {
@@ -72,15 +80,16 @@ impl Ddl {
                     }
                 }
             }
-            Self::DropIndexes { names, if_exists } => {
+            Self::DropIndexes { names, if_exists, cascade } => {
                 for name in names {
                     if !if_exists || db.has_index(name) {
+                        db.admin().drop_foreign_keys_on_index(name, *cascade)?;
                         db.admin().drop_index(name)?;
                     }
                 }
             }
-            Self::Truncate(names) => {
-                tables(db, names)?.iter().try_for_each(|table| db.connect()?.truncate(table))?;
+            Self::Truncate { names, cascade } => {
+                db.connect()?.truncate_together(&tables(db, names)?, *cascade)?;
             }
             Self::Vacuum(names) => {
                 tables(db, names)?.iter().try_for_each(|table| db.connect()?.vacuum(table))?;

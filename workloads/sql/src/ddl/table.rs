@@ -7,6 +7,7 @@ use sqlparser::ast::{
     TableConstraint, UniqueConstraint,
 };
 
+use super::foreign_key::NewForeignKey;
 use super::free_name;
 use crate::defaults::Defaults;
 use crate::value::column_type;
@@ -19,6 +20,7 @@ pub struct NewTable {
     /// The definition without its keys. Their index names depend on the names taken at creation.
     spec: TableSpec,
     keys: Vec<KeyConstraint>,
+    foreign_keys: Vec<NewForeignKey>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,12 +42,19 @@ impl NewTable {
             return Err(Error::unsupported("a table without columns"));
         }
         let (mut spec, mut keys) = (TableSpec::new(name), Vec::new());
+        let mut foreign_keys = Vec::new();
         for column in columns {
             let line = parse::line(column.name.span);
-            spec = add_column(spec, &mut keys, column).map_err(|error| error.at_line(line))?;
+            spec = add_column(spec, &mut keys, &mut foreign_keys, column)
+                .map_err(|error| error.at_line(line))?;
         }
         for constraint in &constraints {
-            keys.push(KeyConstraint::new(constraint, None)?);
+            match constraint {
+                TableConstraint::ForeignKey(key) => {
+                    foreign_keys.push(NewForeignKey::new(key, None)?)
+                }
+                _ => keys.push(KeyConstraint::new(constraint, None)?),
+            }
         }
         keys.sort_by_key(|key| !key.is_primary);
         if keys.get(1).is_some_and(|key| key.is_primary) {
@@ -55,7 +64,7 @@ impl NewTable {
             spec = spec.partition_by(column, partitioning);
         }
         let spec = if is_unlogged { spec.unlogged() } else { spec };
-        Ok(Self { name: name.into(), spec, keys })
+        Ok(Self { name: name.into(), spec, keys, foreign_keys })
     }
 
     pub fn create(&self, db: &mut Database) -> Result<()> {
@@ -71,6 +80,7 @@ impl NewTable {
             };
         }
         db.admin().create_table(&spec)?;
+        self.foreign_keys.iter().try_for_each(|key| key.add_to(db, table))?;
         // Compile the defaults, so that one of the wrong type fails now and not at the first
         // insert.
         Defaults::new(db.table(table)?, &[]).map(drop)
@@ -80,6 +90,7 @@ impl NewTable {
 fn add_column(
     spec: TableSpec,
     keys: &mut Vec<KeyConstraint>,
+    foreign_keys: &mut Vec<NewForeignKey>,
     column: ColumnDef,
 ) -> Result<TableSpec> {
     let ColumnDef { name, data_type, options } = column;
@@ -104,6 +115,11 @@ fn add_column(
                     return Err(Error::refused(format_args!("\"{name}\" has two defaults")));
                 }
                 spec = spec.default_value(&name, default_text(&expr)?);
+                continue;
+            }
+            ColumnOption::ForeignKey(mut key) => {
+                key.name = constraint_name;
+                foreign_keys.push(NewForeignKey::new(&key, Some(&name))?);
                 continue;
             }
             ColumnOption::PrimaryKey(key) => TableConstraint::PrimaryKey(key),
