@@ -22,8 +22,13 @@ fn every_case_prints_postgresqls_answer(configuration: &str) {
             script if script.exists() => run.arg("-f").arg(script),
             _ => run.arg("-b").arg(answer.file_stem().unwrap()),
         };
+        let (setup, mut query) = (answer.with_extension("setup.sql"), fingerprint.clone());
+        if setup.exists() {
+            run.arg("--setup").arg(setup);
+            query = fs::read_to_string(answer.with_extension("query.sql")).unwrap();
+        }
         passed(&mut run);
-        assert_eq!(desk.query(&fingerprint), fs::read_to_string(&answer).unwrap(), "{run:?}");
+        assert_eq!(desk.query(&query), fs::read_to_string(&answer).unwrap(), "{run:?}");
     }
 }
 

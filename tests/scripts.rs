@@ -47,8 +47,6 @@ fn a_transaction_that_only_locks_a_row_counts_as_a_commit() {
 #[test]
 fn what_is_not_supported_is_refused_with_its_file_line_and_construct() {
     let refusals = [
-        ("SELECT 1 FROM pgbench_tellers JOIN pgbench_branches USING (bid);", "join"),
-        ("SELECT 1 FROM pgbench_tellers, pgbench_branches;", "join"),
         ("SELECT count(*) FROM pgbench_tellers GROUP BY bid;", "group by"),
         ("SELECT count(*) FROM pgbench_tellers HAVING count(*) > 1;", "having"),
         ("SELECT DISTINCT bid FROM pgbench_tellers;", "distinct"),
@@ -78,6 +76,89 @@ fn what_is_not_supported_is_refused_with_its_file_line_and_construct() {
     desk.write("script.sql", "SELECT 1;");
     desk.run("-t 1 --data-dir data");
     assert_eq!(desk.query("SELECT count(*) FROM pgbench_history"), "0\n");
+}
+
+#[test]
+fn one_refusal_lists_all_that_is_not_supported_before_anything_is_loaded() {
+    /// A line of a file, and the constructs that are refused on it.
+    type Line = (&'static str, &'static [&'static str]);
+    let files: [(&str, &[Line]); 3] = [
+        (
+            "setup.sql",
+            &[
+                ("CREATE TABLE t_1 (a int PRIMARY KEY, b int);", &[]),
+                ("CREATE TABLE named (name text PRIMARY KEY,", &["key"]),
+                ("  doc jsonb, a int, b int,", &["JSONB"]),
+                ("  UNIQUE (a, b));", &["key"]),
+                ("INSERT INTO named (a) VALUES (1); CREATE INDEX ON named (a);", &[]),
+                ("CREATE FUNCTION f() RETURNS int AS $$ SELECT 1; $$ LANGUAGE sql;", &["FUNCTION"]),
+                ("CREATE VIEW v AS SELECT 1; SELECT * FROM v;", &["VIEW"]),
+                ("DO $$ BEGIN NULL; END $$;", &["DO"]),
+                ("\\timing", &["timing"]),
+            ],
+        ),
+        (
+            "script.sql",
+            &[
+                ("\\set n random(1, 1)", &[]),
+                ("WITH w AS (SELECT 1) SELECT a FROM w GROUP BY a;", &["GROUP BY", "WITH"]),
+                ("SELECT soundex('a') FROM t_:n;", &["soundex"]),
+                ("SELECT soundex('a') FROM named;", &["soundex"]),
+                ("SELECT 't_1' AS fetched \\gset", &[]),
+                ("SELECT b FROM :fetched WHERE a = 1;", &[]),
+                ("\\if false", &[]),
+                ("UPDATE :fetched SET b = ascii('a');", &["ascii"]),
+                ("SELECT DISTINCT a FROM absent_:n HAVING true;", &["DISTINCT", "HAVING"]),
+                ("\\endif", &[]),
+                ("\\setshell x true", &["setshell"]),
+                ("SELECT :x BETWEEN SYMMETRIC 2 AND 1;", &["SYMMETRIC"]),
+            ],
+        ),
+        (
+            "group.sql",
+            &[
+                ("BEGIN; LOCK TABLE t_1 IN SHARE MODE;", &["LOCK TABLE"]),
+                ("PREPARE TRANSACTION 'x:client_id';", &["PREPARE TRANSACTION"]),
+                ("COMMIT PREPARED 'x:client_id';", &["COMMIT PREPARED"]),
+                ("REINDEX TABLE t_1;", &["REINDEX"]),
+            ],
+        ),
+    ];
+    let (desk, mut expected) = (Desk::new(), Vec::new());
+    for (file, lines) in files {
+        desk.write(file, lines.iter().map(|(text, _)| format!("{text}\n")).collect::<String>());
+        for (line, (_, constructs)) in (1..).zip(lines) {
+            expected.extend(constructs.iter().map(|name| (format!("{file}:{line}: "), name)));
+        }
+    }
+    let ended = desk.attempt("--setup setup.sql --group 1:group.sql -t 1 --data-dir data");
+    ended.assert_error(2, &[]);
+    let listed: Vec<_> = ended.stderr.lines().filter(|line| line.contains(".sql:")).collect();
+    assert_eq!(listed.len(), expected.len(), "{}", ended.stderr);
+    for (line, (place, construct)) in listed.iter().zip(expected) {
+        let is_right = line.contains(&place) && line.contains(construct);
+        assert!(is_right && line.ends_with("is not supported"), "{place}{construct}: {line}");
+    }
+    assert!(!desk.path().join("data").exists());
+}
+
+#[test]
+fn a_refused_script_keeps_its_setup_from_changing_kept_data() {
+    let desk = Desk::with_script("\\set n random(1, 1)\nSELECT soundex('a') FROM t_:n;");
+    desk.query("CREATE TABLE t_1 (a int); INSERT INTO t_1 VALUES (7);");
+    desk.write("setup.sql", "DELETE FROM t_1;");
+    desk.attempt("--setup setup.sql -t 1 --data-dir data").assert_error(2, &["sql:2", "soundex"]);
+    assert_eq!(desk.query("SELECT a FROM t_1"), "7\n");
+}
+
+#[test]
+fn a_syntax_error_is_not_called_unsupported() {
+    for text in ["SELEC 1;", "SELECT 1 +;", "UPDATE t SET storage = 1 1 1;", "SELECT 1 GROUP BY;"] {
+        Desk::with_script(text).attempt("-t 1").assert_error(2, &["sql:1: syntax error"]);
+    }
+    let desk = Desk::with_script("SELECT 1;");
+    desk.write("setup.sql", "CREATE TABEL t (a int);");
+    desk.attempt("--setup setup.sql").assert_error(2, &["setup.sql:1: syntax error"]);
 }
 
 #[test]

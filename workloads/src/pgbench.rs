@@ -184,6 +184,16 @@ impl Tables {
         self.loaders.iter().map(TableLoader::expected).collect()
     }
 
+    /// Creates those of the tables that `database` lacks, with no rows.
+    pub fn create_missing(&self, database: &mut Database) -> Result<()> {
+        for (name, source) in NAMES.into_iter().zip(&self.0) {
+            if database.table(name).is_err() {
+                database.admin().create_table(&source.spec)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Loads the tables, replacing any that an earlier load has left, and returns their contents.
     /// `go_on` is called with the fraction done, and returns false to interrupt the load.
     pub fn load(

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use latchlab_engine::Database;
 use latchlab_numa::model::Model;
-use latchlab_sql::{Batch, source};
+use latchlab_sql::{Batch, Unsupported, source};
 use md5::{Digest, Md5};
 
 use crate::error::{Error, Result};
@@ -22,7 +22,8 @@ pub struct SetupSql {
 }
 
 impl SetupSql {
-    /// Reads the file, and refuses what is not supported.
+    /// Reads the file, and refuses a syntax error. A run refuses what is not supported, before it
+    /// loads anything.
     pub fn read(path: &Path) -> Result<Self> {
         let text = source::read(path)?;
         let batch = Batch::parse(source::name(path), &text)?;
@@ -36,6 +37,11 @@ impl SetupSql {
     /// The lock table entries to allow for the tables and indexes that the file creates.
     pub(crate) fn new_locks(&self) -> usize {
         self.batch.new_locks()
+    }
+
+    /// Adds the file's unsupported constructs to `found`, and creates its tables in `twin`.
+    pub(crate) fn find_unsupported(&self, twin: &mut Database, found: &mut Unsupported) {
+        self.batch.find_unsupported(twin, found);
     }
 
     pub(crate) fn has_run_on(&self, database: &Database) -> bool {

@@ -192,7 +192,7 @@ pub(super) fn integer_column(schema: &Schema, name: &str) -> Result<Column> {
     let column = schema.column(name)?;
     if !column.kind().is_integer() {
         return Err(Error::invalid(format_args!(
-            "a key must be an integer, and \"{name}\" is {}",
+            "a key on \"{name}\", which is {} and not an integer, is not supported",
             column.kind()
         )));
     }

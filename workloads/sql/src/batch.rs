@@ -10,7 +10,8 @@ use sqlparser::ast;
 
 use crate::ddl::Ddl;
 use crate::source::{self, Kind, Lexer, Token};
-use crate::{Error, Fault, Prepared, Result, Session, Value, parse};
+use crate::unsupported::explain_syntax_error;
+use crate::{Error, Fault, Prepared, Result, Session, Unsupported, Value, parse};
 
 /// How often the cancel flag is checked while a statement runs.
 const CANCEL_POLL: Duration = Duration::from_millis(20);
@@ -20,6 +21,10 @@ const CANCEL_POLL: Duration = Duration::from_millis(20);
 pub struct Batch {
     name: String,
     steps: Vec<BatchStep>,
+    /// The line and the text of each statement, including those that parsing refused.
+    texts: Vec<(u32, String)>,
+    /// What parsing found to be unsupported. It is refused later, together with what compiling finds.
+    unsupported: Unsupported,
     /// The line of a `BEGIN` that nothing ends.
     open_since: Option<u32>,
     seed: u64,
@@ -49,17 +54,36 @@ impl Batch {
 
     /// Parses `text`. Error messages use `name` as the name of its file.
     pub fn parse(name: String, text: &str) -> Result<Self> {
-        let mut batch = Self { name, steps: Vec::new(), open_since: None, seed: 0, time: None };
-        let mut first = None;
-        for token in Lexer::new(text).filter(|token| !token.is_blank()) {
-            check_token(token, &text[token.start..]).map_err(|error| batch.place(1, error))?;
-            if token.kind != Kind::Semicolon {
-                first = first.or(Some(token));
-            } else if let Some(first) = first.take() {
-                batch.add(first, &text[first.start..=token.start])?;
+        let mut batch = Self {
+            name,
+            steps: Vec::new(),
+            texts: Vec::new(),
+            unsupported: Unsupported::default(),
+            open_since: None,
+            seed: 0,
+            time: None,
+        };
+        let (mut lexer, mut first, mut is_sql) = (Lexer::new(text), None, true);
+        while let Some(token) = lexer.find(|token| !token.is_blank()) {
+            if let Err(error) = check_token(token, &text[token.start..]) {
+                batch.defer(1, error)?;
+                is_sql = false;
+            }
+            match token.kind {
+                Kind::Backslash => {
+                    lexer.take_line();
+                    (first, is_sql) = (None, true);
+                }
+                Kind::Semicolon => {
+                    if let Some(first) = first.filter(|_| is_sql) {
+                        batch.add(first, &text[first.start..=token.start])?;
+                    }
+                    (first, is_sql) = (None, true);
+                }
+                _ => first = first.or(Some(token)),
             }
         }
-        if let Some(first) = first {
+        if let Some(first) = first.filter(|_| is_sql) {
             batch.add(first, &text[first.start..])?;
         }
         Ok(batch)
@@ -79,7 +103,7 @@ impl Batch {
 
     /// Returns a warning if the file leaves a transaction open, which is then rolled back.
     pub fn warning(&self) -> Option<String> {
-        let (name, line) = (&self.name, self.open_since?);
+        let (name, line) = (&self.name, self.open_since.filter(|_| self.unsupported.is_empty())?);
         Some(format!("{name}:{line}: this transaction has no COMMIT, and so is rolled back"))
     }
 
@@ -90,7 +114,27 @@ impl Batch {
     }
 
     fn add(&mut self, first: Token, text: &str) -> Result<()> {
-        self.add_step(first, text).map_err(|error| self.place(first.line, error))
+        self.texts.push((first.line, text.into()));
+        self.add_step(first, text).or_else(|error| {
+            if first.text.eq_ignore_ascii_case("prepare") {
+                // `PREPARE TRANSACTION` ends the transaction block.
+                self.open_since = None;
+            }
+            self.defer(first.line, explain_syntax_error(text, true, error))
+        })
+    }
+
+    /// Keeps the error about an unsupported construct for later, and returns any other error.
+    fn defer(&mut self, line: u32, error: Error) -> Result<()> {
+        self.unsupported.note(&self.name, line, &error);
+        if error.is_unsupported() { Ok(()) } else { Err(self.place(line, error)) }
+    }
+
+    /// Adds the file's unsupported constructs to `found`. The file's DDL is applied to `twin`, which
+    /// is a throw-away database with empty tables.
+    pub fn find_unsupported(&self, twin: &mut Database, found: &mut Unsupported) {
+        self.texts.iter().for_each(|(line, text)| found.rehearse(twin, &self.name, *line, text));
+        found.extend(&self.unsupported);
     }
 
     fn add_step(&mut self, Token { text: verb, line, .. }: Token, text: &str) -> Result<()> {
@@ -127,7 +171,13 @@ impl Batch {
         print: &mut dyn FnMut(&[Value]) -> Result<()>,
         cancel: &AtomicBool,
     ) -> Result<()> {
-        self.rehearse(db, cancel)?;
+        let rehearsed = self.rehearse(db, cancel);
+        if rehearsed.as_ref().is_err_and(is_in_the_text) || !self.unsupported.is_empty() {
+            let mut found = Unsupported::default();
+            self.find_unsupported(&mut self.empty_twin(db)?, &mut found);
+            found.refuse()?;
+        }
+        rehearsed?;
         let clock = latchlab_engine::Native.now().as_micros() as i64;
         let mut session = match self.time {
             Some(time) => Session::at(self.seed, time.as_micros() as i64),

@@ -52,6 +52,12 @@ impl Error {
         self
     }
 
+    /// Names the line of the text, in place of any that is named already.
+    pub(crate) fn moved_to_line(mut self, line: u32) -> Self {
+        self.0.2 = Some(line);
+        self
+    }
+
     /// Puts a place, such as a file and its line, before the message.
     #[must_use]
     pub fn within(self, place: impl fmt::Display) -> Self {
@@ -63,9 +69,11 @@ impl Error {
         self.0.0
     }
 
-    /// Whether the error was made by [`unsupported`](Self::unsupported).
+    /// Whether the error was made by [`unsupported`](Self::unsupported), or is the engine's refusal
+    /// in the same words.
     pub fn is_unsupported(&self) -> bool {
-        self.fault() == Fault::Refused && self.0.1.ends_with(UNSUPPORTED)
+        matches!(self.fault(), Fault::Refused | Fault::Engine(ErrorKind::Invalid))
+            && self.0.1.ends_with(UNSUPPORTED)
     }
 
     /// The line of the text, if it is known.

@@ -10,10 +10,12 @@ pub mod parse;
 mod session;
 pub mod source;
 mod statement;
+mod unsupported;
 mod value;
 
 pub use batch::Batch;
 pub use error::{Error, Fault, Result};
 pub use session::{Done, Ended, Session};
 pub use statement::{Difference, Prepared};
+pub use unsupported::Unsupported;
 pub use value::Value;

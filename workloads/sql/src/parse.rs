@@ -10,6 +10,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use crate::error::{Error, Result};
+use crate::unsupported::explain_syntax_error;
 
 const MAX_BYTES: usize = 4 << 20;
 const MAX_NESTING: usize = 200;
@@ -22,6 +23,7 @@ const MAX_NAME_BYTES: usize = 63;
 /// Parses one statement, with or without its semicolon. Names in the tree are folded already.
 pub fn one(text: &str) -> Result<ast::Statement> {
     whole(text, |parser| Ok(parser.parse_statement()?))
+        .map_err(|error| explain_syntax_error(text, false, error))
 }
 
 /// Parses `text` with `rule`. Only semicolons may follow what `rule` consumes.

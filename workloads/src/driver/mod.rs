@@ -17,6 +17,7 @@ mod data_check;
 mod latency;
 mod modelled;
 mod progress;
+mod rehearsal;
 mod schedule;
 mod series;
 mod setup;
@@ -49,8 +50,7 @@ use threads::NativeClients;
 /// that is not [`complete`](Outcome::complete). A failed check is an outcome too, not an error.
 pub fn run(plan: &Plan, cancel: &AtomicBool, observer: &mut dyn FnMut(Event)) -> Result<Outcome> {
     let fitted = FittedPlan::new(plan, StoredData::find(plan)?)?;
-    observer(Event::Loading(0.0));
-    let mut setup = Setup { database: fitted.open()?, fitted };
+    let mut setup = Setup { database: fitted.open(observer)?, fitted };
     let data_check =
         setup.load(cancel, observer).and_then(|data_check| setup.ready(data_check, cancel));
     let outcome = data_check.and_then(|data_check| setup.measure(data_check, cancel, observer));

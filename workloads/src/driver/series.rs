@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use latchlab_engine::{ByteSize, Image};
 
 use super::data_check::DataCheck;
+use super::rehearsal::rehearse;
 use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
 use crate::event::Event;
@@ -88,7 +89,10 @@ impl Series {
             location: plan.location.clone(),
         };
         let mut loaded = match self.loaded.iter().position(|loaded| loaded.key == key) {
-            Some(position) => self.loaded.remove(position),
+            Some(position) => {
+                rehearse(plan, &StoredData::find(plan)?, None)?;
+                self.loaded.remove(position)
+            }
             None => {
                 // Make room by forgetting data that earlier plans used.
                 while !self.loaded.is_empty()
@@ -97,8 +101,7 @@ impl Series {
                     self.loaded.remove(0);
                 }
                 let fitted = fit_for_series(plan, false)?;
-                observer(Event::Loading(0.0));
-                let mut setup = Setup { database: fitted.open()?, fitted };
+                let mut setup = Setup { database: fitted.open(observer)?, fitted };
                 let data_check = setup.load(cancel, observer)?;
                 if data_check.skipped {
                     return setup.measure(data_check, cancel, observer);

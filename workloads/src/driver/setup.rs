@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use latchlab_engine::{Database, ErrorKind};
 
 use super::data_check::DataCheck;
+use super::rehearsal::rehearse;
 use crate::error::Result;
 use crate::event::{Event, Observer};
 use crate::filesystem::Filesystem;
@@ -31,8 +32,19 @@ impl<'a> FittedPlan<'a> {
         Ok(Self { plan, store, sizes, placement, filesystem })
     }
 
-    pub fn open(&self) -> Result<Database> {
-        self.store.open(&self.sizes.settings, &self.sizes.capacity)
+    /// Opens the database, unless the plan's files use SQL that is not supported.
+    pub fn open(&self, observer: Observer) -> Result<Database> {
+        let has_tables = self.store.files > 0;
+        if !has_tables {
+            rehearse(self.plan, &self.store, None)?;
+        }
+        observer(Event::Loading(0.0));
+        let database = self.store.open(&self.sizes.settings, &self.sizes.capacity)?;
+        if has_tables && let Err(refusal) = rehearse(self.plan, &self.store, Some(&database)) {
+            self.store.close(database)?;
+            return Err(refusal);
+        }
+        Ok(database)
     }
 }
 

@@ -200,6 +200,7 @@ pub(super) fn link<'db>(
     variables: &[Variable],
     compiler: &mut Compiler<'db>,
 ) -> Result<()> {
+    scripts.iter().try_for_each(|script| script.program.unsupported.refuse())?;
     let defined = check_variables(scripts, variables, &compiler.names)?;
     for script in &mut *scripts {
         // This pass only learns what each \gset stores. The next pass reports any real error.

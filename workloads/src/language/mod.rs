@@ -12,6 +12,7 @@ mod link;
 mod program;
 mod reach;
 mod reader;
+mod rehearsal;
 mod scalar;
 mod shortcut;
 mod template;

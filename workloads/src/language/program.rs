@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use latchlab_sql::{Result, source};
+use latchlab_sql::{Result, Unsupported, source};
 
 use super::command::{Command, CommandAction};
 use super::variables::Names;
@@ -15,18 +15,25 @@ pub(crate) struct Program {
     name: Arc<str>,
     pub(super) commands: Arc<[Command]>,
     pub(super) names: Arc<Names>,
+    /// What parsing found to be unsupported. It is refused later, together with what compiling finds.
+    pub(super) unsupported: Arc<Unsupported>,
 }
 
 impl Program {
-    /// Reads a script, and makes every check that needs no database. Errors name the file and the
-    /// line.
+    /// Reads a script, and refuses its syntax errors. Errors name the file and the line.
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&source::name(path), &source::read(path)?)
     }
 
     pub(super) fn parse(name: &str, text: &str) -> Result<Self> {
-        let (commands, names) = reader::read(text).map_err(|error| locate(error, name, 1))?;
-        Ok(Self { name: name.into(), commands: commands.into(), names: names.into() })
+        let (commands, names, unsupported) =
+            reader::read(name, text).map_err(|error| locate(error, name, 1))?;
+        Ok(Self {
+            name: name.into(),
+            commands: commands.into(),
+            names: names.into(),
+            unsupported: unsupported.into(),
+        })
     }
 
     pub fn name(&self) -> &str {

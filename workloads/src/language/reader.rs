@@ -1,7 +1,7 @@
 //! Cuts a script into commands, and joins each `\if` to its branches. Errors have the file's line.
 
 use latchlab_sql::source::{Kind, Lexer, Token};
-use latchlab_sql::{Error, Result};
+use latchlab_sql::{Error, Result, Unsupported};
 
 use super::command::{Command, CommandAction, MetaCommand};
 use super::template::{Template, begins_statement};
@@ -17,27 +17,31 @@ enum Piece<'a> {
     Meta(u32, String),
 }
 
-/// Parses a script into its commands and the names of its variables.
+/// Parses a script into its commands, the names of its variables, and the unsupported constructs
+/// that show without compiling.
 ///
 /// Follows pgbench's `ParseScript` in `src/bin/pgbench/pgbench.c`.
 #[doc(alias = "ParseScript")]
-pub(super) fn read(text: &str) -> Result<(Vec<Command>, Names)> {
+pub(super) fn read(file: &str, text: &str) -> Result<(Vec<Command>, Names, Unsupported)> {
     let (pieces, has_semicolon) = cut(text)?;
-    let mut reader = Reader::default();
+    let mut reader = Reader { file, ..Reader::default() };
     for piece in pieces {
         match piece {
             Piece::Sql(parts) if !has_semicolon && reader.old_lines(&parts[0])? => {}
             Piece::Sql(parts) => reader.sql(&parts)?,
-            Piece::Meta(line, text) => reader.meta(line, &text).map_err(|e| e.at_line(line))?,
+            Piece::Meta(line, text) => match reader.meta(line, &text) {
+                Err(error) if error.is_unsupported() => reader.unsupported.note(file, line, &error),
+                read => read.map_err(|error| error.at_line(line))?,
+            },
         }
     }
     if let Some(open) = reader.open.last() {
         return Err(Error::refused("\\if has no \\endif").at_line(open.line));
     }
-    if reader.commands.is_empty() {
+    if reader.commands.is_empty() && reader.unsupported.is_empty() {
         return Err(Error::refused("the script has no commands"));
     }
-    Ok((reader.commands, reader.names))
+    Ok((reader.commands, reader.names, reader.unsupported))
 }
 
 /// Splits a script into SQL commands and meta-commands. Also returns whether any statement ends in
@@ -91,21 +95,29 @@ struct OpenIf {
 }
 
 #[derive(Default)]
-struct Reader {
+struct Reader<'a> {
+    file: &'a str,
+    unsupported: Unsupported,
     commands: Vec<Command>,
     names: Names,
     open: Vec<OpenIf>,
 }
 
-impl Reader {
+impl Reader<'_> {
     fn push(&mut self, line: u32, text: &str, action: CommandAction) {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         self.commands.push(Command { line, text, action });
     }
 
     fn sql(&mut self, parts: &[Vec<Token<'_>>]) -> Result<()> {
-        let templates = parts.iter().map(|part| Template::parse(part, &mut self.names));
-        let action = CommandAction::Sql(templates.collect::<Result<_>>()?, None);
+        let mut templates = Vec::new();
+        for part in parts {
+            match Template::parse(part, &mut self.names) {
+                Err(error) if error.is_unsupported() => self.unsupported.note(self.file, 1, &error),
+                parsed => templates.push(parsed?),
+            }
+        }
+        let action = CommandAction::Sql(templates, None);
         let shown = |part: &Vec<Token<'_>>| -> String {
             part.iter().map(|token| if token.is_blank() { " " } else { token.text }).collect()
         };

@@ -9,8 +9,23 @@ use latchlab_sql::{Error, Result, Value, parse};
 use super::variables::{Frame, Name, Names, is_name, name_length};
 
 /// The keywords that are followed by a name, where a parameter is not allowed.
-const BEFORE_NAME: [&str; 10] =
-    ["as", "by", "copy", "into", "only", "release", "savepoint", "set", "to", "update"];
+const BEFORE_NAME: [&str; 12] = [
+    "as",
+    "by",
+    "copy",
+    "into",
+    "join",
+    "of",
+    "only",
+    "release",
+    "savepoint",
+    "set",
+    "to",
+    "update",
+];
+
+/// The keywords that end the list of tables after `FROM`.
+const AFTER_TABLES: [&str; 7] = ["for", "group", "limit", "order", "returning", "select", "where"];
 
 /// The words after which a string is a plain value, rather than the rest of `TIMESTAMP '...'`.
 const BEFORE_VALUE: [&str; 9] =
@@ -90,6 +105,17 @@ impl TextWithHoles {
         Ok(())
     }
 
+    /// This text with a guess in each hole, which `write` appends. A hole for a whole string keeps
+    /// its sample.
+    pub fn guess(&self, write: impl Fn(Name, &mut String)) -> String {
+        let mut text = String::new();
+        self.fill(&mut text, |hole, text| match hole.sample.starts_with('\'') {
+            true => *text += hole.sample,
+            false => write(hole.name, text),
+        });
+        text
+    }
+
     fn fill(&self, text: &mut String, write: impl Fn(&Hole, &mut String)) {
         text.clear();
         let mut done = 0;
@@ -136,7 +162,9 @@ impl Template {
             ..Self::default()
         };
         let is_copy = is_one_of(first, &["copy"]);
-        let (mut previous, mut depth, mut name_is_next) = (first, 0, false);
+        let (mut previous, mut name_is_next) = (first, false);
+        // Whether a list of tables is being read, here and outside each open parenthesis.
+        let (mut in_tables, mut outer) = (false, Vec::new());
         for (place, token) in tokens.iter().enumerate() {
             match token.kind {
                 Kind::Variable => {
@@ -161,15 +189,20 @@ impl Template {
                         previous.kind == Kind::Symbol || is_one_of(previous, &BEFORE_VALUE);
                     template.push_quoted(token.text, is_value && !is_copy, names);
                 }
-                Kind::Symbol if token.text == "$" => {
+                Kind::Symbol if token.text == "$" && !is_one_of(first, &["prepare"]) => {
                     return Err(Error::unsupported("a parameter such as $1").at_line(token.line));
                 }
                 _ => template.text.fixed += token.text,
             }
             if !token.is_blank() {
-                depth += i32::from(token.text == "(") - i32::from(token.text == ")");
                 let is_from = is_one_of(token, &["from"]) && !is_one_of(previous, &["distinct"]);
-                name_is_next = (is_from && depth == 0) || is_one_of(token, &BEFORE_NAME);
+                match token.text {
+                    "(" => outer.push(std::mem::take(&mut in_tables)),
+                    ")" => in_tables = outer.pop().unwrap_or(false),
+                    _ => in_tables = is_from || in_tables && !is_one_of(token, &AFTER_TABLES),
+                }
+                name_is_next =
+                    is_from || in_tables && token.text == "," || is_one_of(token, &BEFORE_NAME);
                 previous = token;
             }
         }
