@@ -186,7 +186,7 @@ impl Tables {
 
     /// Creates those of the tables that `database` lacks, with no rows.
     pub fn create_missing(&self, database: &mut Database) -> Result<()> {
-        for (name, source) in NAMES.into_iter().zip(&self.0) {
+        for (name, source) in NAMES.into_iter().zip(&self.loaders) {
             if database.table(name).is_err() {
                 database.admin().create_table(&source.spec)?;
             }
