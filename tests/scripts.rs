@@ -47,6 +47,7 @@ fn a_transaction_that_only_locks_a_row_counts_as_a_commit() {
 #[test]
 fn what_is_not_supported_is_refused_with_its_file_line_and_construct() {
     let refusals = [
+        ("SELECT 1 FROM pgbench_tellers FULL JOIN pgbench_branches USING (bid);", "full join"),
         ("SELECT count(*) FROM pgbench_tellers GROUP BY bid;", "group by"),
         ("SELECT count(*) FROM pgbench_tellers HAVING count(*) > 1;", "having"),
         ("SELECT DISTINCT bid FROM pgbench_tellers;", "distinct"),

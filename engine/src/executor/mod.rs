@@ -41,5 +41,5 @@ pub use insert::Origin;
 pub use plan::{CachedPlan, Planner, Pruned, TableUse};
 pub use sequence::{Sequences, redo_reservation};
 pub use sleeper::Sleeper;
-pub use statement::{Rows, Statement};
+pub use statement::{Reader, Rows, Statement};
 pub use truncate::truncate_relations;

@@ -207,7 +207,7 @@ impl<'a, C: Cpu> Planner<'a, C> {
 }
 
 /// Yields the positions in `range`, or only those that are in the ascending list `listed`.
-fn among(
+pub(super) fn among(
     range: Range<usize>,
     listed: Option<&[usize]>,
 ) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator {
@@ -245,13 +245,9 @@ impl<C: Cpu> Statement<'_, C> {
         value
     }
 
-    /// Yields those positions in `range` whose partitions a scan of `table` must read.
-    pub(super) fn unpruned(
-        &self,
-        table: &Table,
-        range: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator {
+    /// The partitions to which the scans of `table` are limited, if they are.
+    pub(super) fn scan_limit(&self, table: &Table) -> Option<&[usize]> {
         let limit = &self.modify_state.scan_limit;
-        among(range, (limit.table == Some(table.id)).then_some(&limit.positions))
+        (limit.table == Some(table.id)).then_some(&limit.positions)
     }
 }

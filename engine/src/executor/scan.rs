@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use latchlab_cpu::Cpu;
 
+use super::plan::among;
 use super::statement::{Rows, Statement};
 use crate::backend::IndexProtocol;
 use crate::btree::{BTree, IndexTuple, Liveness};
@@ -158,8 +159,22 @@ impl<C: Cpu> Statement<'_, C> {
         row: &mut Row,
         visit: Visitor<'_>,
     ) -> Result<ControlFlow<()>> {
+        self.each_row_within((table, || self.scan_limit(table)), rows, mode, row, visit)
+    }
+
+    /// Like [`each_row`](Self::each_row), but may skip the partitions that `listed` leaves out. The
+    /// list is a closure so that a lookup by a unique key need not fetch it.
+    #[inline(always)]
+    pub(super) fn each_row_within<'l>(
+        &self,
+        (table, listed): (&Table, impl FnOnce() -> Option<&'l [usize]>),
+        rows: Rows,
+        mode: LockMode,
+        row: &mut Row,
+        visit: Visitor<'_>,
+    ) -> Result<ControlFlow<()>> {
         let (index, bounds, descending) = match rows {
-            Rows::All => return self.seq_scan(table, mode, row, visit),
+            Rows::All => return self.seq_scan(table, listed(), mode, row, visit),
             Rows::Key(index, key) if index.unique => {
                 let found = self.look_up(table, index, key, mode, row)?;
                 return found.map_or(Ok(ControlFlow::Continue(())), |(position, id)| {
@@ -172,8 +187,13 @@ impl<C: Cpu> Statement<'_, C> {
         };
         table.expect_schema(row.schema())?;
         let mut held = self.backend.buffers.scan_pin();
-        let flow =
-            self.index_scan(table, index, bounds, descending, mode, &mut |position, entry| {
+        let flow = self.index_scan(
+            (table, listed()),
+            index,
+            bounds,
+            descending,
+            mode,
+            &mut |position, entry| {
                 let heap = self.heap(table.relation(position));
                 let fetched = self.fetch(&heap, &mut held, entry.row, row)?;
                 let Fetched::Visible(id) = fetched else {
@@ -181,7 +201,8 @@ impl<C: Cpu> Statement<'_, C> {
                     return Ok(ControlFlow::Continue(liveness(fetched)));
                 };
                 Ok(visit(position, id, row)?.map_continue(|()| Liveness::MayLive))
-            })?;
+            },
+        )?;
         end_scan(held, mode);
         Ok(flow)
     }
@@ -213,13 +234,14 @@ impl<C: Cpu> Statement<'_, C> {
     fn seq_scan(
         &self,
         table: &Table,
+        listed: Option<&[usize]>,
         mode: LockMode,
         row: &mut Row,
         visit: Visitor<'_>,
     ) -> Result<ControlFlow<()>> {
         table.expect_schema(row.schema())?;
         self.lock(table.id, mode)?;
-        for position in self.unpruned(table, 0..table.relation_count()) {
+        for position in among(0..table.relation_count(), listed) {
             let relation = table.relation(position);
             self.lock(relation.heap.rows, mode)?;
             let heap = self.heap(relation);
@@ -244,7 +266,7 @@ impl<C: Cpu> Statement<'_, C> {
     #[doc(alias = "IndexNext")]
     fn index_scan(
         &self,
-        table: &Table,
+        (table, listed): (&Table, Option<&[usize]>),
         index: Index,
         (low, high): (i64, i64),
         descending: bool,
@@ -252,7 +274,7 @@ impl<C: Cpu> Statement<'_, C> {
         visit: &mut dyn FnMut(usize, IndexTuple) -> Result<ControlFlow<(), Liveness>>,
     ) -> Result<ControlFlow<()>> {
         self.lock(table.id, mode)?;
-        let mut positions = self.unpruned(table, table.prune_partitions(index.column, low, high));
+        let mut positions = among(table.prune_partitions(index.column, low, high), listed);
         let in_order = positions.len() < 2 || low == high || table.is_ordered_by(index.column);
         let mut gathered = Vec::new();
         while let Some(position) = if descending { positions.next_back() } else { positions.next() }

@@ -156,6 +156,12 @@ impl<'a, C: Cpu> Statement<'a, C> {
             .map(drop)
     }
 
+    /// Starts reads that may nest, as the scans of a join do.
+    pub fn reader(&mut self) -> Reader<'_, 'a, C> {
+        self.refresh_snapshot();
+        Reader(self)
+    }
+
     /// [`select`](Self::select) with [`Rows::All`].
     pub fn scan(
         &mut self,
@@ -164,5 +170,26 @@ impl<'a, C: Cpu> Statement<'a, C> {
         visit: impl FnMut(&Row) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         self.select(table, Rows::All, row, visit)
+    }
+}
+
+/// Reads that share one snapshot, and that may be called from each other's visitors.
+pub struct Reader<'s, 'a, C: Cpu = Native>(&'s Statement<'a, C>);
+
+impl<C: Cpu> Reader<'_, '_, C> {
+    /// Like [`Statement::select`]. If `partitions` lists ascending positions in
+    /// [`Table::partitions`], the scan may skip every other partition.
+    pub fn select(
+        &self,
+        table: &Table,
+        partitions: Option<&[usize]>,
+        rows: Rows,
+        row: &mut Row,
+        mut visit: impl FnMut(&Row) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let within = (table, || partitions.filter(|_| table.stored().is_none()));
+        self.0
+            .each_row_within(within, rows, LockMode::AccessShare, row, &mut |_, _, row| visit(row))
+            .map(drop)
     }
 }

@@ -27,6 +27,18 @@ impl RowBatch {
         self.spans.push((start, self.words.len()));
     }
 
+    /// Copies the row at `index` into `row`. Returns false, and leaves `row` alone, if the batch has
+    /// no such row or holds rows of another table.
+    pub fn copy_out(&self, index: usize, row: &mut Row) -> bool {
+        let is_there = index < self.len()
+            && matches!(&self.schemas[..], [schema] if Arc::ptr_eq(schema, row.schema()));
+        if is_there {
+            let words = &self.row(index)[..row.wanted(self.row(index).len())];
+            row.make_room(words.len()).copy_from_slice(words);
+        }
+        is_there
+    }
+
     /// Removes the rows, and keeps the memory.
     pub fn clear(&mut self) {
         self.words.clear();

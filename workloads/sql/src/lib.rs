@@ -1,4 +1,4 @@
-//! Single-table SQL on latchlab's engine. It serves latchlab's other crates, and changes with them.
+//! A little SQL on latchlab's engine. It serves latchlab's other crates, and changes with them.
 
 mod batch;
 mod copy;

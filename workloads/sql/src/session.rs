@@ -121,8 +121,7 @@ impl Session {
             &mut source.cached,
             move |planner| {
                 let host = SessionHost { session, sleeper: planner.sleeper() };
-                let env =
-                    Env { params, row: None, series: &Value::Null, aggregates: &[], host: &host };
+                let env = Env { params, row: None, joined: None, aggregates: &[], host: &host };
                 Ok(tables.iter_mut().try_for_each(|table| table.lock(planner, &env))?)
             },
             #[inline(always)]
@@ -134,8 +133,7 @@ impl Session {
                     .into());
                 }
                 let host = SessionHost { session: self, sleeper: statement.sleeper() };
-                let env =
-                    Env { params, row: None, series: &Value::Null, aggregates: &[], host: &host };
+                let env = Env { params, row: None, joined: None, aggregates: &[], host: &host };
                 Ok(data.run(statement, &env, sink)?)
             },
         )?;

@@ -162,7 +162,7 @@ fn clients_meet_through_locks_and_snapshots() {
 fn a_refusal_names_the_construct_and_its_line() {
     let db = database();
     for (text, construct) in [
-        ("SELECT k FROM t\nJOIN t u ON true", "JOIN"),
+        ("SELECT k FROM t\nFULL JOIN t u ON true", "FULL JOIN"),
         ("SELECT k FROM t\nGROUP BY k", "GROUP BY"),
         ("SELECT count(*) FROM t\nHAVING true", "HAVING"),
         ("SELECT\nDISTINCT k FROM t", "DISTINCT"),

@@ -86,7 +86,7 @@ impl<'db> Copy<'db> {
     #[doc(alias = "CopyFrom")]
     pub fn run<C: Cpu>(&mut self, statement: &mut Statement<C>, host: &dyn Host) -> Result<u64> {
         let (sleeper, sequences) = (statement.sleeper(), statement.sequences());
-        let env = Env { params: &[], row: None, series: &Value::Null, aggregates: &[], host };
+        let env = Env { params: &[], row: None, joined: None, aggregates: &[], host };
         self.load(&|row| self.defaults.fill(self.table, row, &sequences, &env), &mut |batch| {
             // A sleep of no length checks for an interrupt, so a long file cannot outlast the run.
             sleeper.sleep(Duration::ZERO)?;

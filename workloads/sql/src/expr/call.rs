@@ -37,6 +37,9 @@ impl Scope {
         if let Some(fold) = AggregateKind::named(&name) {
             return self.aggregate(fold, &name, args, depth);
         }
+        if name == "generate_series" {
+            return self.series_call(args);
+        }
         if let Some(function) = Function::named(&name) {
             self.varying += usize::from(function.is_volatile());
             return Term::call(function, self.arguments(args, depth)?);
@@ -53,7 +56,11 @@ impl Scope {
         if args.is_empty() {
             return Err(Error::refused(format_args!("{name} needs an argument")));
         }
-        Term::choice(rule, self.arguments(args, depth)?)
+        let arguments = match rule {
+            ChoiceRule::Coalesce => self.without_series(|scope| scope.arguments(args, depth)),
+            _ => self.arguments(args, depth),
+        };
+        Term::choice(rule, arguments?)
     }
 
     fn arguments(&mut self, arguments: &[FunctionArg], depth: usize) -> Result<Vec<Term>> {
@@ -87,7 +94,7 @@ impl Scope {
             (AggregateKind::Count, [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) => {
                 vec![Term::constant(Value::int(1))]
             }
-            _ => self.arguments(given, depth)?,
+            _ => self.without_series(|scope| scope.arguments(given, depth))?,
         };
         let Ok([argument]) = <[Term; 1]>::try_from(arguments) else {
             return Err(Error::refused(format_args!("{name} takes one argument")));

@@ -61,9 +61,9 @@ impl Scope {
             E::Function(call) => self.call(call, depth),
             E::Ceil { expr, field } if *field == WHOLE => self.round(Rounding::Up, expr, depth),
             E::Floor { expr, field } if *field == WHOLE => self.round(Rounding::Down, expr, depth),
-            E::Case { operand, conditions, else_result, .. } => {
-                self.case(operand.as_deref(), conditions, else_result.as_deref(), depth)
-            }
+            E::Case { operand, conditions, else_result, .. } => self.without_series(|scope| {
+                scope.case(operand.as_deref(), conditions, else_result.as_deref(), depth)
+            }),
             _ => Err(syntax::unsupported(source)),
         }
     }

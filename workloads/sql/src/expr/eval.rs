@@ -1,8 +1,10 @@
 //! Evaluates compiled expressions.
 
-use super::Env;
+use latchlab_engine::Column;
+
 use super::subquery::is_among;
 use super::term::{Choice, ChoiceRule, Head, Step, Term};
+use super::{Current, Env};
 use crate::value::{Comparison, Type, Value, Width};
 use crate::{Error, Result};
 
@@ -61,6 +63,14 @@ fn plain_steps(mut left: (i64, Width), steps: &[Step], env: &Env) -> Option<(i64
     Some(left)
 }
 
+#[inline(never)]
+fn joined_int(item: usize, column: Column, env: &Env) -> Option<(i64, Width)> {
+    match (column.kind().into(), env.current(item)?) {
+        (Type::Int(width), Current::Row(row)) => Some((row.int(column)?, width)),
+        _ => None,
+    }
+}
+
 impl Head {
     #[inline(always)]
     fn plain_int(&self, env: &Env) -> Option<(i64, Width)> {
@@ -72,6 +82,7 @@ impl Head {
             Self::Param(number) => env.params.get(number)?,
             // A subquery takes the general path, which keeps a call through `Host` off this one.
             Self::Subquery(_) => return None,
+            Self::Joined(item, column) => return joined_int(item, column, env),
             _ => self.stored(env)?,
         };
         match *stored {
@@ -91,6 +102,10 @@ impl Head {
             }
             Self::Choice(choice) => return choice.eval(env),
             Self::Column(column) => env.row.map(|row| Value::load(row, *column)),
+            Self::Joined(item, column) => env.current(*item).map(|current| match current {
+                Current::Row(row) => Value::load(row, *column),
+                _ => Value::Null,
+            }),
             other => other.stored(env).cloned(),
         }
         .ok_or_else(|| self.missing())

@@ -13,6 +13,7 @@ mod compile;
 mod eval;
 mod function;
 mod scope;
+mod series;
 mod subquery;
 mod syntax;
 mod term;
@@ -26,6 +27,7 @@ use sqlparser::ast;
 
 pub use self::aggregate::Aggregate;
 pub use self::scope::Scope;
+pub use self::series::{SELECT_LIST, Series, SeriesValues};
 pub(crate) use self::subquery::{FoundSubquery, SubqueryList};
 pub use self::syntax::output_name;
 use self::term::{Head, Step, Term};
@@ -56,12 +58,41 @@ pub struct Env<'a> {
     pub params: &'a [Value],
     /// The row of the scope's table.
     pub row: Option<&'a Row>,
-    /// The value of the scope's series.
-    pub series: &'a Value,
+    /// The current rows of a join.
+    pub joined: Option<&'a Joined<'a>>,
     /// The results of the scope's aggregates, in their order.
     pub aggregates: &'a [Value],
     /// The session.
     pub host: &'a dyn Host,
+}
+
+/// The current row of one item of a join, linked to those of the loops around it.
+pub struct Joined<'a> {
+    /// The item's position in the scope.
+    pub item: usize,
+    /// The item's current row.
+    pub current: Current<'a>,
+    /// The enclosing loop.
+    pub outer: Option<&'a Joined<'a>>,
+}
+
+/// What the columns of one item of a join stand for.
+#[derive(Clone, Copy)]
+pub enum Current<'a> {
+    /// A table's row.
+    Row(&'a Row),
+    /// One value of each series.
+    Series(&'a [Value]),
+    /// NULLs, because a left join found no match.
+    Unmatched,
+}
+
+impl<'a> Env<'a> {
+    #[inline(never)]
+    fn current(&self, item: usize) -> Option<Current<'a>> {
+        let mut loops = std::iter::successors(self.joined, |joined| joined.outer);
+        loops.find(|joined| joined.item == item).map(|joined| joined.current)
+    }
 }
 
 /// A compiled expression.
@@ -71,6 +102,7 @@ pub struct Expr {
     is_stable: bool,
     has_parameters: bool,
     has_subquery: bool,
+    reads_outer_row: bool,
     line: u32,
 }
 
@@ -79,14 +111,40 @@ impl Expr {
     pub fn compile(source: &ast::Expr, scope: &mut Scope) -> Result<Self> {
         let (varying, parameters) = (scope.varying, scope.parameters);
         let subquery_uses = scope.subquery_uses;
+        let outer_columns = scope.outer_columns;
         let term = scope.term(source, 0)?;
         Ok(Self {
             term,
             is_stable: scope.varying == varying,
             has_parameters: scope.parameters > parameters,
             has_subquery: scope.subquery_uses > subquery_uses,
+            reads_outer_row: scope.outer_columns > outer_columns,
             line: syntax::line(source),
         })
+    }
+
+    /// Joins two conditions with `AND`.
+    pub(crate) fn and(mut self, other: Self) -> Result<Self> {
+        self.term.push(Step::And(other.term))?;
+        self.is_stable &= other.is_stable;
+        self.has_parameters |= other.has_parameters;
+        self.has_subquery |= other.has_subquery;
+        self.reads_outer_row |= other.reads_outer_row;
+        Ok(self)
+    }
+
+    /// The item of the scope and its column, if the expression is a bare reference to a column of
+    /// any table. The only table of a statement is item 0.
+    pub(crate) fn as_item_column(&self) -> Option<(usize, Column)> {
+        match self.term.head {
+            Head::Joined(item, column) if self.term.steps.is_empty() => Some((item, column)),
+            _ => self.as_column().map(|column| (0, column)),
+        }
+    }
+
+    /// Whether the expression, in the scan of one table of a join, reads another item's row.
+    pub(crate) fn reads_outer_row(&self) -> bool {
+        self.reads_outer_row
     }
 
     /// Refuses the expression unless its value can be stored in `column`.

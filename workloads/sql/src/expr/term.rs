@@ -2,8 +2,8 @@
 
 use latchlab_engine::Column;
 
-use super::Env;
 use super::function::Function;
+use super::{Current, Env};
 use crate::value::{CastTarget, Comparison, Operator, Type, Value};
 use crate::{Error, Result};
 
@@ -20,7 +20,10 @@ pub(super) enum Head {
     Constant(Value),
     Param(usize),
     Column(Column),
-    Series,
+    /// A column of the table at this position in the scope of a join.
+    Joined(usize, Column),
+    /// The value of a series: the item's position in the scope, and the series' place in the item.
+    Series(usize, usize),
     Aggregate(usize),
     /// The one value of the statement's subquery with this number.
     Subquery(usize),
@@ -174,7 +177,7 @@ impl Term {
             return Ok(self.kind);
         }
         let first = match &self.head {
-            Head::Column(column) => column.kind().into(),
+            Head::Column(column) | Head::Joined(_, column) => column.kind().into(),
             Head::Choice(choice) => choice.kind_in(env)?,
             Head::Call(function, arguments) => {
                 let kinds = arguments.iter().map(|argument| argument.kind_in(env));
@@ -203,7 +206,10 @@ impl Head {
         match self {
             Self::Constant(value) => Some(value),
             Self::Param(number) => env.params.get(*number),
-            Self::Series => Some(env.series),
+            Self::Series(item, place) => match env.current(*item)? {
+                Current::Series(values) => values.get(*place),
+                _ => Some(&Value::Null),
+            },
             Self::Aggregate(number) => env.aggregates.get(*number),
             Self::Subquery(number) => match env.host.subquery(*number) {
                 [] => Some(&Value::Null),

@@ -31,7 +31,7 @@ impl Host for FixedHost {
 }
 
 fn env() -> Env<'static> {
-    Env { params: &[], row: None, series: &Value::Null, aggregates: &[], host: &FixedHost }
+    Env { params: &[], row: None, joined: None, aggregates: &[], host: &FixedHost }
 }
 
 /// Parses without the limits of the `parse` module, which would hide the compiler's limits.

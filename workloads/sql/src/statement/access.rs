@@ -4,7 +4,7 @@
 //! An index scan visits at least every key that qualifies. `WHERE` is then rechecked on each row,
 //! unless the bounds are exact and express the whole condition.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use latchlab_engine::{Column, ColumnType, Index, Row, Rows, Table};
 use sqlparser::ast::{self, BinaryOperator};
@@ -17,9 +17,17 @@ use crate::value::Value;
 /// Below this magnitude, a float distinguishes neighbouring integers.
 const EXACT_FLOATS: f64 = (1u64 << 52) as f64;
 
+/// The merit of an equality on a unique index, which finds at most one row.
+pub(super) const UNIQUE_MATCH: u8 = 4;
+
+/// A part of `WHERE` or `ON`, and the items of the scope that it may name.
+pub(super) type Condition<'a> = (&'a ast::Expr, Range<usize>);
+
 /// `ORDER BY` an indexed column.
 #[derive(Clone, Copy)]
 pub(super) struct Order {
+    /// The position in the scope of the index's table.
+    pub item: usize,
     pub index: Index,
     pub descending: bool,
     pub nulls_first: bool,
@@ -60,12 +68,13 @@ pub(super) struct Pruning {
 }
 
 impl Pruning {
-    /// The bounds that planning can evaluate, which are those that need no subquery's result.
+    /// The bounds that planning can evaluate, which are those that need neither a subquery's result
+    /// nor a row of a join.
     pub fn for_planning(&self) -> Option<Self> {
         let mut known = self.clone();
         known.bounds.retain(|bound| {
             !matches!(bound, KeyBound::InSubquery(_))
-                && !bound.values().iter().any(Expr::has_subquery)
+                && !bound.values().iter().any(|it| it.has_subquery() || it.reads_outer_row())
         });
         (!known.bounds.is_empty()).then_some(known)
     }
@@ -106,6 +115,8 @@ pub(crate) struct Scan<'a> {
 #[derive(Clone)]
 pub(super) struct AccessPath {
     pub difference: Option<Difference>,
+    /// How narrowly the bounds restrict the best index: from 0 for no bounds, to [`UNIQUE_MATCH`].
+    pub merit: u8,
     pruning: Option<Box<Pruning>>,
     filter: Option<Expr>,
     index: Option<Index>,
@@ -139,13 +150,35 @@ impl Recheck<'_> {
     }
 }
 
+/// Compiles the `AND` of `conditions`.
 pub(super) fn compile_filter(
-    selection: Option<&ast::Expr>,
+    conditions: &[Condition<'_>],
     scope: &mut Scope,
 ) -> Result<Option<Expr>> {
-    let filter = selection.map(|selection| Expr::compile(selection, scope)).transpose()?;
-    filter.as_ref().map_or(Ok(()), Expr::expect_boolean)?;
-    Ok(filter)
+    conditions.iter().try_fold(None, |so_far: Option<Expr>, (condition, visible)| {
+        scope.visible = visible.clone();
+        let filter = Expr::compile(condition, scope)?;
+        filter.expect_boolean()?;
+        Ok(Some(match so_far {
+            Some(so_far) => so_far.and(filter)?,
+            None => filter,
+        }))
+    })
+}
+
+/// Splits a condition at each outermost `AND`.
+pub(super) fn conjuncts(condition: &ast::Expr) -> Vec<&ast::Expr> {
+    let (mut pending, mut found) = (vec![condition], Vec::new());
+    while let Some(part) = pending.pop() {
+        match part {
+            ast::Expr::Nested(inner) => pending.push(inner),
+            ast::Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
+                pending.extend([&**right, &**left]);
+            }
+            _ => found.push(part),
+        }
+    }
+    found
 }
 
 impl AccessPath {
@@ -158,16 +191,24 @@ impl AccessPath {
         assigned: &[Column],
         scope: &mut Scope,
     ) -> Result<Self> {
-        let filter = compile_filter(selection, scope)?;
+        let condition = selection.map(|selection| (selection, scope.visible.clone()));
+        Self::choose(table, condition.as_slice(), order, assigned, scope)
+    }
+
+    /// Picks an index and its bounds for the rows that satisfy all of `conditions`.
+    pub fn choose(
+        table: &Table,
+        conditions: &[Condition<'_>],
+        order: Option<Order>,
+        assigned: &[Column],
+        scope: &mut Scope,
+    ) -> Result<Self> {
+        let filter = compile_filter(conditions, scope)?;
         let (mut found, mut is_covered) = (Vec::new(), true);
-        let mut conjuncts = Vec::from_iter(selection);
-        while let Some(conjunct) = conjuncts.pop() {
-            match conjunct {
-                ast::Expr::Nested(inner) => conjuncts.push(inner),
-                ast::Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
-                    conjuncts.extend([&**right, &**left]);
-                }
-                _ => is_covered &= add_bounds(conjunct, scope, &mut found)?,
+        for (condition, visible) in conditions {
+            scope.visible = visible.clone();
+            for conjunct in conjuncts(condition) {
+                is_covered &= add_bounds(conjunct, scope, &mut found)?;
             }
         }
         let merit = |index: &Index| {
@@ -181,7 +222,7 @@ impl AccessPath {
         };
         let best = table.indexes().iter().copied().max_by_key(merit).filter(|i| merit(i).1 > 0);
         // An equality on a unique index finds at most one row, so `ORDER BY` can be ignored.
-        let order = order.filter(|_| best.is_none_or(|index| merit(&index).0 < 4));
+        let order = order.filter(|_| best.is_none_or(|index| merit(&index).0 < UNIQUE_MATCH));
         let index = order.map(|order| order.index).or(best);
         let on_key = found.iter().filter(|(column, _)| Some(*column) == table.partition_key());
         let bounds: Vec<_> = on_key.map(|(_, bound)| bound.clone()).collect();
@@ -189,10 +230,15 @@ impl AccessPath {
             .then(|| Box::new(Pruning { bounds, keys: Vec::new(), surviving: Vec::new() }));
         let tests_key = |key| {
             let mut own = scope.without_uses();
-            compile_filter(selection, &mut own).is_ok() && own.columns_used().contains(&key)
+            conditions.iter().any(|condition| {
+                own = own.without_uses();
+                let filter = compile_filter(std::slice::from_ref(condition), &mut own);
+                matches!(filter, Ok(Some(filter)) if !filter.reads_outer_row())
+                    && own.columns_used().contains(&key)
+            })
         };
         let misses_pruning = pruning.is_none() && table.partition_key().is_some_and(tests_key);
-        let count = found.len();
+        let (count, merit) = (found.len(), best.map_or(0, |index| merit(&index).0));
         found.retain(|(column, _)| index.is_some_and(|index| index.column() == *column));
         let is_covered = is_covered && found.len() == count;
         let point = match (index, &found[..]) {
@@ -203,6 +249,7 @@ impl AccessPath {
         };
         Ok(Self {
             difference: misses_pruning.then_some(Difference::Pruning),
+            merit,
             pruning,
             filter,
             index,

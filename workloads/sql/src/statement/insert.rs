@@ -1,20 +1,23 @@
 //! `INSERT`.
 
-use latchlab_engine::{Column, Database, Row, Table};
+use latchlab_engine::{Column, Database, Row, RowBatch, Table, TableUse};
 use sqlparser::ast::{self, SetExpr, TableObject};
 
-use super::Sink;
 use super::assign::{TargetColumns, TargetExprs};
 use super::from::{FromItem, find_columns, find_table};
+use super::join::InterruptCheck;
 use super::output::TargetList;
-use super::select::{ComputedRows, Results, Select};
+use super::plan::PlannedTable;
+use super::select::Select;
 use super::store::{DefaultFiller, TableAccess};
 use super::tail::QueryTail;
 use super::text::StatementText;
+use super::{Difference, Sink};
 use crate::defaults::Defaults;
 use crate::error::{Error, Result};
 use crate::expr::Env;
 use crate::parse;
+use crate::value::Value;
 
 #[derive(Clone)]
 pub(super) struct Insert<'db> {
@@ -30,7 +33,7 @@ pub(super) struct Insert<'db> {
 #[derive(Clone)]
 enum InsertInput<'db> {
     Values(TargetColumns<'db>, Vec<TargetExprs>),
-    Select(Vec<Column>, Box<(ComputedRows, Results)>),
+    Select(Vec<Column>, Box<Select<'db>>),
 }
 
 impl<'db> Insert<'db> {
@@ -108,6 +111,20 @@ impl<'db> Insert<'db> {
         })
     }
 
+    /// The target, and then the tables that a `SELECT` reads.
+    pub fn planned_tables(&self) -> Vec<PlannedTable<'db>> {
+        let mut tables = vec![PlannedTable::target(self.table, TableUse::Insert)];
+        if let InsertInput::Select(_, select) = &self.input {
+            tables.extend(select.planned_tables());
+        }
+        tables
+    }
+
+    pub fn difference(&self) -> Option<Difference> {
+        let InsertInput::Select(_, select) = &self.input else { return None };
+        select.difference()
+    }
+
     pub fn run(
         &mut self,
         store: &mut dyn TableAccess,
@@ -116,7 +133,7 @@ impl<'db> Insert<'db> {
         sink: Sink<'_>,
     ) -> Result<u64> {
         let Self { table, input, defaults, returning, row } = self;
-        let mut insert = |row: &mut Row| {
+        let mut insert = |store: &mut dyn TableAccess, row: &mut Row| {
             filler.fill(defaults, table, row, env)?;
             store.insert(table, row)?;
             returning.returning(&Env { row: Some(row), ..*env }, sink).map(drop)
@@ -125,17 +142,34 @@ impl<'db> Insert<'db> {
             InsertInput::Values(targets, rows) => {
                 for cells in rows.iter() {
                     targets.assign(cells, row, env, filler)?;
-                    insert(row)?;
+                    insert(store, row)?;
                 }
                 Ok(rows.len() as u64)
             }
             InsertInput::Select(columns, select) => {
-                select.0.run(&mut select.1, env, &mut |values| {
-                    for (value, &column) in values.iter().zip(columns.iter()) {
-                        value.store(row, column)?;
-                    }
-                    insert(row)
-                })
+                let assign = |values: &[Value], row: &mut Row| {
+                    values.iter().zip(&*columns).try_for_each(|(value, &to)| value.store(row, to))
+                };
+                let computed = select.run_without_tables(env, &mut |values| {
+                    assign(values, row)?;
+                    insert(store, row)
+                });
+                if let Some(count) = computed {
+                    return count;
+                }
+                // A scan would see the statement's own inserts, so every row is read before the
+                // first is inserted.
+                let (mut rows, mut interrupts) = (RowBatch::default(), InterruptCheck::default());
+                let count = select.run_in_general(store, env, &mut |values| {
+                    assign(values, row).map(|()| rows.push(row))
+                })?;
+                let mut next = 0;
+                while rows.copy_out(next, row) {
+                    interrupts.count_row(env)?;
+                    insert(store, row)?;
+                    next += 1;
+                }
+                Ok(count)
             }
         }
     }
@@ -176,10 +210,8 @@ impl<'db> InsertInput<'db> {
             }
             return Ok((Self::Values(targets, cells), columns));
         }
-        let select = Select::compile(db, query, text)?
-            .into_computed()
-            .ok_or_else(|| text.unsupported("a table in the FROM of an INSERT"))?;
-        let exprs = &select.1.output.exprs;
+        let select = Select::compile(db, query, text)?;
+        let exprs = &select.results.output.exprs;
         let columns = targets(table, named, exprs.len())?;
         exprs
             .iter()

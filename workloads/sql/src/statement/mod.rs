@@ -9,6 +9,8 @@ mod assign;
 mod control;
 mod from;
 mod insert;
+mod join;
+mod join_order;
 mod modify;
 mod output;
 mod plan;
@@ -45,6 +47,8 @@ pub enum Difference {
     IndexOnlyScan,
     /// `WHERE` tests the partition key in a way that prunes nothing here.
     Pruning,
+    /// A join scans a table once for each outer row, because no index applies.
+    RepeatedScan,
 }
 
 impl Difference {
@@ -58,6 +62,10 @@ impl Difference {
             Self::Pruning => {
                 "reads every partition, where PostgreSQL may prune; \
                  bound the key with =, <, >, BETWEEN or IN"
+            }
+            Self::RepeatedScan => {
+                "scans a table once for each outer row of a join, where PostgreSQL would scan it \
+                 once; index the joined column"
             }
         }
     }
@@ -116,15 +124,14 @@ impl<'db> Prepared<'db> {
                 _ => return Err(Error::unsupported(format_args!("{} here", text.opening()))),
             })
         })?;
-        let table = match &plan {
-            Plan::Select(select) => select.planned_table(),
-            Plan::Insert(insert) => Some(PlannedTable::target(insert.table, TableUse::Insert)),
-            Plan::Modify(modify) => Some(modify.planned_table()),
-            Plan::Copy(copy) => Some(PlannedTable::target(copy.table(), TableUse::Copy)),
+        let mut tables = match &plan {
+            Plan::Select(select) => select.planned_tables(),
+            Plan::Insert(insert) => insert.planned_tables(),
+            Plan::Modify(modify) => vec![modify.planned_table()],
+            Plan::Copy(copy) => vec![PlannedTable::target(copy.table(), TableUse::Copy)],
         };
         let cached = CachedPlan::new(text.has_parameters());
-        let tables =
-            table.into_iter().chain(subqueries.selects().flat_map(Select::planned_table)).collect();
+        tables.extend(subqueries.selects().flat_map(Select::planned_tables));
         let source = PlanSource { cached, tables };
         Ok(Self(PreparedKind::Data(
             text.query(),
@@ -190,7 +197,8 @@ impl<'db> Prepared<'db> {
         match self.plan()? {
             Plan::Select(select) => select.difference(),
             Plan::Modify(modify) => modify.access.difference,
-            Plan::Insert(_) | Plan::Copy(_) => None,
+            Plan::Insert(insert) => insert.difference(),
+            Plan::Copy(_) => None,
         }
     }
 

@@ -39,16 +39,16 @@ impl TargetList {
                     add(parse::name(alias), expr)?;
                 }
                 SelectItem::Wildcard(options) => {
-                    for name in expand(None, options, source, text)? {
-                        add(name.into(), &reference(name))?;
+                    for (alias, name) in expand(None, options, source, text)? {
+                        add(name.clone(), &reference(alias, name))?;
                     }
                 }
                 SelectItem::QualifiedWildcard(
                     SelectItemQualifiedWildcardKind::ObjectName(table),
                     options,
                 ) => {
-                    for name in expand(Some(table), options, source, text)? {
-                        add(name.into(), &reference(name))?;
+                    for (alias, name) in expand(Some(table), options, source, text)? {
+                        add(name.clone(), &reference(alias, name))?;
                     }
                 }
                 SelectItem::ExprWithAlias { .. }
@@ -80,13 +80,13 @@ impl TargetList {
     }
 }
 
-/// The columns that `*` or `table.*` stands for.
-fn expand<'a>(
+/// The alias and the name of each column that `*` or `table.*` stands for.
+fn expand(
     table: Option<&ast::ObjectName>,
     options: &ast::WildcardAdditionalOptions,
-    source: &'a FromItem<'_>,
+    source: &FromItem<'_>,
     text: &StatementText,
-) -> Result<Vec<&'a str>> {
+) -> Result<Vec<(String, String)>> {
     let ast::WildcardAdditionalOptions {
         wildcard_token,
         opt_ilike,
@@ -105,26 +105,35 @@ fn expand<'a>(
         (opt_alias.is_some(), "an alias for *"),
     ])?;
     match table {
-        Some(table) => expect_alias(table, source)?,
-        None if source.alias().is_none() => {
-            return Err(
-                Error::refused("* needs a table").at_line(parse::line(wildcard_token.0.span))
-            );
-        }
-        None => {}
+        Some(table) => columns_of(table, source, text),
+        None => Some(source.star()).filter(|star| !star.is_empty()).ok_or_else(|| {
+            Error::refused("* needs a table").at_line(parse::line(wildcard_token.0.span))
+        }),
     }
-    Ok(source.column_names())
 }
 
-pub(super) fn expect_alias(table: &ast::ObjectName, source: &FromItem<'_>) -> Result<()> {
-    if source.alias() == Some(&parse::table_name(table)?) {
-        return Ok(());
-    }
-    Err(Error::refused(format_args!("the statement has no table called {table}"))
-        .at_line(parse::line_of_name(table)))
+pub(super) fn expect_alias(
+    table: &ast::ObjectName,
+    source: &FromItem<'_>,
+    text: &StatementText,
+) -> Result<()> {
+    columns_of(table, source, text).map(drop)
+}
+
+fn columns_of(
+    table: &ast::ObjectName,
+    source: &FromItem<'_>,
+    text: &StatementText,
+) -> Result<Vec<(String, String)>> {
+    let alias = parse::table_name(table)?;
+    let names = source.scope(text).column_names(&alias).ok_or_else(|| {
+        Error::refused(format_args!("the statement has no table called {table}"))
+            .at_line(parse::line_of_name(table))
+    })?;
+    Ok(names.into_iter().map(|name| (alias.clone(), name)).collect())
 }
 
 /// Builds a reference to a column. Compiling the reference marks the column as used in the scope.
-fn reference(column: &str) -> ast::Expr {
-    ast::Expr::Identifier(ast::Ident::with_quote('"', column))
+fn reference(alias: String, column: String) -> ast::Expr {
+    ast::Expr::CompoundIdentifier([alias, column].map(|it| ast::Ident::with_quote('"', it)).into())
 }

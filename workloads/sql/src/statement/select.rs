@@ -5,8 +5,10 @@ use std::ops::ControlFlow;
 use latchlab_engine::{Action, Cpu, Database, Index, Row, Statement, Table, TableUse};
 use sqlparser::ast::{self, GroupByExpr, SelectFlavor, SetExpr};
 
-use super::access::{AccessPath, compile_filter};
-use super::from::{FromItem, Series};
+use super::access::AccessPath;
+use super::from::FromItem;
+use super::join::{Consumer, InterruptCheck, Join};
+use super::join_order;
 use super::output::TargetList;
 use super::plan::PlannedTable;
 use super::store::TableAccess;
@@ -14,13 +16,14 @@ use super::tail::{QueryTail, RowLimits};
 use super::text::StatementText;
 use super::{Difference, Sink};
 use crate::error::{Error, Result};
-use crate::expr::{Aggregate, Env, Expr};
+use crate::expr::{Aggregate, Current, Env, Joined, SELECT_LIST, Series, SeriesValues};
+use crate::value::Value;
 
 #[derive(Clone)]
 pub(super) struct Select<'db> {
     input: SelectInput<'db>,
     pub results: Results,
-    /// Whether every qualifying row is returned: there is no aggregate, `LIMIT` or `OFFSET`.
+    /// Whether each qualifying row is returned once: there is no aggregate, series, `LIMIT` or `OFFSET`.
     sends_all: bool,
 }
 
@@ -28,14 +31,7 @@ pub(super) struct Select<'db> {
 #[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 enum SelectInput<'db> {
     Table { table: &'db Table, access: AccessPath, lock: Option<Action>, row: Row },
-    Computed(ComputedRows),
-}
-
-/// Rows that need no table: the rows of a series, or the one row of a `SELECT` without `FROM`.
-#[derive(Clone)]
-pub(super) struct ComputedRows {
-    series: Option<Box<Series>>,
-    filter: Option<Expr>,
+    Join(Join<'db>),
 }
 
 /// The target list, aggregates and limits that turn the qualifying rows into the result.
@@ -43,10 +39,19 @@ pub(super) struct ComputedRows {
 pub(super) struct Results {
     pub output: TargetList,
     aggregates: Vec<Aggregate>,
+    series: Option<Box<ProjectSet>>,
     limits: RowLimits,
 }
 
-type Consumer<'c> = &'c mut dyn FnMut(&Env<'_>) -> Result<ControlFlow<()>>;
+/// The calls of `generate_series` in a select list. The vectors beside them are kept to reuse their
+/// memory.
+#[derive(Clone)]
+struct ProjectSet {
+    calls: Vec<Series>,
+    remaining: Vec<SeriesValues>,
+    values: Vec<Value>,
+    interrupts: InterruptCheck,
+}
 
 impl<'db> Select<'db> {
     pub fn compile(db: &'db Database, query: &ast::Query, text: &StatementText) -> Result<Self> {
@@ -68,16 +73,28 @@ impl<'db> Select<'db> {
         let source = FromItem::compile(db, from, text)?;
         let mut scope = source.scope(text);
         scope.allow_aggregates();
+        scope.allow_series();
         let output = TargetList::compile(projection, &source, &mut scope, text)?;
         let mut used = scope.columns_used().to_vec();
         let aggregates = scope.take_aggregates()?;
+        let series = Some(scope.take_series()).filter(|calls| !calls.is_empty()).map(|calls| {
+            Box::new(ProjectSet {
+                calls,
+                remaining: Vec::new(),
+                values: Vec::new(),
+                interrupts: InterruptCheck::default(),
+            })
+        });
         let (order, lock) = (tail.order(&source, &output, text)?, tail.lock(&source, text)?);
         if !aggregates.is_empty() && (order.is_some() || lock.is_some()) {
             return Err(Error::refused("an aggregate's one row cannot be ordered or locked"));
         }
-        let mut scope = source.scope(text);
+        if series.is_some() && lock.is_some() {
+            return Err(Error::refused("rows cannot be locked beside generate_series"));
+        }
         let input = match &source {
             &FromItem::Table { table, .. } => {
+                let mut scope = source.scope(text);
                 let mut access = AccessPath::compile(table, selection, order, &[], &mut scope)?;
                 used.extend(scope.columns_used());
                 used.extend(order.map(|order| order.index.column()));
@@ -87,26 +104,34 @@ impl<'db> Select<'db> {
                 }
                 SelectInput::Table { table, access, lock, row: table.projection(&used) }
             }
-            FromItem::Series { series, .. } => SelectInput::Computed(ComputedRows {
-                series: Some(series.clone()),
-                filter: compile_filter(selection, &mut scope)?,
-            }),
-            FromItem::Nothing => SelectInput::Computed(ComputedRows {
-                series: None,
-                filter: compile_filter(selection, &mut scope)?,
-            }),
+            FromItem::Join(list) => {
+                let join = join_order::plan(list, selection, order, scope.joined_used)?;
+                if lock.is_some() && join.scans().next().is_some() {
+                    return Err(Error::unsupported("locking the rows of a join"));
+                }
+                SelectInput::Join(join)
+            }
         };
         let limits = tail.limits(text)?;
-        let sends_all = aggregates.is_empty() && limits.is_empty();
-        Ok(Self { input, results: Results { output, aggregates, limits }, sends_all })
+        let sends_all = aggregates.is_empty() && series.is_none() && limits.is_empty();
+        Ok(Self { input, results: Results { output, aggregates, series, limits }, sends_all })
     }
 
-    /// Splits a `SELECT` that reads no table into its input and its results, for
-    /// `INSERT ... SELECT`.
-    pub fn into_computed(self) -> Option<(ComputedRows, Results)> {
-        match self.input {
-            SelectInput::Computed(computed) => Some((computed, self.results)),
-            SelectInput::Table { .. } => None,
+    /// Executes a `SELECT` that reads no table. Returns `None`, and does nothing, if it reads one.
+    pub fn run_without_tables(&mut self, env: &Env<'_>, sink: Sink<'_>) -> Option<Result<u64>> {
+        let SelectInput::Join(join) = &mut self.input else { return None };
+        let has_tables = join.scans().next().is_some();
+        (!has_tables)
+            .then(|| self.results.collect(env, sink, |consume| join.run(None, env, consume)))
+    }
+
+    /// Each table that is scanned, with its access path, outermost first.
+    fn scans(&self) -> Vec<(&'db Table, &AccessPath)> {
+        match &self.input {
+            SelectInput::Table { table, access, .. } => vec![(table, access)],
+            SelectInput::Join(join) => {
+                join.scans().map(|scan| (scan.table, &scan.access)).collect()
+            }
         }
     }
 
@@ -114,19 +139,24 @@ impl<'db> Select<'db> {
         matches!(self.input, SelectInput::Table { lock: Some(_), .. })
     }
 
-    pub fn planned_table(&self) -> Option<PlannedTable<'db>> {
-        let SelectInput::Table { table, access, .. } = &self.input else { return None };
+    pub fn planned_tables(&self) -> Vec<PlannedTable<'db>> {
         let usage = if self.locks() { TableUse::LockRows } else { TableUse::Select };
-        Some(PlannedTable::scanned(table, usage(access.index()), access))
+        let scans = self.scans().into_iter();
+        scans
+            .map(|(table, access)| PlannedTable::scanned(table, usage(access.index()), access))
+            .collect()
     }
 
     pub fn difference(&self) -> Option<Difference> {
-        let SelectInput::Table { access, .. } = &self.input else { return None };
-        access.difference
+        let found = self.scans().into_iter().filter_map(|(_, access)| access.difference);
+        found.min_by_key(|&difference| difference != Difference::RepeatedScan)
     }
 
     pub fn is_keyed(&self) -> bool {
-        matches!(&self.input, SelectInput::Table { access, .. } if access.is_keyed())
+        match &self.input {
+            SelectInput::Table { access, .. } => access.is_keyed(),
+            SelectInput::Join(join) => join.scans().next().is_some_and(|it| it.access.is_keyed()),
+        }
     }
 
     /// Executes the `SELECT`. A lookup of one row by a unique key takes a fast path, because the
@@ -150,7 +180,7 @@ impl<'db> Select<'db> {
         self.run_in_general(statement, env, sink)
     }
 
-    fn run_in_general(
+    pub fn run_in_general(
         &mut self,
         store: &mut dyn TableAccess,
         env: &Env<'_>,
@@ -158,7 +188,11 @@ impl<'db> Select<'db> {
     ) -> Result<u64> {
         let (table, access, lock, row) = match &mut self.input {
             SelectInput::Table { table, access, lock, row } => (*table, access, *lock, row),
-            SelectInput::Computed(computed) => return computed.run(&mut self.results, env, sink),
+            SelectInput::Join(join) => {
+                return store.read_nested(&mut |reads| {
+                    self.results.collect(env, sink, |consume| join.run(Some(reads), env, consume))
+                });
+            }
         };
         self.results.collect(env, sink, |consume| {
             access.each_pass(table, env, |rows, recheck| {
@@ -185,18 +219,29 @@ impl<'db> Select<'db> {
     }
 }
 
-impl ComputedRows {
-    pub fn run(&self, results: &mut Results, env: &Env<'_>, sink: Sink<'_>) -> Result<u64> {
-        results.collect(env, sink, |consume| {
-            let mut visit = |env: &Env<'_>| match &self.filter {
-                Some(filter) if !filter.test(env)? => Ok(ControlFlow::Continue(())),
-                _ => consume(env),
-            };
-            match &self.series {
-                Some(series) => series.each(env, &mut visit),
-                None => visit(env).map(drop),
+impl ProjectSet {
+    /// Turns one row into as many as the longest series has values. A series that has ended is NULL.
+    ///
+    /// Follows `ExecProjectSRF` in `executor/nodeProjectSet.c`.
+    #[doc(alias = "ExecProjectSRF")]
+    fn expand(&mut self, env: &Env<'_>, consume: Consumer<'_>) -> Result<ControlFlow<()>> {
+        self.remaining.clear();
+        for call in &self.calls {
+            self.remaining.push(call.start(env)?);
+        }
+        loop {
+            self.values.clear();
+            self.values.extend(self.remaining.iter_mut().map(|it| it.next().unwrap_or_default()));
+            if self.values.iter().all(Value::is_null) {
+                return Ok(ControlFlow::Continue(()));
             }
-        })
+            self.interrupts.count_row(env)?;
+            let current = Current::Series(&self.values);
+            let joined = Joined { item: SELECT_LIST, current, outer: env.joined };
+            if consume(&Env { joined: Some(&joined), ..*env })?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
     }
 }
 
@@ -226,8 +271,16 @@ impl Results {
             }
             Ok(if sent == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         };
+        let mut expand;
+        let send: Consumer<'_> = match &mut self.series {
+            None => &mut send,
+            Some(series) => {
+                expand = move |env: &Env<'_>| series.expand(env, &mut send);
+                &mut expand
+            }
+        };
         if self.aggregates.is_empty() {
-            produce(&mut send)?;
+            produce(send)?;
             return Ok(sent);
         }
         let mut accumulators: Vec<_> = self.aggregates.iter().map(Aggregate::start).collect();

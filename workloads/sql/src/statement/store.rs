@@ -3,7 +3,7 @@
 
 use std::ops::ControlFlow;
 
-use latchlab_engine::{Action, Cpu, Row, Sequences, Statement, Table};
+use latchlab_engine::{Action, Cpu, Reader, Row, Sequences, Statement, Table};
 
 use super::access::Scan;
 use crate::defaults::Defaults;
@@ -34,6 +34,20 @@ pub(crate) trait TableAccess {
     ) -> Result<()>;
 
     fn insert(&mut self, table: &Table, row: &Row) -> Result<()>;
+
+    /// Calls `run` with the reads that a join needs.
+    fn read_nested(&mut self, run: &mut dyn FnMut(&dyn NestedReads) -> Result<u64>) -> Result<u64>;
+}
+
+/// The reads of [`Reader`], without its `Cpu` parameter.
+pub(crate) trait NestedReads {
+    fn select(&self, table: &Table, scan: Scan<'_>, row: &mut Row, visit: Visit<'_>) -> Result<()>;
+}
+
+impl<C: Cpu> NestedReads for Reader<'_, '_, C> {
+    fn select(&self, table: &Table, scan: Scan<'_>, row: &mut Row, visit: Visit<'_>) -> Result<()> {
+        Ok(Reader::select(self, table, scan.partitions, scan.rows, row, |row| Ok(visit(row)?))?)
+    }
 }
 
 impl<C: Cpu> TableAccess for Statement<'_, C> {
@@ -83,6 +97,10 @@ impl<C: Cpu> TableAccess for Statement<'_, C> {
 
     fn insert(&mut self, table: &Table, row: &Row) -> Result<()> {
         Ok(Statement::insert(self, table, row)?)
+    }
+
+    fn read_nested(&mut self, run: &mut dyn FnMut(&dyn NestedReads) -> Result<u64>) -> Result<u64> {
+        run(&self.reader())
     }
 }
 

@@ -58,10 +58,7 @@ impl<'a> QueryTail<'a> {
     ) -> Result<Option<Order>> {
         let Some(order_by) = self.order_by else { return Ok(None) };
         let unsupported = || text.unsupported("ORDER BY anything but one indexed column");
-        let (
-            ast::OrderBy { kind: OrderByKind::Expressions(keys), interpolate: None },
-            FromItem::Table { table, .. },
-        ) = (order_by, source)
+        let ast::OrderBy { kind: OrderByKind::Expressions(keys), interpolate: None } = order_by
         else {
             return Err(unsupported());
         };
@@ -74,10 +71,11 @@ impl<'a> QueryTail<'a> {
             Some(OrderBySort::Desc) => true,
             Some(OrderBySort::Using(_)) => return Err(text.unsupported("USING in ORDER BY")),
         };
-        let column = ordered_column(expr, source, output, text)?;
-        let index = table.indexes().iter().find(|index| Some(index.column()) == column);
+        let (item, column) = ordered_column(expr, source, output, text)?.ok_or_else(unsupported)?;
+        let table = source.table(item).ok_or_else(unsupported)?;
+        let index = table.indexes().iter().find(|index| index.column() == column);
         let index = *index.ok_or_else(unsupported)?;
-        Ok(Some(Order { index, descending, nulls_first: nulls_first.unwrap_or(descending) }))
+        Ok(Some(Order { item, index, descending, nulls_first: nulls_first.unwrap_or(descending) }))
     }
 
     /// The row locking action for the `FOR` clauses. Of several, the strongest mode counts, and
@@ -88,7 +86,7 @@ impl<'a> QueryTail<'a> {
     pub fn lock(&self, source: &FromItem<'_>, text: &StatementText) -> Result<Option<Action>> {
         let mut wait = LockWait::Block;
         for ast::LockClause { lock_type: _, of, nonblock } in self.locks {
-            of.as_ref().map_or(Ok(()), |table| expect_alias(table, source))?;
+            of.as_ref().map_or(Ok(()), |table| expect_alias(table, source, text))?;
             wait = wait.max(match nonblock {
                 Some(NonBlock::Nowait) => LockWait::Fail,
                 Some(NonBlock::SkipLocked) => LockWait::Skip,
@@ -123,7 +121,7 @@ impl<'a> QueryTail<'a> {
     }
 }
 
-/// Resolves an `ORDER BY` item to a column. A number is a position in the target list, and a bare
+/// Resolves an `ORDER BY` item to a column, and the position of its table in the scope. A number is a position in the target list, and a bare
 /// name is sought in the target list before the table.
 ///
 /// Follows `findTargetlistEntrySQL92` in `parser/parse_clause.c`.
@@ -133,7 +131,7 @@ fn ordered_column(
     source: &FromItem<'_>,
     output: &TargetList,
     text: &StatementText,
-) -> Result<Option<Column>> {
+) -> Result<Option<(usize, Column)>> {
     while let ast::Expr::Nested(inner) = key {
         key = inner;
     }
@@ -141,7 +139,7 @@ fn ordered_column(
         ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(number, _), span }) => {
             let position = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
             let expr = position.and_then(|position| output.exprs.get(position));
-            return expr.map(Expr::as_column).ok_or_else(|| {
+            return expr.map(Expr::as_item_column).ok_or_else(|| {
                 Error::refused(format_args!("ORDER BY {number} names no output column"))
                     .at_line(parse::line(*span))
             });
@@ -150,7 +148,7 @@ fn ordered_column(
             let name = parse::name(ident);
             let mut named = (output.names.iter().zip(&output.exprs))
                 .filter(|(label, _)| **label == name)
-                .map(|(_, expr)| expr.as_column());
+                .map(|(_, expr)| expr.as_item_column());
             if let Some(first) = named.next() {
                 if named.all(|other| other == first) {
                     return Ok(first);
@@ -161,7 +159,7 @@ fn ordered_column(
         }
         _ => {}
     }
-    Ok(Expr::compile(key, &mut source.scope(text))?.as_column())
+    Ok(Expr::compile(key, &mut source.scope(text))?.as_item_column())
 }
 
 #[derive(Clone)]
