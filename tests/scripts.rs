@@ -52,7 +52,7 @@ fn what_is_not_supported_is_refused_with_its_file_line_and_construct() {
         ("SELECT count(*) FROM pgbench_tellers HAVING count(*) > 1;", "having"),
         ("SELECT DISTINCT bid FROM pgbench_tellers;", "distinct"),
         ("SELECT 1 UNION SELECT 2;", "union"),
-        ("SELECT tid FROM pgbench_tellers ORDER BY tbalance;", "order by"),
+        ("SELECT tid FROM pgbench_tellers ORDER BY tbalance USING <;", "order by"),
         ("INSERT INTO pgbench_tellers (tid) VALUES (1) ON CONFLICT DO NOTHING;", "on conflict"),
         ("COPY pgbench_history FROM STDIN;", "stdin"),
         ("BEGIN ISOLATION LEVEL SERIALIZABLE;", "serializable"),

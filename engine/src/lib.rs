@@ -61,8 +61,8 @@ pub use catalog::{
 pub use database::{Admin, Database, Image, RegionInfo, RegionPlan, Stored, Worker};
 pub use error::{Error, ErrorKind, Result, unknown_name};
 pub use executor::{
-    Action, CachedPlan, Connection, Isolation, LockWait, Planner, Pruned, Reader, Rows, Sequences,
-    Sleeper, Statement, TableUse,
+    Action, CachedPlan, Connection, Isolation, LockWait, Planner, Pruned, Reader, RowPlace, Rows,
+    Sequences, Sleeper, Statement, TableUse,
 };
 pub use heap::RowLockMode;
 pub use instance::{Capacity, MAX_CLIENTS};

@@ -107,53 +107,6 @@ impl<C: Cpu> Statement<'_, C> {
         Ok(count)
     }
 
-    /// Locks each qualifying row as the scan finds it, so that the scan ends as soon as `done`
-    /// breaks. Between rows a scan holds no content lock, and at most the pin of one heap page.
-    ///
-    /// Follows `ExecLockRows` in `executor/nodeLockRows.c`.
-    #[doc(alias = "ExecLockRows")]
-    #[inline(never)]
-    fn lock_rows(
-        &self,
-        table: &Table,
-        rows: Rows,
-        action: Action,
-        row: &mut Row,
-        decide: &mut dyn FnMut(&mut Row) -> Result<bool>,
-        done: &mut dyn FnMut(&Row) -> Result<ControlFlow<()>>,
-    ) -> Result<u64> {
-        let mut count = 0;
-        let mut qualifies = |row: &mut Row| Ok(rows.contains(row) && decide(row)?);
-        let _ = self.each_row(table, rows, LockMode::RowShare, row, &mut |position, id, row| {
-            if !self.lock_if((table.relation(position), id), action, row, &mut qualifies)? {
-                return Ok(ControlFlow::Continue(()));
-            }
-            count += 1;
-            done(row)
-        })?;
-        Ok(count)
-    }
-
-    /// Locks the tuple at `id`, of which `row` holds a copy, if it qualifies. If another transaction
-    /// has updated the tuple, this locks the newest version, reads it into `row` and tests
-    /// `qualifies` again. Returns whether `row` is locked and qualifies.
-    fn lock_if(
-        &self,
-        (relation, id): (&Relation, RowId),
-        action: Action,
-        row: &mut Row,
-        qualifies: &mut dyn FnMut(&mut Row) -> Result<bool>,
-    ) -> Result<bool> {
-        if !qualifies(row)? {
-            return Ok(false);
-        }
-        let lock = (action.mode(), action.wait());
-        let Err(failure) = self.lock_row((relation, id), lock, false)? else { return Ok(true) };
-        let Some(newest) = self.lock_newest(relation, lock, failure)? else { return Ok(false) };
-        self.heap(relation).copy_out(newest, self.snapshot, row)?;
-        qualifies(row)
-    }
-
     /// Acts on the tuple at `id`, of which `row` holds a copy, and returns whether it did. If
     /// another transaction has updated the tuple, this locks the newest version and tests
     /// `qualifies` again.
@@ -193,7 +146,7 @@ impl<C: Cpu> Statement<'_, C> {
     ///
     /// Follows `heapam_tuple_lock` in `access/heap/heapam_handler.c`.
     #[doc(alias = "heapam_tuple_lock")]
-    fn lock_newest(
+    pub(super) fn lock_newest(
         &self,
         relation: &Relation,
         (mode, wait): (RowLockMode, LockWait),
@@ -228,7 +181,7 @@ impl<C: Cpu> Statement<'_, C> {
 
     /// Locks the row of the tuple at `id`. Unless `needs_newest` is set, a key-share lock accepts a
     /// tuple that has since been updated with no change of key.
-    fn lock_row(
+    pub(super) fn lock_row(
         &self,
         (relation, id): (&Relation, RowId),
         (mode, wait): (RowLockMode, LockWait),
@@ -317,7 +270,7 @@ impl<C: Cpu> Statement<'_, C> {
 impl Rows {
     /// Whether `row` is among these rows.
     #[inline]
-    fn contains(self, row: &Row) -> bool {
+    pub(super) fn contains(self, row: &Row) -> bool {
         match self {
             Self::All => true,
             Self::Key(index, key) => row.int(index.column) == Some(key),

@@ -6,12 +6,32 @@ use super::schema::{Column, ColumnType, MAX_ROW_WORDS, Schema, text_end};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A row of one table, to read into or write from. Reusing one avoids allocation.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Row {
     words: Vec<u64>,
     /// The most words that a read copies into this row.
     wanted_words: usize,
     schema: Arc<Schema>,
+}
+
+impl Clone for Row {
+    fn clone(&self) -> Self {
+        Self {
+            words: self.words.clone(),
+            wanted_words: self.wanted_words,
+            schema: self.schema.clone(),
+        }
+    }
+
+    /// Reuses the row's memory. Between rows of one table it also leaves the schema's reference
+    /// count alone, because every client shares that count.
+    fn clone_from(&mut self, source: &Self) {
+        self.words.clone_from(&source.words);
+        self.wanted_words = source.wanted_words;
+        if !Arc::ptr_eq(&self.schema, &source.schema) {
+            self.schema = source.schema.clone();
+        }
+    }
 }
 
 #[inline(always)]

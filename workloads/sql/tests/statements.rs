@@ -168,7 +168,7 @@ fn a_refusal_names_the_construct_and_its_line() {
         ("SELECT\nDISTINCT k FROM t", "DISTINCT"),
         ("\nWITH u AS (SELECT 1) SELECT 1", "WITH"),
         ("SELECT 1\nUNION SELECT 2", "UNION"),
-        ("SELECT k FROM t\nORDER BY b", "ORDER BY"),
+        ("SELECT k FROM t\nORDER BY b USING <", "ORDER BY"),
         ("INSERT INTO t VALUES (1)\nON CONFLICT DO NOTHING", "ON CONFLICT"),
         ("UPDATE t SET a = 1\nFROM t u", "FROM"),
         ("UPDATE t SET a = 1,\nmissing = 2", "missing"),

@@ -126,23 +126,39 @@ fn a_subquery_locks_in_its_own_mode() {
 }
 
 #[test]
+fn rows_are_sorted_without_an_index_and_locked_in_that_order() {
+    let db = database("pg18", 5);
+    let (mut holder, mut rival) = (Client::new(&db), Client::new(&db));
+    for (script, rows) in [
+        ("SELECT k FROM p ORDER BY a", "1 2 4 5 3"),
+        ("SELECT k FROM q ORDER BY a DESC", "3 5 4 2 1"),
+        ("SELECT k FROM q ORDER BY a DESC NULLS LAST LIMIT 2 OFFSET 1", "4 2"),
+        ("SELECT k FROM q WHERE k IN (1, 3, 4) ORDER BY a NULLS FIRST", "3 1 4"),
+        ("SELECT k % 2 AS odd, k FROM q ORDER BY odd, 2 DESC", "0|4 0|2 1|5 1|3 1|1"),
+        ("BEGIN; SELECT k FROM p WHERE a > 0 ORDER BY a DESC LIMIT 2 FOR UPDATE", "5 4"),
+    ] {
+        assert_eq!(holder.run(script).unwrap(), rows, "{script}");
+    }
+    assert_eq!(rival.run("SELECT k FROM p ORDER BY -k FOR UPDATE SKIP LOCKED").unwrap(), "3 2 1");
+}
+
+#[test]
 fn a_claim_reads_only_the_head_of_the_queue_under_one_snapshot() {
-    let db = database("pg18", 5000);
-    let mut client = Client::new(&db);
-    let plain = client.count("DELETE FROM q WHERE k = 5000");
+    // Each statement gets a new queue, because pruning an earlier one's rows takes ProcArrayLock.
+    let count = |statement: &str| Client::new(&database("pg18", 5000)).count(statement);
+    let plain = count("DELETE FROM q WHERE k = 1");
     for claim in [
         "k = (SELECT k FROM q ORDER BY k LIMIT 1",
         "k IN (SELECT k FROM q LIMIT 1",
         "k IN (SELECT k FROM q LIMIT 2",
     ] {
-        let counters =
-            client.count(&format!("DELETE FROM q WHERE {claim} FOR UPDATE SKIP LOCKED)"));
+        let counters = count(&format!("DELETE FROM q WHERE {claim} FOR UPDATE SKIP LOCKED)"));
         // The queue has more than 20 heap pages, and each page that is read takes this lock.
-        let lookups = acquisitions(&counters, "BufferMapping");
+        let lookups = acquisitions(&counters, "LWLock:BufferMapping");
         assert!((1..15).contains(&lookups), "{claim}: {lookups}");
         assert_eq!(
-            acquisitions(&counters, "ProcArray"),
-            acquisitions(&plain, "ProcArray"),
+            acquisitions(&counters, "LWLock:ProcArray"),
+            acquisitions(&plain, "LWLock:ProcArray"),
             "{claim}"
         );
     }
@@ -150,15 +166,19 @@ fn a_claim_reads_only_the_head_of_the_queue_under_one_snapshot() {
 
 #[test]
 fn concurrent_workers_take_each_item_exactly_once() {
-    const CLAIM: &str = "DELETE FROM q WHERE k IN
-        (SELECT k FROM q ORDER BY k LIMIT 2 FOR UPDATE SKIP LOCKED) RETURNING k";
-    for preset in ["pg9.4", "pg18", "tuned"] {
-        let db = &database(preset, 400);
+    for (preset, order) in
+        [("pg9.4", "k"), ("pg18", "k"), ("tuned", "k"), ("pg18", "a"), ("tuned", "a")]
+    {
+        let claim = format!(
+            "BEGIN; DELETE FROM q WHERE k IN
+            (SELECT k FROM q ORDER BY {order} LIMIT 2 FOR UPDATE SKIP LOCKED) RETURNING k"
+        );
+        let db = &database(preset, 200);
         let work = |seed| {
             let (mut client, mut random) = (Client::new(db), fastrand::Rng::with_seed(seed));
             let mut taken = Vec::new();
-            while client.run("SELECT k FROM q LIMIT 1").unwrap() != "" {
-                let keys = client.run(&format!("BEGIN; {CLAIM}")).unwrap();
+            while !client.run("SELECT k FROM q LIMIT 1").unwrap().is_empty() {
+                let keys = client.run(&claim).unwrap();
                 std::thread::yield_now();
                 let commits = random.u8(..4) > 0;
                 client.run(if commits { "COMMIT" } else { "ROLLBACK" }).unwrap();
@@ -172,6 +192,6 @@ fn concurrent_workers_take_each_item_exactly_once() {
             workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
         });
         taken.sort_unstable();
-        assert_eq!(taken, Vec::from_iter(1..=400), "{preset}");
+        assert_eq!(taken, Vec::from_iter(1..=200), "{preset}");
     }
 }

@@ -42,6 +42,7 @@ impl Scope {
         }
         if let Some(function) = Function::named(&name) {
             self.varying += usize::from(function.is_volatile());
+            self.volatile_calls += usize::from(function.is_volatile());
             return Term::call(function, self.arguments(args, depth)?);
         }
         let rule = match name.as_str() {

@@ -102,6 +102,7 @@ pub struct Expr {
     is_stable: bool,
     has_parameters: bool,
     has_subquery: bool,
+    is_volatile: bool,
     reads_outer_row: bool,
     line: u32,
 }
@@ -110,13 +111,14 @@ impl Expr {
     /// Resolves names and checks types.
     pub fn compile(source: &ast::Expr, scope: &mut Scope) -> Result<Self> {
         let (varying, parameters) = (scope.varying, scope.parameters);
-        let subquery_uses = scope.subquery_uses;
+        let (subquery_uses, volatile_calls) = (scope.subquery_uses, scope.volatile_calls);
         let outer_columns = scope.outer_columns;
         let term = scope.term(source, 0)?;
         Ok(Self {
             term,
             is_stable: scope.varying == varying,
             has_parameters: scope.parameters > parameters,
+            is_volatile: scope.volatile_calls > volatile_calls,
             has_subquery: scope.subquery_uses > subquery_uses,
             reads_outer_row: scope.outer_columns > outer_columns,
             line: syntax::line(source),
@@ -176,6 +178,11 @@ impl Expr {
     /// Whether the expression uses `$1`, `$2` or the like.
     pub fn has_parameters(&self) -> bool {
         self.has_parameters
+    }
+
+    /// Whether the expression calls a function such as `random()`.
+    pub(crate) fn is_volatile(&self) -> bool {
+        self.is_volatile
     }
 
     /// Whether the expression uses the result of a subquery, which planning does not know.

@@ -53,6 +53,8 @@ pub struct Scope {
     pub(super) subqueries: Option<Rc<SubqueryList>>,
     /// Counts the subqueries.
     pub(super) subquery_uses: usize,
+    /// Counts the calls of volatile functions.
+    pub(super) volatile_calls: usize,
 }
 
 impl Scope {

@@ -270,6 +270,11 @@ impl AccessPath {
         self.pruning.as_deref()
     }
 
+    /// The test of the whole `WHERE` clause, for a row that the scan's bounds have not checked.
+    pub fn whole_filter(&self) -> Recheck<'_> {
+        Recheck { filter: self.filter.as_ref(), null: None }
+    }
+
     /// Whether the scan looks up particular keys, by `=` or `IN`.
     pub fn is_keyed(&self) -> bool {
         self.bounds.iter().any(|bound| !matches!(bound, KeyBound::Above(..) | KeyBound::Below(..)))

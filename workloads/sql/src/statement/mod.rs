@@ -15,6 +15,7 @@ mod modify;
 mod output;
 mod plan;
 mod select;
+mod sort;
 mod store;
 mod subquery;
 mod tail;

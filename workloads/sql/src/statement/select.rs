@@ -11,8 +11,9 @@ use super::join::{Consumer, InterruptCheck, Join};
 use super::join_order;
 use super::output::TargetList;
 use super::plan::PlannedTable;
+use super::sort::Sort;
 use super::store::TableAccess;
-use super::tail::{QueryTail, RowLimits};
+use super::tail::{QueryTail, RowLimits, index_order};
 use super::text::StatementText;
 use super::{Difference, Sink};
 use crate::error::{Error, Result};
@@ -30,7 +31,13 @@ pub(super) struct Select<'db> {
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 enum SelectInput<'db> {
-    Table { table: &'db Table, access: AccessPath, lock: Option<Action>, row: Row },
+    Table {
+        table: &'db Table,
+        access: AccessPath,
+        lock: Option<Action>,
+        sort: Option<Box<Sort>>,
+        row: Row,
+    },
     Join(Join<'db>),
 }
 
@@ -75,7 +82,6 @@ impl<'db> Select<'db> {
         scope.allow_aggregates();
         scope.allow_series();
         let output = TargetList::compile(projection, &source, &mut scope, text)?;
-        let mut used = scope.columns_used().to_vec();
         let aggregates = scope.take_aggregates()?;
         let series = Some(scope.take_series()).filter(|calls| !calls.is_empty()).map(|calls| {
             Box::new(ProjectSet {
@@ -85,7 +91,17 @@ impl<'db> Select<'db> {
                 interrupts: InterruptCheck::default(),
             })
         });
-        let (order, lock) = (tail.order(&source, &output, text)?, tail.lock(&source, text)?);
+        let keys = tail.sort_keys(&mut scope, &output, text)?;
+        let mut used = scope.columns_used().to_vec();
+        let (order, lock) = (index_order(&keys, &source), tail.lock(&source, text)?);
+        let sort = (order.is_none() && !keys.is_empty()).then(|| Box::new(Sort::new(keys)));
+        let is_plain =
+            matches!(source, FromItem::Table { .. }) && aggregates.is_empty() && series.is_none();
+        if sort.is_some() && !is_plain {
+            return Err(
+                text.unsupported("ORDER BY without an index, on anything but one table's rows,")
+            );
+        }
         if !aggregates.is_empty() && (order.is_some() || lock.is_some()) {
             return Err(Error::refused("an aggregate's one row cannot be ordered or locked"));
         }
@@ -97,12 +113,11 @@ impl<'db> Select<'db> {
                 let mut scope = source.scope(text);
                 let mut access = AccessPath::compile(table, selection, order, &[], &mut scope)?;
                 used.extend(scope.columns_used());
-                used.extend(order.map(|order| order.index.column()));
                 let covers = |index: Index| used.iter().all(|&column| column == index.column());
                 if lock.is_none() && access.index().is_some_and(covers) {
                     access.difference.get_or_insert(Difference::IndexOnlyScan);
                 }
-                SelectInput::Table { table, access, lock, row: table.projection(&used) }
+                SelectInput::Table { table, access, lock, sort, row: table.projection(&used) }
             }
             FromItem::Join(list) => {
                 let join = join_order::plan(list, selection, order, scope.joined_used)?;
@@ -169,7 +184,7 @@ impl<'db> Select<'db> {
         sink: Sink<'_>,
     ) -> Result<u64> {
         if self.sends_all
-            && let SelectInput::Table { table, access, lock: None, row } = &mut self.input
+            && let SelectInput::Table { table, access, lock: None, row, .. } = &mut self.input
             && let Some((index, key)) = access.point(env)
         {
             if !statement.get(table, index, key, row)? {
@@ -187,7 +202,15 @@ impl<'db> Select<'db> {
         sink: Sink<'_>,
     ) -> Result<u64> {
         let (table, access, lock, row) = match &mut self.input {
-            SelectInput::Table { table, access, lock, row } => (*table, access, *lock, row),
+            SelectInput::Table { table, access, lock, sort: Some(sort), row } => {
+                return self.results.collect(env, sink, |consume| {
+                    let mut visit = |row: &Row| consume(&Env { row: Some(row), ..*env });
+                    sort.run(store, (table, access, row), *lock, env, &mut visit)
+                });
+            }
+            SelectInput::Table { table, access, lock, sort: None, row } => {
+                (*table, access, *lock, row)
+            }
             SelectInput::Join(join) => {
                 return store.read_nested(&mut |reads| {
                     self.results.collect(env, sink, |consume| join.run(Some(reads), env, consume))

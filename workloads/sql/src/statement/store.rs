@@ -3,7 +3,7 @@
 
 use std::ops::ControlFlow;
 
-use latchlab_engine::{Action, Cpu, Reader, Row, Sequences, Statement, Table};
+use latchlab_engine::{Action, Cpu, Reader, Row, RowPlace, Sequences, Statement, Table};
 
 use super::access::Scan;
 use crate::defaults::Defaults;
@@ -32,6 +32,24 @@ pub(crate) trait TableAccess {
         decide: &mut dyn FnMut(&mut Row) -> Result<bool>,
         done: Visit<'_>,
     ) -> Result<()>;
+
+    fn find(
+        &mut self,
+        table: &Table,
+        scan: Scan<'_>,
+        will_lock: bool,
+        row: &mut Row,
+        visit: &mut dyn FnMut(RowPlace, &Row) -> Result<()>,
+    ) -> Result<()>;
+
+    fn lock_found(
+        &mut self,
+        table: &Table,
+        place: RowPlace,
+        action: Action,
+        row: &mut Row,
+        recheck: &mut dyn FnMut(&Row) -> Result<bool>,
+    ) -> Result<bool>;
 
     fn insert(&mut self, table: &Table, row: &Row) -> Result<()>;
 
@@ -93,6 +111,36 @@ impl<C: Cpu> TableAccess for Statement<'_, C> {
         // A statement has one snapshot, and its later scans ask for no row that this one changed.
         self.keep_snapshot();
         Ok(())
+    }
+
+    fn find(
+        &mut self,
+        table: &Table,
+        scan: Scan<'_>,
+        will_lock: bool,
+        row: &mut Row,
+        visit: &mut dyn FnMut(RowPlace, &Row) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(positions) = scan.partitions {
+            let scan = Scan { partitions: None, ..scan };
+            return self.within_partitions(table, positions, |statement| {
+                TableAccess::find(statement, table, scan, will_lock, row, visit)
+            });
+        }
+        Ok(Statement::find(self, table, scan.rows, will_lock, row, |place, row| {
+            Ok(visit(place, row)?)
+        })?)
+    }
+
+    fn lock_found(
+        &mut self,
+        table: &Table,
+        place: RowPlace,
+        action: Action,
+        row: &mut Row,
+        recheck: &mut dyn FnMut(&Row) -> Result<bool>,
+    ) -> Result<bool> {
+        Ok(Statement::lock_found(self, table, place, action, row, |row| Ok(recheck(row)?))?)
     }
 
     fn insert(&mut self, table: &Table, row: &Row) -> Result<()> {

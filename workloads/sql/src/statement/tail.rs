@@ -1,14 +1,15 @@
 //! The clauses that end a query: `ORDER BY`, `LIMIT` and `OFFSET`, and `FOR UPDATE`.
 
-use latchlab_engine::{Action, Column, LockWait};
+use latchlab_engine::{Action, LockWait};
 use sqlparser::ast::{self, LimitClause, NonBlock, OrderByKind, OrderBySort};
 
 use super::access::Order;
 use super::from::FromItem;
 use super::output::{TargetList, expect_alias};
+use super::sort::SortKey;
 use super::text::StatementText;
 use crate::error::{Error, Result};
-use crate::expr::{Env, Expr};
+use crate::expr::{Env, Expr, Scope};
 use crate::parse;
 use crate::value::Value;
 
@@ -50,32 +51,36 @@ impl<'a> QueryTail<'a> {
         order_by.is_none() && limit.is_none() && fetch.is_none() && locks.is_empty()
     }
 
-    pub fn order(
+    /// Compiles the items of `ORDER BY` in `scope`, which has compiled the target list `output`.
+    pub fn sort_keys(
         &self,
-        source: &FromItem<'_>,
+        scope: &mut Scope,
         output: &TargetList,
         text: &StatementText,
-    ) -> Result<Option<Order>> {
-        let Some(order_by) = self.order_by else { return Ok(None) };
-        let unsupported = || text.unsupported("ORDER BY anything but one indexed column");
-        let ast::OrderBy { kind: OrderByKind::Expressions(keys), interpolate: None } = order_by
+    ) -> Result<Vec<SortKey>> {
+        let Some(order_by) = self.order_by else { return Ok(Vec::new()) };
+        let ast::OrderBy { kind: OrderByKind::Expressions(items), interpolate: None } = order_by
         else {
-            return Err(unsupported());
+            return Err(text.unsupported("this form of ORDER BY"));
         };
-        let [ast::OrderByExpr { expr, options, with_fill: None }] = &keys[..] else {
-            return Err(unsupported());
+        let compile = |ast::OrderByExpr { expr, options, with_fill }: &ast::OrderByExpr| {
+            text.refuse(&[(with_fill.is_some(), "WITH FILL")])?;
+            let ast::OrderByOptions { sort, nulls_first } = options;
+            let descending = match sort {
+                None | Some(OrderBySort::Asc) => false,
+                Some(OrderBySort::Desc) => true,
+                Some(OrderBySort::Using(_)) => return Err(text.unsupported("USING in ORDER BY")),
+            };
+            let expr = ordered_expr(expr, scope, output)?;
+            // The select list is evaluated after the sort, and would call the function again.
+            if expr.is_volatile() && output.exprs.iter().any(Expr::is_volatile) {
+                return Err(
+                    text.unsupported("a volatile function in both ORDER BY and the select list")
+                );
+            }
+            Ok(SortKey { expr, descending, nulls_first: nulls_first.unwrap_or(descending) })
         };
-        let ast::OrderByOptions { sort, nulls_first } = options;
-        let descending = match sort {
-            None | Some(OrderBySort::Asc) => false,
-            Some(OrderBySort::Desc) => true,
-            Some(OrderBySort::Using(_)) => return Err(text.unsupported("USING in ORDER BY")),
-        };
-        let (item, column) = ordered_column(expr, source, output, text)?.ok_or_else(unsupported)?;
-        let table = source.table(item).ok_or_else(unsupported)?;
-        let index = table.indexes().iter().find(|index| index.column() == column);
-        let index = *index.ok_or_else(unsupported)?;
-        Ok(Some(Order { item, index, descending, nulls_first: nulls_first.unwrap_or(descending) }))
+        items.iter().map(compile).collect()
     }
 
     /// The row locking action for the `FOR` clauses. Of several, the strongest mode counts, and
@@ -121,37 +126,43 @@ impl<'a> QueryTail<'a> {
     }
 }
 
-/// Resolves an `ORDER BY` item to a column, and the position of its table in the scope. A number is a position in the target list, and a bare
-/// name is sought in the target list before the table.
+/// The index scan that returns rows in the order of `keys`, if they are one indexed column.
+pub(super) fn index_order(keys: &[SortKey], source: &FromItem<'_>) -> Option<Order> {
+    let &[SortKey { ref expr, descending, nulls_first }] = keys else { return None };
+    let (item, column) = expr.as_item_column()?;
+    let index = *source.table(item)?.indexes().iter().find(|index| index.column() == column)?;
+    Some(Order { item, index, descending, nulls_first })
+}
+
+/// Compiles an `ORDER BY` item. A number is a position in the target list, and a bare name is
+/// sought in the target list before the tables.
 ///
 /// Follows `findTargetlistEntrySQL92` in `parser/parse_clause.c`.
 #[doc(alias = "findTargetlistEntrySQL92")]
-fn ordered_column(
-    mut key: &ast::Expr,
-    source: &FromItem<'_>,
-    output: &TargetList,
-    text: &StatementText,
-) -> Result<Option<(usize, Column)>> {
+fn ordered_expr(mut key: &ast::Expr, scope: &mut Scope, output: &TargetList) -> Result<Expr> {
     while let ast::Expr::Nested(inner) = key {
         key = inner;
     }
     match key {
-        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(number, _), span }) => {
-            let position = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
-            let expr = position.and_then(|position| output.exprs.get(position));
-            return expr.map(Expr::as_item_column).ok_or_else(|| {
-                Error::refused(format_args!("ORDER BY {number} names no output column"))
-                    .at_line(parse::line(*span))
-            });
+        ast::Expr::Value(ast::ValueWithSpan { value, span })
+            if !matches!(value, ast::Value::Placeholder(_)) =>
+        {
+            let position = value.to_string().parse::<usize>().ok().and_then(|n| n.checked_sub(1));
+            return position.and_then(|position| output.exprs.get(position)).cloned().ok_or_else(
+                || {
+                    Error::refused(format_args!("ORDER BY {value} names no output column"))
+                        .at_line(parse::line(*span))
+                },
+            );
         }
         ast::Expr::Identifier(ident) => {
             let name = parse::name(ident);
             let mut named = (output.names.iter().zip(&output.exprs))
-                .filter(|(label, _)| **label == name)
-                .map(|(_, expr)| expr.as_item_column());
+                .filter_map(|(label, expr)| (*label == name).then_some(expr));
             if let Some(first) = named.next() {
-                if named.all(|other| other == first) {
-                    return Ok(first);
+                let column = first.as_item_column();
+                if named.all(|other| column.is_some() && other.as_item_column() == column) {
+                    return Ok(first.clone());
                 }
                 return Err(Error::refused(format_args!("ORDER BY {name} is ambiguous"))
                     .at_line(parse::line(ident.span)));
@@ -159,7 +170,7 @@ fn ordered_column(
         }
         _ => {}
     }
-    Ok(Expr::compile(key, &mut source.scope(text))?.as_item_column())
+    Expr::compile(key, scope)
 }
 
 #[derive(Clone)]
