@@ -11,6 +11,7 @@ mod folder;
 mod foreign_keys;
 mod groups;
 mod guest;
+mod habits;
 mod kept_data;
 mod map;
 mod modelled;

@@ -14,6 +14,7 @@ fn a_statement_takes_the_locks_of_its_protocol() {
         ("off -M simple", [0.0, 0.0, 0.0, 2.0]),
         ("spinlock -M prepared", [1.0, 1.0, 0.0, 2.0]),
         ("spinlock -M simple", [2.0, 1.0, 0.0, 2.0]),
+        ("spinlock -M extended", [2.0, 1.0, 0.0, 3.0]),
         ("lwlock -M simple --set track_planning=on", [3.0, 0.0, 2.0, 2.0]),
         ("per-client -M simple --set track_planning=on", [0.0, 0.0, 0.0, 2.0]),
     ] {

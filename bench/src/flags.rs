@@ -5,8 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use clap::{ArgAction, ArgMatches, Args};
 use latchlab_engine::{Protocol, Settings};
-use latchlab_workloads::{Builtin, Group, Length, PartitionMethod, Plan, Script, SetupSql};
+use latchlab_workloads::{
+    Builtin, Group, Length, PartitionMethod, Plan, Script, SetupSql, TransactionLog,
+};
 
+use crate::console;
 use crate::exit::Failure;
 
 /// `-b list` names the workloads, as in pgbench.
@@ -73,13 +76,22 @@ pub struct WorkloadFlags {
     /// Seed the random streams: a number, `time` or `rand` [default: rand]
     #[arg(long, value_name = "SEED", value_parser = seed, allow_negative_numbers = true)]
     random_seed: Option<u64>,
-    /// Make the calls of PostgreSQL's simple protocol, or of prepared statements [default: prepared]
-    #[arg(short = 'M', long, value_name = "simple|prepared")]
+    /// Make the calls of PostgreSQL's simple or extended protocol, or of prepared statements [default: prepared]
+    #[arg(short = 'M', long, value_name = "simple|extended|prepared")]
     protocol: Option<Protocol>,
     /// Start this many transactions a second, and time each from when it was due
     #[arg(short = 'R', long, value_name = "TPS", allow_negative_numbers = true)]
     rate: Option<f64>,
-    /// Report the time and the rows of each command of a script
+    /// Count transactions that take longer than this; with -R, skip those that would start later
+    #[arg(short = 'L', long, value_name = "MS", value_parser = millis, allow_negative_numbers = true)]
+    latency_limit: Option<Duration>,
+    /// Try a transaction this often after deadlocks and serialization failures; 0 needs -L or -T [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    max_tries: Option<u32>,
+    /// Count and log deadlocks and serialization failures apart
+    #[arg(long)]
+    failures_detailed: bool,
+    /// Report the time and the rows of each command of a script or a built-in workload
     #[arg(short, long, alias = "report-latencies")]
     report_per_command: bool,
     /// Accepted and ignored: each client has a thread
@@ -124,8 +136,47 @@ impl WorkloadFlags {
         plan.groups = self.group.iter().map(|text| group(text)).collect::<Result<_, _>>()?;
         plan.setup = self.setup.as_deref().map(SetupSql::read).transpose()?;
         (plan.rate, plan.report_commands) = (self.rate, self.report_per_command);
+        plan.latency_limit = self.latency_limit;
+        plan.max_tries = self.max_tries.unwrap_or(plan.max_tries);
+        plan.failures_detailed = self.failures_detailed;
         plan.seed = self.random_seed.unwrap_or(plan.seed);
         Ok(())
+    }
+}
+
+/// Says which workload runs if the command line names none, since pgbench would run another.
+pub fn note_default_workload(matches: &ArgMatches) {
+    if !SCRIPT_FLAGS.iter().any(|flag| matches.contains_id(flag)) {
+        console::note(
+            "note: no workload named; chose select-only, where pgbench chooses tpcb-like",
+        );
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Transaction log")]
+pub struct LogFlags {
+    /// Log each transaction as pgbench does, to a file for each client: PREFIX.PID, PREFIX.PID.1, ...
+    #[arg(short, long)]
+    log: bool,
+    /// Start the path of each log file with this [default: pgbench_log]
+    #[arg(long, value_name = "PREFIX", requires = "log")]
+    log_prefix: Option<PathBuf>,
+    /// Log a summary of each interval instead
+    #[arg(long, value_name = "SECONDS", requires = "log", allow_negative_numbers = true)]
+    aggregate_interval: Option<u32>,
+    /// Log only this fraction of the transactions, such as 0.01
+    #[arg(long, value_name = "FRACTION", requires = "log", allow_negative_numbers = true)]
+    sampling_rate: Option<f64>,
+}
+
+impl LogFlags {
+    pub fn apply(self, plan: &mut Plan) {
+        let mut log = TransactionLog::default();
+        log.prefix = self.log_prefix.unwrap_or(log.prefix);
+        log.aggregate_seconds = self.aggregate_interval;
+        log.sampling_rate = self.sampling_rate;
+        plan.log = self.log.then_some(log);
     }
 }
 
@@ -184,6 +235,10 @@ pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("expected a number of seconds, such as 5 or 0.5")
+}
+
+fn millis(text: &str) -> Result<Duration, &'static str> {
+    seconds(text).map(|time| time / 1000).or(Err("expected a number of milliseconds, such as 0.5"))
 }
 
 fn seed(text: &str) -> Result<u64, &'static str> {

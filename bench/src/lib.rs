@@ -8,7 +8,7 @@
 //! | `compare` | Runs arms in interleaved rounds |
 //! | `run`, `report`, `topology` | Makes one measurement; writes reports; describes the host |
 //! | `check`, `sql`, `settings`, `results`, `machine` | The small subcommands, saved results, `--machine` |
-//! | `flags`, `console`, `decode`, `figures`, `signals` | Input and output that subcommands share |
+//! | `flags`, `foreign`, `console`, `decode`, `figures`, `signals` | Input and output that subcommands share |
 //! | `exit` | Failures and exit codes |
 
 mod check;
@@ -19,6 +19,7 @@ mod exit;
 mod experiment;
 mod figures;
 mod flags;
+mod foreign;
 mod machine;
 mod report;
 mod results;
@@ -68,13 +69,22 @@ enum CliCommand {
 
 /// Runs the subcommand that the process's arguments name, and returns the exit code.
 pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let exit = execute(cli.command, &matches).unwrap_or_else(|failure| {
+    let exit = parse().and_then(|(cli, matches)| execute(cli.command, &matches));
+    let exit = exit.unwrap_or_else(|failure| {
         console::note(format_args!("error: {}", failure.message));
         failure.exit
     });
     ExitCode::from(exit as u8)
+}
+
+/// Parses the process's arguments. After printing help or a usage error, it ends the process.
+fn parse() -> Result<(Cli, ArgMatches), Failure> {
+    let matches = Cli::command().try_get_matches().map_err(|error| {
+        let words: Vec<_> =
+            std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+        foreign::in_command_line(&error, &Cli::command(), &words).unwrap_or_else(|| error.exit())
+    })?;
+    Ok((Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches))
 }
 
 fn execute(command: CliCommand, all_matches: &ArgMatches) -> Result<Exit, Failure> {

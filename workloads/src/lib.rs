@@ -44,11 +44,12 @@ pub use kept_sql::run_sql;
 pub use latchlab_numa::model::{Machine, MachineError};
 pub use layout::Layout;
 pub use outcome::{
-    BufferUse, Check, ClientRate, CommandUse, CpuUse, GroupOutcome, HotLine, Lag, Latency, LockUse,
-    MachineUse, NodeRate, Outcome, RegionSize, ScriptShare, SlruUse, StatementUse, WalUse,
+    BufferUse, Check, ClientRate, CommandUse, CpuUse, FailureKinds, GroupOutcome, HotLine, Lag,
+    Latency, LatencyLimit, LockUse, MachineUse, NodeRate, Outcome, RegionSize, Retries,
+    ScriptShare, SlruUse, StatementUse, WalUse,
 };
 pub use placement::{asks_for_placement, is_unmodelled};
-pub use plan::{Length, PartitionMethod, Plan};
+pub use plan::{Length, PartitionMethod, Plan, TransactionLog};
 pub use script::{Builtin, Group, Script};
 pub use setup_sql::SetupSql;
 pub use store::Location;

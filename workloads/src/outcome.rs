@@ -22,7 +22,7 @@ pub struct Outcome {
     pub settings: BTreeMap<String, String>,
     /// The parts of the mix.
     pub scripts: Vec<ScriptShare>,
-    /// How statements were sent: `simple` or `prepared`.
+    /// How statements were sent: `simple`, `extended` or `prepared`.
     pub protocol: String,
     /// The workloads' options, as used.
     pub variables: BTreeMap<String, String>,
@@ -50,6 +50,15 @@ pub struct Outcome {
     /// Scripts that a deadlock, a serialization failure or "snapshot too old" ended. They are not
     /// among `transactions`.
     pub failures: u64,
+    /// The `failures` by their cause, if the plan asked for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure_kinds: Option<FailureKinds>,
+    /// The tries after the first. Absent if the plan allowed only one try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retries: Option<Retries>,
+    /// The transactions that missed the latency limit. Absent if the plan had no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latency_limit: Option<LatencyLimit>,
     /// Transactions for each second.
     pub tps: f64,
     /// Rows that the transactions inserted.
@@ -161,7 +170,8 @@ pub struct ScriptShare {
     pub weight: u32,
     /// How often the script reached its end.
     pub transactions: u64,
-    /// Each command of a script file, if the plan asked for a report of commands.
+    /// Each command of a script file, or each statement of a built-in workload, if the plan asked
+    /// for a report of commands.
     #[serde(default)]
     pub commands: Vec<CommandUse>,
 }
@@ -180,6 +190,39 @@ pub struct CommandUse {
     pub rows: u64,
     /// The command's mean time. Absent if it never ran.
     pub mean_ns: Option<u64>,
+}
+
+/// Failed transactions, by the cause of their last try's failure.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FailureKinds {
+    /// Serialization failures.
+    pub serialization: u64,
+    /// Deadlocks.
+    pub deadlock: u64,
+}
+
+/// The tries that followed a deadlock or a serialization failure.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Retries {
+    /// Transactions that were tried more than once, whether or not they succeeded in the end.
+    pub transactions: u64,
+    /// All tries after the first.
+    pub total: u64,
+}
+
+/// A latency limit, and the transactions that missed it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LatencyLimit {
+    /// The limit.
+    pub limit_ns: u64,
+    /// Transactions that reached their end, but took longer than the limit.
+    pub late: u64,
+    /// Transactions that never started, because they were already late. They are not among the
+    /// run's `transactions`.
+    pub skipped: u64,
 }
 
 /// The time from when a transaction was due until it started, in nanoseconds.
@@ -236,6 +279,10 @@ pub struct Latency {
     pub p999: u64,
     /// The longest seen.
     pub max: u64,
+    /// The standard deviation of the timed transactions. Results that an earlier release saved
+    /// lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stddev: Option<u64>,
     /// How many transactions were timed. Very short ones are only sampled.
     pub samples: u64,
 }

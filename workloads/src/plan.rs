@@ -1,6 +1,7 @@
 //! What to measure.
 
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::slice;
 use std::str::FromStr;
 use std::time::Duration;
@@ -58,7 +59,17 @@ pub struct Plan {
     pub warmup: Duration,
     /// The total number of transactions that the measured clients are to start each second.
     pub rate: Option<f64>,
-    /// Whether to time and report each command of a script file.
+    /// The latency above which a measured client's transaction counts as late. At a set rate, a
+    /// transaction that is this late before it starts is skipped.
+    pub latency_limit: Option<Duration>,
+    /// How often a measured client tries a transaction that a deadlock or a serialization failure
+    /// ends. With 0, only the latency limit or the end of the run stops the tries.
+    pub max_tries: u32,
+    /// Whether the outcome and the log tell deadlocks from serialization failures.
+    pub failures_detailed: bool,
+    /// The log of the measured clients' transactions, without the warm-up.
+    pub log: Option<TransactionLog>,
+    /// Whether to time and report each command of the measured clients' scripts.
     pub report_commands: bool,
     /// How often to report an [`Interval`](crate::Interval).
     pub progress: Option<Duration>,
@@ -90,6 +101,10 @@ impl Default for Plan {
             length: Length::Time(Duration::from_secs(5)),
             warmup: Duration::ZERO,
             rate: None,
+            latency_limit: None,
+            max_tries: 1,
+            failures_detailed: false,
+            log: None,
             report_commands: false,
             progress: None,
             // Many JSON readers round integers of more than 53 bits.
@@ -157,6 +172,14 @@ impl Plan {
         if self.progress.is_some_and(|interval| !(MIN_PROGRESS..=MAX_TIME).contains(&interval)) {
             return refuse("the progress interval must be from 0.001 seconds to a year");
         }
+        if self.latency_limit.is_some_and(|limit| limit.is_zero() || limit > MAX_TIME) {
+            return refuse("the latency limit must be above 0 milliseconds, and at most a year");
+        }
+        let is_counted = matches!(self.length, Length::Transactions(_));
+        if self.max_tries == 0 && self.latency_limit.is_none() && is_counted {
+            return refuse("--max-tries 0 could retry for ever; add -L, or use -T in place of -t");
+        }
+        self.log.iter().try_for_each(|log| log.validate(self.length))?;
         match self.length {
             Length::Time(time) if time.is_zero() || time > MAX_TIME => {
                 refuse("the time must be above 0 seconds, and at most a year")
@@ -172,6 +195,44 @@ impl Plan {
                 require_count("the number of transactions", each, MAX_TRANSACTIONS)
             }
         }
+    }
+}
+
+/// Files in the format of pgbench's `--log`, one for each measured client.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TransactionLog {
+    /// The start of each file's path. The process id follows and then, except for client 0, the
+    /// client's number.
+    pub prefix: PathBuf,
+    /// If set, a line sums up an interval of this length instead of one transaction.
+    pub aggregate_seconds: Option<u32>,
+    /// If set, only this fraction of the transactions is logged.
+    pub sampling_rate: Option<f64>,
+}
+
+impl Default for TransactionLog {
+    fn default() -> Self {
+        Self { prefix: "pgbench_log".into(), aggregate_seconds: None, sampling_rate: None }
+    }
+}
+
+impl TransactionLog {
+    fn validate(&self, length: Length) -> Result<()> {
+        let reason = match (self.aggregate_seconds, self.sampling_rate, length) {
+            (Some(_), Some(_), _) => "--sampling-rate cannot be used with --aggregate-interval",
+            (_, Some(rate), _) if !(rate > 0.0 && rate <= 1.0) => {
+                "--sampling-rate must be above 0, and at most 1"
+            }
+            (Some(0), ..) => "--aggregate-interval must be at least 1 second",
+            (Some(seconds), _, Length::Time(time))
+                if time.subsec_nanos() > 0 || !time.as_secs().is_multiple_of(seconds.into()) =>
+            {
+                "the time of -T must be a multiple of --aggregate-interval"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Refused(reason.into()))
     }
 }
 

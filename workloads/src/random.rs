@@ -135,6 +135,8 @@ pub(crate) struct Streams {
     pub choice: Random,
     /// For the schedule of a run at a set rate.
     pub throttle: Random,
+    /// For choosing the transactions that a sampled log records.
+    pub sampling: Random,
     /// The value of `:default_seed`, which is the same for every client.
     pub default_seed: u64,
 }
@@ -147,11 +149,12 @@ impl Streams {
         let values: Vec<_> = (0..clients).map(|_| Random::new(base.next())).collect();
         let default_seed = default_seed.unwrap_or_else(|| base.next());
         let with_choice = |values| {
-            let [choice, throttle, _log_sampling] = [base.next(), base.next(), base.next()];
+            let [choice, throttle, sampling] = [base.next(), base.next(), base.next()];
             Self {
                 values,
                 choice: Random::new(choice),
                 throttle: Random::new(throttle),
+                sampling: Random::new(sampling),
                 default_seed,
             }
         };

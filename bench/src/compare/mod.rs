@@ -24,7 +24,7 @@ use crate::exit::{Exit, Failure};
 use crate::machine::{self, MachineFlag};
 use crate::report::{self, Format};
 use crate::results::{Comparison, Results, Verdict, label};
-use crate::{console, run, signals};
+use crate::{console, flags, run, signals};
 use folder::Folder;
 pub use line::CommandLine;
 pub use sweep::{PlannedArm, Subject, Sweep, SweepFlags};
@@ -81,7 +81,11 @@ pub fn execute(
     if machine.asks_for_list() {
         return machine::list(output.json);
     }
-    conduct(None, vec![sweep.into_sweep(matches, machine.load()?.as_ref())?], &output, line)
+    let sweep = sweep.into_sweep(matches, machine.load()?.as_ref())?;
+    if sweep.arms.iter().any(|arm| arm.plan().is_some()) {
+        flags::note_default_workload(matches);
+    }
+    conduct(None, vec![sweep], &output, line)
 }
 
 /// Checks, runs, saves and reports the sweeps, one after the other.

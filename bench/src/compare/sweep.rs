@@ -9,8 +9,8 @@ use latchlab_workloads::{Length, Machine, Plan};
 use super::line;
 use crate::exit::Failure;
 use crate::flags::{self, EngineFlags, LengthFlags, SessionFlags, WorkloadFlags};
-use crate::machine;
 use crate::results::{Arm, Part, label};
+use crate::{foreign, machine};
 
 /// The limit on the number of arms times the number of client counts.
 const MAX_CELLS: usize = 4096;
@@ -143,7 +143,8 @@ impl Sweep {
     pub fn parse(words: &[String], machine: Option<&Machine>) -> Result<Self, Failure> {
         let matches = SweepFlags::definition()
             .mut_arg("transactions", |flag| flag.overrides_with("time"))
-            .try_get_matches_from(words)?;
+            .try_get_matches_from(words)
+            .map_err(|error| foreign::in_comparison(&error).unwrap_or_else(|| error.into()))?;
         let mut flags = SweepFlags::from_arg_matches(&matches)?;
         for list in [&mut flags.vary, &mut flags.command] {
             while let Some((earlier, later)) = repeated(list) {

@@ -1,6 +1,7 @@
 //! `latchlab run`: one measurement.
 
 mod hot_lines;
+mod pgbench;
 mod placement;
 mod progress;
 mod text;
@@ -12,7 +13,7 @@ use latchlab_workloads::{Builtin, Location, Outcome, Warning};
 use serde::Serialize;
 
 use crate::exit::{Exit, Failure};
-use crate::flags::{EngineFlags, LengthFlags, SessionFlags, WorkloadFlags};
+use crate::flags::{self, EngineFlags, LengthFlags, LogFlags, SessionFlags, WorkloadFlags};
 use crate::machine::{self, MachineFlag};
 use crate::{check, console, signals};
 pub use progress::Progress;
@@ -42,10 +43,15 @@ pub struct Arguments {
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
+    /// Print a built-in workload as a script for -f, and run nothing
+    #[arg(long, value_name = "NAME")]
+    show_script: Option<Builtin>,
     #[command(flatten)]
     workload: WorkloadFlags,
     #[command(flatten)]
     length: LengthFlags,
+    #[command(flatten)]
+    log: LogFlags,
     #[command(flatten)]
     engine: EngineFlags,
 }
@@ -59,8 +65,21 @@ struct Json<'a> {
 }
 
 pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failure> {
-    let Arguments { client, session, machine, data_dir, json, workload, length, engine } =
-        arguments;
+    let Arguments {
+        client,
+        session,
+        machine,
+        data_dir,
+        json,
+        show_script,
+        workload,
+        length,
+        log,
+        engine,
+    } = arguments;
+    if let Some(builtin) = show_script {
+        return print_script(builtin, json);
+    }
     if workload.asks_for_list() {
         return list_workloads(json);
     }
@@ -74,6 +93,8 @@ pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failu
     plan.settings = engine.settings()?;
     workload.apply(&mut plan, matches)?;
     length.apply(&mut plan);
+    log.apply(&mut plan);
+    flags::note_default_workload(matches);
 
     let cancel = signals::catch()?;
     let mut outcome = {
@@ -91,7 +112,7 @@ pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failu
             outcome: &outcome,
         })?;
     } else {
-        console::result(RunReport { outcome: &outcome, engine: &engine })?;
+        console::result(RunReport { outcome: &outcome, plan: &plan, engine: &engine })?;
     }
     Ok(conclude(&outcome))
 }
@@ -113,6 +134,21 @@ fn conclude(outcome: &Outcome) -> Exit {
         Exit::Success if !outcome.complete => Exit::Interrupted,
         exit => exit,
     }
+}
+
+fn print_script(builtin: Builtin, json: bool) -> Result<Exit, Failure> {
+    let name = builtin.name();
+    let script = builtin.script().ok_or_else(|| {
+        Failure::bad_input(format!(
+            "{name} has no script, as it makes its own rows; run it with -b"
+        ))
+    })?;
+    if json {
+        console::json(serde_json::json!({"name": name, "script": script}))?;
+    } else {
+        console::result(script)?;
+    }
+    Ok(Exit::Success)
 }
 
 pub fn list_workloads(json: bool) -> Result<Exit, Failure> {

@@ -3,23 +3,26 @@
 use std::fmt::{Display, Formatter, Result};
 
 use latchlab_engine::ByteSize;
-use latchlab_workloads::{CommandUse, GroupOutcome, MachineUse, Outcome, StatementUse};
+use latchlab_workloads::{CommandUse, GroupOutcome, MachineUse, Outcome, Plan, StatementUse};
 
-use super::{hot_lines, placement};
-use crate::figures::{count, layout, line, percent, ratio, time, verdict};
+use super::{hot_lines, pgbench, placement};
+use crate::figures::{count, layout, line, percent, printable, ratio, time, verdict};
 use crate::flags::EngineFlags;
 use crate::machine;
 
 pub struct RunReport<'a> {
     pub outcome: &'a Outcome,
+    pub plan: &'a Plan,
     pub engine: &'a EngineFlags,
 }
 
 impl Display for RunReport<'_> {
     fn fmt(&self, f: &mut Formatter) -> Result {
         self.conditions(f)?;
+        writeln!(f)?;
+        pgbench::summary(f, self.outcome, self.plan)?;
         let note = if self.outcome.complete { "" } else { " (incomplete: the run was cut short)" };
-        writeln!(f, "\ntps = {:.1}{}{note}\n", self.outcome.tps, self.mark())?;
+        writeln!(f, "tps = {:.1}{}{note}\n", self.outcome.tps, self.mark())?;
         self.work(f)?;
         self.machine(f)?;
         hot_lines::summary(f, self.outcome)?;
@@ -57,7 +60,7 @@ impl RunReport<'_> {
         line(f, "protocol", &outcome.protocol)?;
         if !outcome.variables.is_empty() {
             let variables = outcome.variables.iter().map(|(name, value)| format!("{name}={value}"));
-            line(f, "options", variables.collect::<Vec<_>>().join(", "))?;
+            line(f, "options", printable(&variables.collect::<Vec<_>>().join(", ")))?;
         }
 
         // The pool's size is always shown, since `auto` depends on the machine.

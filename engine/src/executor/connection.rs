@@ -320,6 +320,16 @@ impl<'db, C: Cpu> Connection<'db, C> {
         cached: &mut CachedPlan,
         plan: impl FnOnce(&mut Planner<'_, C>) -> Result<()>,
     ) -> Result<()> {
+        if self.hooks.protocol == Protocol::Extended
+            && self.takes_two_snapshots
+            && self.isolation != Some(Isolation::RepeatableRead)
+            && query.is_planned()
+        {
+            // The Parse message has a snapshot of its own, for parse analysis.
+            let (txn, cx) = (&self.backend.txn, self.backend.cx());
+            txn.take_snapshot(cx, &mut self.snapshot);
+            txn.release_snapshot(cx);
+        }
         let planned = self.take_snapshots(Some(query), |this| {
             if this.takes_plan_locks {
                 plan(&mut Planner::new(this.instance, &this.backend, cached, this.hooks.protocol))?;

@@ -96,7 +96,7 @@ impl<'a, C: Cpu> Planner<'a, C> {
         cached: &'a mut CachedPlan,
         protocol: Protocol,
     ) -> Self {
-        let is_planning = protocol == Protocol::Simple || cached.plans_next();
+        let is_planning = protocol != Protocol::Prepared || cached.plans_next();
         Self { instance, backend, cached, is_planning }
     }
 

@@ -55,7 +55,7 @@ impl<'db> Hooks<'db> {
     #[doc(alias = "pgss_post_parse_analyze")]
     #[doc(alias = "pgss_planner")]
     pub fn plan<C: Cpu>(&self, cx: &Context<'_, C>, query: &Query) {
-        let is_analysed = self.is_recording && self.protocol == Protocol::Simple;
+        let is_analysed = self.is_recording && self.protocol != Protocol::Prepared;
         if is_analysed && query.has_constants() {
             self.statistics.announce(cx, query.id());
         }

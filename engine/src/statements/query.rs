@@ -71,6 +71,8 @@ pub enum Protocol {
     /// Prepared once, and run on a generic plan.
     #[default]
     Prepared,
+    /// With parameters apart from the text, which is analysed and planned each time.
+    Extended,
 }
 
 impl Protocol {
@@ -79,6 +81,7 @@ impl Protocol {
         match self {
             Self::Simple => "simple",
             Self::Prepared => "prepared",
+            Self::Extended => "extended",
         }
     }
 }
@@ -87,7 +90,7 @@ impl FromStr for Protocol {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let all = [Self::Simple, Self::Prepared];
+        let all = [Self::Simple, Self::Extended, Self::Prepared];
         let protocol = all.into_iter().find(|protocol| protocol.name().eq_ignore_ascii_case(name));
         protocol.ok_or_else(|| unknown_name("protocol", name, all.map(Self::name)))
     }

@@ -8,12 +8,18 @@ use latchlab_engine::{Connection, Counters, Cpu, Error, ErrorKind, Result};
 
 use super::control::{ProgressCounts, RunControl};
 use super::latency::Latencies;
+use super::log::{ClientLog, Ending, LogEntry};
 use super::schedule::Schedule;
 use crate::language::CommandStats;
+use crate::outcome::{FailureKinds, Retries};
 use crate::script::Group;
 use crate::workload::{FinishedTransaction, Ledger, Mix};
 
 const LONGEST_NAP: Duration = Duration::from_millis(100);
+
+fn client_failed(error: Error) -> crate::Error {
+    crate::Error::Failed(format!("a client failed: {error}"))
+}
 
 /// The limits on time and transactions at which a leg ends.
 #[derive(Clone, Copy)]
@@ -53,7 +59,13 @@ pub(super) struct ClientStats {
     pub by_script: Vec<u64>,
     pub commits: u64,
     pub rollbacks: u64,
-    pub failures: u64,
+    /// Transactions that failed or were skipped.
+    pub unprocessed: u64,
+    pub skipped: u64,
+    pub failure_kinds: FailureKinds,
+    /// Transactions that took longer than the latency limit.
+    pub late: u64,
+    pub retries: Retries,
     pub rows_inserted: u64,
     /// The sum of the transactions' latencies.
     pub busy: Duration,
@@ -70,6 +82,45 @@ impl ClientStats {
     pub fn new(scripts: usize) -> Self {
         Self { by_script: vec![0; scripts], ..Self::default() }
     }
+
+    pub fn failures(&self) -> u64 {
+        self.unprocessed - self.skipped
+    }
+}
+
+/// The parts of a plan that make a client time every transaction.
+#[derive(Default)]
+pub(super) struct TransactionRules<'db> {
+    pub schedule: Option<Schedule>,
+    pub latency_limit: Option<Duration>,
+    /// 0 is no limit.
+    pub max_tries: u32,
+    pub times_builtins: bool,
+    pub log: Option<ClientLog<'db>>,
+}
+
+impl TransactionRules<'_> {
+    fn has_any(&self) -> bool {
+        self.schedule.is_some()
+            || self.latency_limit.is_some()
+            || self.max_tries != 1
+            || self.times_builtins
+            || self.log.is_some()
+    }
+
+    fn is_late(&self, latency: Duration) -> bool {
+        self.latency_limit.is_some_and(|limit| latency > limit)
+    }
+
+    /// Whether a transaction is tried again after `error`, when its tries have taken `latency`.
+    ///
+    /// Follows pgbench's `doRetry` in `src/bin/pgbench/pgbench.c`.
+    #[doc(alias = "doRetry")]
+    fn allows_retry(&self, error: &Error, tries: u64, latency: Duration) -> bool {
+        matches!(error.kind(), ErrorKind::Deadlock | ErrorKind::Serialization)
+            && (self.max_tries == 0 || tries < self.max_tries.into())
+            && !self.is_late(latency)
+    }
 }
 
 /// One client: its connection, scripts and statistics. It is aligned so that neighbours in an array
@@ -81,7 +132,8 @@ pub(super) struct Client<'db, C: Cpu> {
     delay: Option<Duration>,
     connection: Connection<'db, C>,
     mix: Mix<'db>,
-    schedule: Option<Schedule>,
+    /// `None` if no rule applies, so that the client can take the faster loop.
+    rules: Option<Box<TransactionRules<'db>>>,
     unreported_rows: u64,
     pub work: ClientStats,
 }
@@ -92,12 +144,13 @@ impl<'db, C: Cpu> Client<'db, C> {
         group: Option<&Group>,
         mut connection: Connection<'db, C>,
         mix: Mix<'db>,
-        schedule: Option<Schedule>,
+        rules: TransactionRules<'db>,
     ) -> Self {
+        let rules = rules.has_any().then(|| Box::new(rules));
         connection.take_counters();
         let work = ClientStats::new(mix.scripts());
         let delay = group.map(|group| group.delay);
-        Self { number, delay, connection, mix, schedule, unreported_rows: 0, work }
+        Self { number, delay, connection, mix, rules, unreported_rows: 0, work }
     }
 
     pub fn cpu(&self) -> &C {
@@ -122,16 +175,17 @@ impl<'db, C: Cpu> Client<'db, C> {
     ///
     /// The clients themselves watch for the deadline and the progress intervals: where they
     /// outnumber the CPUs, another thread could wait seconds for its turn.
-    pub fn run(&mut self, leg: Leg, control: &RunControl) -> Result<Duration> {
+    pub fn run(&mut self, leg: Leg, control: &RunControl) -> crate::Result<Duration> {
         let (cpu, quota) = (self.connection.cpu().clone(), leg.limits.quota);
         if self.is_finished(quota) || cpu.now() < self.start_in(leg) {
             return Ok(leg.start);
         }
-        match self.schedule.take() {
-            None => self.run_unthrottled(leg, control)?,
-            Some(mut schedule) => {
-                self.run_on_schedule(&mut schedule, leg, control)?;
-                self.schedule = Some(schedule);
+        match self.rules.take() {
+            None => self.run_sampled(leg, control).map_err(client_failed)?,
+            Some(mut rules) => {
+                let ran = self.run_by_rules(&mut rules, leg, control);
+                self.rules = Some(rules);
+                ran?;
             }
         }
         let end = cpu.now();
@@ -143,7 +197,8 @@ impl<'db, C: Cpu> Client<'db, C> {
         Ok(if self.delay.is_none() { end } else { leg.start })
     }
 
-    fn run_unthrottled(&mut self, leg: Leg, control: &RunControl) -> Result<()> {
+    /// Runs transactions one after another, and times only a sample of them.
+    fn run_sampled(&mut self, leg: Leg, control: &RunControl) -> Result<()> {
         let cpu = self.connection.cpu().clone();
         let (began, attempts_before) = (cpu.now(), self.attempts());
         let (mut last_reading, mut given_up) = (began, false);
@@ -190,42 +245,101 @@ impl<'db, C: Cpu> Client<'db, C> {
         ended
     }
 
-    /// Runs transactions at the scheduled rate. As in pgbench, a transaction's latency counts from
-    /// when it was due, not from when it started.
-    fn run_on_schedule(
+    /// Runs transactions and times each. As in pgbench, the latency at a set rate counts from when
+    /// a transaction was due, not from when it started.
+    #[inline(never)]
+    fn run_by_rules(
         &mut self,
-        schedule: &mut Schedule,
+        rules: &mut TransactionRules,
         leg: Leg,
         control: &RunControl,
-    ) -> Result<()> {
-        let cpu = self.connection.cpu().clone();
+    ) -> crate::Result<()> {
+        let (cpu, is_logged) = (self.connection.cpu().clone(), !leg.limits.is_warmup);
+        if let Some(log) = rules.log.as_mut().filter(|_| is_logged) {
+            log.begin(leg.start);
+        }
         while !control.is_stopped() && !self.is_finished(leg.limits.quota) {
-            let (due, started) = (schedule.due(), leg.elapsed(cpu.now()));
+            let started = leg.elapsed(cpu.now());
+            let due = rules.schedule.as_ref().map_or(started, Schedule::due);
             if started < due {
                 match self.nap(due - started) {
                     Ok(()) => continue,
-                    Err(error) => return self.fail(error),
+                    Err(error) => return self.fail(error).map_err(client_failed),
                 }
             }
-            let result = self.mix.transact(&mut self.connection);
-            let now = cpu.now();
-            match result {
-                Ok(finished) => {
-                    self.count(finished, control);
-                    if self.work.latencies.is_due() {
-                        self.work.latencies.record(due, leg.elapsed(now));
-                    }
-                }
-                Err(error) if error.kind() == ErrorKind::Interrupted => return self.fail(error),
-                Err(error) => self.fail(error)?,
+            let attempted = self.attempt(rules, leg, control, due, started - due);
+            let Some(entry) = attempted.map_err(client_failed)? else { break };
+            if let Some(log) = rules.log.as_mut().filter(|_| is_logged) {
+                log.record(&entry)?;
             }
-            self.work.busy += leg.elapsed(now) - due;
-            self.work.lag += started - due;
-            self.work.longest_lag = self.work.longest_lag.max(started - due);
-            schedule.advance();
-            self.report(leg, control, now, Duration::ZERO);
+            rules.schedule.iter_mut().for_each(Schedule::advance);
+            self.report(leg, control, entry.now, Duration::ZERO);
         }
         Ok(())
+    }
+
+    /// Skips one transaction, or tries it as often as the rules allow, and counts it. Returns
+    /// `None` if the end of the run interrupted the transaction.
+    fn attempt(
+        &mut self,
+        rules: &TransactionRules,
+        leg: Leg,
+        control: &RunControl,
+        due: Duration,
+        lag: Duration,
+    ) -> Result<Option<LogEntry>> {
+        let (script, number, mut retries) = (self.mix.choose(), self.attempts() + 1, 0);
+        if rules.is_late(lag) {
+            self.work.skipped += 1;
+            self.work.unprocessed += 1;
+            let (ending, now) = (Ending::Skipped, self.cpu().now());
+            return Ok(Some(LogEntry { number, script, retries, ending, now }));
+        }
+        // As in pgbench, a retry draws the same numbers, but keeps the variables as they are.
+        let random = self.mix.random().clone();
+        let (result, now, latency) = loop {
+            let result = self.mix.run_timed(script, &mut self.connection);
+            let now = self.cpu().now();
+            let latency = leg.elapsed(now) - due;
+            let is_over = || now >= leg.deadline || control.is_halted() || control.is_cancelled();
+            match result {
+                Err(error) if rules.allows_retry(&error, retries + 1, latency) && !is_over() => {
+                    self.connection.rollback()?;
+                    *self.mix.random() = random.clone();
+                    retries += 1;
+                }
+                result => break (result, now, latency),
+            }
+        };
+        let ending = match result {
+            Ok(finished) => {
+                self.count(finished, control);
+                self.work.late += u64::from(rules.is_late(latency));
+                if self.work.latencies.is_due() {
+                    self.work.latencies.record(due, due + latency);
+                }
+                Ending::Finished { latency, lag }
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {
+                return self.fail(error).map(|()| None);
+            }
+            Err(error) => {
+                let ending = Ending::Failed(error.kind());
+                self.fail(error)?;
+                ending
+            }
+        };
+        self.work.retries.transactions += u64::from(retries > 0);
+        self.work.retries.total += retries;
+        self.work.busy += latency;
+        self.work.lag += lag;
+        self.work.longest_lag = self.work.longest_lag.max(lag);
+        Ok(Some(LogEntry { number, script, retries, ending, now }))
+    }
+
+    /// Writes the rest of the client's log, if it has one.
+    pub fn finish_log(&mut self) -> crate::Result<()> {
+        self.rules.iter_mut().flat_map(|rules| &mut rules.log).try_for_each(ClientLog::finish)
     }
 
     /// Publishes the client's progress, and ends the leg at its deadline or on cancellation.
@@ -244,18 +358,19 @@ impl<'db, C: Cpu> Client<'db, C> {
         // Roll back even after a fatal error, so that no client waits for this client's row locks.
         let rolled_back = self.connection.rollback();
         match error.kind() {
-            ErrorKind::Deadlock | ErrorKind::Serialization | ErrorKind::SnapshotTooOld => {
-                self.work.failures += 1
-            }
-            ErrorKind::Interrupted => {}
+            ErrorKind::Deadlock => self.work.failure_kinds.deadlock += 1,
+            ErrorKind::Serialization => self.work.failure_kinds.serialization += 1,
+            ErrorKind::SnapshotTooOld => {}
+            ErrorKind::Interrupted => return rolled_back,
             _ => return Err(error),
         }
+        self.work.unprocessed += 1;
         rolled_back
     }
 
     #[inline]
     fn attempts(&self) -> u64 {
-        self.work.transactions + self.work.failures
+        self.work.transactions + self.work.unprocessed
     }
 
     #[inline]
@@ -290,7 +405,7 @@ impl<'db, C: Cpu> Client<'db, C> {
     pub fn reset_stats(&mut self, control: &RunControl) {
         self.connection.take_counters();
         self.mix.take_command_stats();
-        self.schedule.iter_mut().for_each(Schedule::restart);
+        self.rules.iter_mut().flat_map(|rules| &mut rules.schedule).for_each(Schedule::restart);
         self.work = ClientStats::new(self.mix.scripts());
         self.publish(control, Duration::ZERO);
     }

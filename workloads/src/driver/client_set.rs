@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use latchlab_engine::{Connection, Counters, Cpu, ErrorKind, Worker};
 
-use super::client::{Client, LegLimits};
+use super::client::{Client, LegLimits, TransactionRules};
 use super::control::RunControl;
+use super::log::ClientLog;
 use super::schedule::Schedule;
 use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
@@ -92,16 +93,27 @@ impl<'db> ClientFactory<'db> {
     ) -> Result<Client<'db, C>> {
         let Setup { fitted: FittedPlan { plan, sizes, .. }, database } = self.setup;
         let (group, streams) = (plan.group_of(number), &self.streams[number]);
-        let rate = plan.rate.filter(|_| group.is_none());
-        let schedule = rate.map(|rate| Schedule::new(rate, plan.clients, streams.throttle.clone()));
+        let schedule =
+            plan.rate.map(|rate| Schedule::new(rate, plan.clients, streams.throttle.clone()));
         let mix = Mix::new(database, &sizes.workload, plan, number, streams.clone())?;
         connection.set_protocol(plan.protocol);
-        Ok(Client::new(number, group, connection, mix, schedule))
+        let rules = match group {
+            Some(_) => TransactionRules { max_tries: 1, ..TransactionRules::default() },
+            None => {
+                let clock_zero = Duration::from_micros(sizes.workload.clock_zero_us as u64);
+                let sampling = streams.sampling.clone();
+                let create = |log| ClientLog::create(plan, log, number, clock_zero, sampling);
+                TransactionRules {
+                    schedule,
+                    latency_limit: plan.latency_limit,
+                    max_tries: plan.max_tries,
+                    times_builtins: mix.times_builtins(),
+                    log: plan.log.as_ref().map(create).transpose()?,
+                }
+            }
+        };
+        Ok(Client::new(number, group, connection, mix, rules))
     }
-}
-
-pub(super) fn client_failed(error: latchlab_engine::Error) -> Error {
-    Error::Failed(format!("a client failed: {error}"))
 }
 
 /// Runs a background worker if `starts` returns true, and returns the worker's counters.

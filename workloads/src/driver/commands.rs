@@ -2,7 +2,7 @@
 
 use crate::language::CommandStats;
 use crate::outcome::CommandUse;
-use crate::script::Script;
+use crate::script::{Script, ScriptSource};
 use crate::warning::Warning;
 
 /// For each script of a mix, the statistics of its commands.
@@ -29,7 +29,7 @@ impl CommandTotals {
     pub fn uses(&self, place: usize, script: &Script) -> Vec<CommandUse> {
         let uses = self.of(place, script).map(|(line, text, stats)| CommandUse {
             line,
-            text: text.into(),
+            text,
             runs: stats.runs,
             rows: stats.rows,
             mean_ns: stats.time.as_nanos().checked_div(stats.runs.into()).map(|ns| ns as u64),
@@ -68,9 +68,14 @@ impl CommandTotals {
         &'a self,
         place: usize,
         script: &'a Script,
-    ) -> impl Iterator<Item = (u32, &'a str, &'a CommandStats)> {
-        let commands = script.program().into_iter().flat_map(|program| program.commands());
+    ) -> impl Iterator<Item = (u32, String, &'a CommandStats)> {
+        let commands = match &script.source {
+            ScriptSource::Builtin(builtin) => builtin.statements(),
+            ScriptSource::File(program) => {
+                program.commands().map(|(line, text)| (line, text.into())).collect()
+            }
+        };
         let stats = self.0.get(place).into_iter().flatten();
-        commands.zip(stats).map(|((line, text), stats)| (line, text, stats))
+        commands.into_iter().zip(stats).map(|((line, text), stats)| (line, text, stats))
     }
 }

@@ -103,6 +103,7 @@ impl Latencies {
             p50: at(0.5),
             p99: at(0.99),
             p999: at(0.999),
+            stddev: Some(self.histogram.stdev() as u64),
             samples: self.samples,
         })
     }

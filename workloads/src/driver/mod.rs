@@ -15,6 +15,7 @@ mod commands;
 mod control;
 mod data_check;
 mod latency;
+mod log;
 mod modelled;
 mod progress;
 mod rehearsal;
@@ -50,6 +51,7 @@ use threads::NativeClients;
 /// that is not [`complete`](Outcome::complete). A failed check is an outcome too, not an error.
 pub fn run(plan: &Plan, cancel: &AtomicBool, observer: &mut dyn FnMut(Event)) -> Result<Outcome> {
     let fitted = FittedPlan::new(plan, StoredData::find(plan)?)?;
+    log::check_folder(plan)?;
     let mut setup = Setup { database: fitted.open(observer)?, fitted };
     let data_check =
         setup.load(cancel, observer).and_then(|data_check| setup.ready(data_check, cancel));
@@ -137,7 +139,11 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
         let mut phase = Phase::measurement(plan);
         self.control.mark_every(phase.interval());
 
-        let reached_end = self.run_phase(&mut phase, observer)?;
+        let reached_end = self.run_phase(&mut phase, observer);
+        // The log is written after a failure too, since it shows what led to the failure.
+        let logged = self.client_set.clients().try_for_each(|client| client.finish_log());
+        let reached_end = reached_end?;
+        logged?;
         self.timeline = phase.timeline();
         observer(Event::Checking);
         self.collect_ledgers();

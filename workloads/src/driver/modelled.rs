@@ -11,9 +11,7 @@ use latchlab_engine::{Connection, Counters, Cpu, Database, Native, Worker};
 use latchlab_numa::model::{Machine, Model, Modelled, Role, Session, Stuck, Traffic};
 
 use super::client::{Client, Leg, LegLimits};
-use super::client_set::{
-    ClientFactory, ClientSet, MeasuredWindow, ProgressCallback, client_failed, serve,
-};
+use super::client_set::{ClientFactory, ClientSet, MeasuredWindow, ProgressCallback, serve};
 use super::control::RunControl;
 use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
@@ -205,7 +203,7 @@ impl ModelledLeg<'_> {
         {}
         match client.run(leg, self.control) {
             Ok(end) => self.end.set(self.end.get().max(end)),
-            Err(error) => self.fail(client_failed(error)),
+            Err(error) => self.fail(error),
         }
         self.pass_on_halt();
         client.cpu().node()

@@ -66,6 +66,9 @@ fn fit_for_series(plan: &Plan, is_loaded: bool) -> Result<FittedPlan<'_>> {
     if !matches!(plan.location, Location::Temporary(_)) {
         return Err(Error::Refused("the runs of a comparison cannot keep their data".into()));
     }
+    if plan.log.is_some() {
+        return Err(Error::Refused("the runs of a comparison cannot log transactions".into()));
+    }
     let mut store = StoredData { is_restored: true, ..StoredData::find(plan)? };
     if is_loaded {
         store.bytes = Tables::new(&store.layout).size()?;

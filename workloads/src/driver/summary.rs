@@ -12,8 +12,8 @@ use super::commands::CommandTotals;
 use super::{FittedPlan, Measurement};
 use crate::differences;
 use crate::outcome::{
-    BufferUse, ClientRate, CpuUse, GroupOutcome, Lag, Latency, LockUse, Outcome, ScriptShare,
-    SlruUse, WalUse,
+    BufferUse, ClientRate, CpuUse, GroupOutcome, Lag, Latency, LatencyLimit, LockUse, Outcome,
+    ScriptShare, SlruUse, WalUse,
 };
 use crate::plan::Length;
 use crate::script::{Group, Script};
@@ -77,7 +77,13 @@ impl ClientTotals {
             all.transactions += work.transactions;
             all.commits += work.commits;
             all.rollbacks += work.rollbacks;
-            all.failures += work.failures;
+            all.unprocessed += work.unprocessed;
+            all.skipped += work.skipped;
+            all.late += work.late;
+            all.failure_kinds.serialization += work.failure_kinds.serialization;
+            all.failure_kinds.deadlock += work.failure_kinds.deadlock;
+            all.retries.transactions += work.retries.transactions;
+            all.retries.total += work.retries.total;
             all.rows_inserted += work.rows_inserted;
             all.busy += work.busy;
             all.lag += work.lag;
@@ -93,7 +99,7 @@ impl ClientTotals {
     }
 
     fn mean_ns(&self, sum: Duration) -> u64 {
-        (sum.as_nanos() / u128::from((self.work.transactions + self.work.failures).max(1))) as u64
+        (sum.as_nanos() / u128::from((self.work.transactions + self.work.failures()).max(1))) as u64
     }
 
     fn latency(&self) -> Option<Latency> {
@@ -112,7 +118,7 @@ impl ClientTotals {
             delay_seconds: group.delay.as_secs_f64(),
             seconds,
             transactions: self.work.transactions,
-            failures: self.work.failures,
+            failures: self.work.failures(),
             tps: per_second(self.work.transactions, seconds),
             rows_inserted: self.work.rows_inserted,
             latency_ns: self.latency(),
@@ -174,7 +180,14 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
             timeline: self.timeline,
             transactions: work.transactions,
             rollbacks: work.rollbacks,
-            failures: work.failures,
+            failures: work.failures(),
+            failure_kinds: plan.failures_detailed.then_some(work.failure_kinds),
+            retries: (plan.max_tries != 1).then_some(work.retries),
+            latency_limit: plan.latency_limit.map(|limit| LatencyLimit {
+                limit_ns: limit.as_nanos() as u64,
+                late: work.late,
+                skipped: work.skipped,
+            }),
             tps: per_second(work.transactions, seconds),
             rows_inserted: work.rows_inserted,
             latency_ns: measured.latency(),
@@ -217,6 +230,7 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
         let in_memory = (filesystem.in_memory && plan.machine.is_none()).then_some(&plan.location);
         outcome.warnings.extend(warnings(&outcome, first_finish, in_memory));
         outcome.warnings.extend(plan.rate.and_then(|rate| rate_not_reached(&outcome, rate)));
+        outcome.warnings.extend(sizes.workload.unused_variables(plan));
         outcome.warnings.extend(measured.commands.misses(&plan.scripts));
         let mut in_scripts = measured.commands.differences(&plan.scripts);
         for (total, group) in groups.iter().zip(&plan.groups) {

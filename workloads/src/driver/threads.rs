@@ -13,9 +13,7 @@ use latchlab_numa::host;
 
 use super::barrier::{ArrivalGuard, LegBarrier, ReleaseGuard};
 use super::client::{Client, Leg, LegLimits};
-use super::client_set::{
-    ClientFactory, ClientSet, MeasuredWindow, ProgressCallback, client_failed, serve,
-};
+use super::client_set::{ClientFactory, ClientSet, MeasuredWindow, ProgressCallback, serve};
 use super::control::RunControl;
 use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
@@ -171,7 +169,7 @@ fn serve_client<'db>(
         }
         match client.run(leg, barrier.control) {
             Ok(stopped_at) => end = stopped_at,
-            Err(error) => barrier.fail(client_failed(error)),
+            Err(error) => barrier.fail(error),
         }
     }
     thread_placement.note_cpu();

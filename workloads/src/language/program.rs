@@ -40,6 +40,11 @@ impl Program {
         &self.name
     }
 
+    /// Whether the script reads or sets a variable of this name.
+    pub fn names_variable(&self, name: &str) -> bool {
+        self.names.find(name).is_some()
+    }
+
     /// The line and the text of each command.
     pub fn commands(&self) -> impl Iterator<Item = (u32, &str)> {
         self.commands.iter().map(|command| (command.line, command.text.as_str()))

@@ -5,7 +5,7 @@ use latchlab_engine::{
     Row, Rows, Table, TableUse,
 };
 
-use super::Ledger;
+use super::recorder::Recorder;
 use crate::layout::Layout;
 use crate::pgbench::BalanceTable;
 use crate::random::Random;
@@ -90,9 +90,9 @@ impl<'db> BalanceStatements<'db> {
         &mut self,
         connection: &mut Connection<'db, C>,
         key: i64,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> Result<Option<i64>> {
-        self.select_from(connection, (self.table, self.select, None), key, ledger)
+        self.select_from(connection, (self.table, self.select, None), key, recorder)
     }
 
     /// Selects a balance from `table`, which may be a partition. `query` is the text that names
@@ -103,11 +103,11 @@ impl<'db> BalanceStatements<'db> {
         connection: &mut Connection<'db, C>,
         (table, query, cached): (&Table, Query, Option<&mut CachedPlan>),
         key: i64,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> Result<Option<i64>> {
         connection.prefetch(table, self.primary_key, key, &mut self.selected);
         let index = &self.primary_key;
-        let rows = ledger.execute(
+        let rows = recorder.execute(
             connection,
             (&query, cached.unwrap_or(&mut self.select_plan)),
             move |planner| lock_by_key(planner, table, TableUse::Select(Some(*index)), key),
@@ -116,7 +116,7 @@ impl<'db> BalanceStatements<'db> {
                 statement.get(table, self.primary_key, key, &mut self.selected).map(u64::from)
             },
         )?;
-        ledger.expect(
+        recorder.expect(
             rows == 1 && self.selected.int(self.key) == Some(key),
             self.balance_table,
             key,
@@ -130,9 +130,9 @@ impl<'db> BalanceStatements<'db> {
         &mut self,
         connection: &mut Connection<'db, C>,
         key: i64,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> Result<()> {
-        self.modify(connection, key, Action::Lock, ledger, |_| Ok(()))
+        self.modify(connection, key, Action::Lock, recorder, |_| Ok(()))
     }
 
     /// `UPDATE table SET balance = balance + :delta WHERE key = :key`. Returns the new balance.
@@ -142,10 +142,10 @@ impl<'db> BalanceStatements<'db> {
         connection: &mut Connection<'db, C>,
         key: i64,
         delta: i64,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> Result<Option<i64>> {
         let (column, mut balance) = (self.balance, None);
-        self.modify(connection, key, Action::Update, ledger, |row| {
+        self.modify(connection, key, Action::Update, recorder, |row| {
             balance = row.int(column).map(|old| old + delta);
             balance.map_or(Ok(()), |balance| row.set_int(column, balance))
         })?;
@@ -158,7 +158,7 @@ impl<'db> BalanceStatements<'db> {
         connection: &mut Connection<'db, C>,
         key: i64,
         action: Action,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
         mut edit: impl FnMut(&mut Row) -> Result<()>,
     ) -> Result<()> {
         let rows = Rows::Key(self.primary_key, key);
@@ -172,12 +172,12 @@ impl<'db> BalanceStatements<'db> {
             let usage = if is_update { TableUse::Update } else { TableUse::LockRows };
             lock_by_key(planner, table, usage(Some(*index)), key)
         };
-        let affected = ledger.execute(connection, prepared, plan, |statement| {
+        let affected = recorder.execute(connection, prepared, plan, |statement| {
             statement.modify(self.table, rows, action, &mut self.whole, |row| {
                 edit(row).map(|()| row.int(self.key) == Some(key))
             })
         })?;
-        ledger.expect(affected == 1, self.balance_table, key);
+        recorder.expect(affected == 1, self.balance_table, key);
         Ok(())
     }
 }

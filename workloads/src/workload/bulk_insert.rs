@@ -7,7 +7,7 @@ use latchlab_engine::{
     Row, RowBatch, Statement, Table, TableSpec, TableUse, unknown_name,
 };
 
-use super::Ledger;
+use super::recorder::Recorder;
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::plan::Plan;
@@ -39,6 +39,8 @@ pub(crate) struct BulkTables {
 }
 
 impl BulkTables {
+    pub const OPTIONS: [&str; 5] = ["rows", "method", "filler", "tables", "limit"];
+
     pub fn new(plan: &Plan, layout: Layout) -> Result<Self> {
         let mut this = Self {
             rows: 1000,
@@ -72,11 +74,7 @@ impl BulkTables {
                 ("method", _) => {
                     return Err(unknown_name("method", value, ["copy", "insert"]).into());
                 }
-                _ if plan.has_script_file() => {}
-                _ => {
-                    let known = ["rows", "method", "filler", "tables", "limit"];
-                    return Err(unknown_name("variable", name, known).into());
-                }
+                _ => {}
             }
         }
         Ok(this)
@@ -193,7 +191,7 @@ impl<'db> BulkInsert<'db> {
     pub fn transact<C: Cpu>(
         &mut self,
         connection: &mut Connection<'db, C>,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> latchlab_engine::Result<u64> {
         self.transaction = self.transaction.wrapping_add(1);
         let (query, mut inserted) = (self.query, Tally::default());
@@ -203,7 +201,7 @@ impl<'db> BulkInsert<'db> {
         };
         let plan = move |planner: &mut Planner<'_, C>| planner.lock_table(table, usage, Pruned::No);
         // An insert takes the same locks whether or not it is planned, so no plan is kept.
-        let rows = ledger.execute(
+        let rows = recorder.execute(
             connection,
             (&query, &mut CachedPlan::new(false)),
             plan,
@@ -212,7 +210,7 @@ impl<'db> BulkInsert<'db> {
                 Ok(inserted.rows)
             },
         )?;
-        ledger.bulk += inserted;
+        recorder.ledger().bulk += inserted;
         Ok(rows)
     }
 

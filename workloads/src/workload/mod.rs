@@ -6,28 +6,32 @@
 mod balances;
 mod bulk_insert;
 mod partition_select;
+mod recorder;
 mod savepoint_locks;
 mod select_one;
 mod select_only;
+mod text;
 mod tpcb;
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use latchlab_engine::{CachedPlan, Connection, Cpu, Database, Native, Planner, Query, Statement};
+use latchlab_engine::{Connection, Cpu, Database, Native, Query, unknown_name};
 
 use crate::error::{Error, Result};
 use crate::language::{ClientStart, CommandStats, Interpreter, ScriptResult};
 use crate::layout::Layout;
-use crate::pgbench::BalanceTable;
 use crate::plan::Plan;
-use crate::random::Streams;
-use crate::script::{Builtin, ScriptSource};
+use crate::random::{Random, Streams};
+use crate::script::{Builtin, Script, ScriptSource};
 use crate::tally::Tally;
+use crate::warning::Warning;
 use bulk_insert::BulkInsert;
 pub(crate) use bulk_insert::BulkTables;
 use partition_select::PartitionSelect;
+use recorder::{Recorder, TimingRecorder};
 use savepoint_locks::SavepointLocks;
 use select_one::SelectOne;
 use select_only::SelectOnly;
@@ -50,30 +54,6 @@ pub(crate) struct Ledger {
     pub written: Vec<String>,
 }
 
-impl Ledger {
-    /// Runs a statement and counts it. Returns the statement's row count.
-    #[inline(always)]
-    fn execute<C: Cpu>(
-        &mut self,
-        connection: &mut Connection<'_, C>,
-        (query, cached): (&Query, &mut CachedPlan),
-        plan: impl FnOnce(&mut Planner<'_, C>) -> latchlab_engine::Result<()>,
-        run: impl FnOnce(&mut Statement<'_, C>) -> latchlab_engine::Result<u64>,
-    ) -> latchlab_engine::Result<u64> {
-        let rows = connection.execute_planned(query, cached, plan, run)?;
-        self.statements += 1;
-        Ok(rows)
-    }
-
-    #[inline(always)]
-    fn expect(&mut self, is_right: bool, balance_table: &BalanceTable, key: i64) {
-        if !is_right {
-            self.wrong_rows += 1;
-            self.wrong_row = (balance_table.name, key);
-        }
-    }
-}
-
 /// What the scripts of all clients share.
 pub(crate) struct Workload {
     pub layout: Layout,
@@ -81,7 +61,7 @@ pub(crate) struct Workload {
     pub bulk: Option<BulkTables>,
     partition_queries: Arc<[Query]>,
     /// The timestamp at which the clients' clock read zero.
-    clock_zero_us: i64,
+    pub clock_zero_us: i64,
 }
 
 impl Workload {
@@ -92,14 +72,7 @@ impl Workload {
                 "partition-select needs partitioned accounts; load them with --partitions N".into(),
             ));
         }
-        let is_for_scripts = plan.has_script_file() && !runs(Builtin::BulkInsert);
-        let bulk = (!is_for_scripts).then(|| BulkTables::new(plan, layout)).transpose()?;
-        let bulk = bulk.filter(|_| runs(Builtin::BulkInsert));
-        if let (None, Some((name, _)), false) = (bulk, plan.variables.first(), is_for_scripts) {
-            return Err(Error::Refused(format!(
-                "\"{name}\" is an option of bulk-insert, which this run does not include"
-            )));
-        }
+        let bulk = runs(Builtin::BulkInsert).then(|| BulkTables::new(plan, layout)).transpose()?;
         let today = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         // A model's clock already counts from a fixed date, so that timestamps in rows repeat.
         let clock_zero_us = match plan.machine {
@@ -112,6 +85,30 @@ impl Workload {
             partition_queries: partition_select::queries(&layout),
             clock_zero_us,
         })
+    }
+
+    /// A warning for each of the plan's variables that no script or workload uses.
+    pub fn unused_variables(&self, plan: &Plan) -> Vec<Warning> {
+        let is_used = |name: &str| {
+            let mut programs = plan.all_scripts().filter_map(|script| script.program());
+            // Giving `default_seed` changes the random streams, even if no script names it.
+            name == "default_seed"
+                || programs.any(|program| program.names_variable(name))
+                || self.bulk.is_some() && BulkTables::OPTIONS.contains(&name)
+        };
+        let names: BTreeSet<_> = plan.variables.iter().map(|(name, _)| name.as_str()).collect();
+        let warning = |name: &str| {
+            let name = name.escape_debug().to_string();
+            let cause = if BulkTables::OPTIONS.contains(&&*name) {
+                "it is an option of bulk-insert, which this run does not include".into()
+            } else if self.bulk.is_some() && !plan.has_script_file() {
+                unknown_name("variable", &name, BulkTables::OPTIONS).to_string()
+            } else {
+                "no script file uses it; check its spelling".into()
+            };
+            Warning::new("unused-variable", format!("-D {name} had no effect: {cause}"))
+        };
+        names.into_iter().filter(|name| !is_used(name)).map(warning).collect()
     }
 }
 
@@ -178,6 +175,9 @@ pub(crate) struct Mix<'db> {
     entered_statements: u64,
     streams: Streams,
     ledger: Ledger,
+    /// For each script, the statistics of its statements if it is a built-in workload whose
+    /// statements are timed, and otherwise nothing.
+    builtin_stats: Vec<Vec<CommandStats>>,
 }
 
 impl<'db> Mix<'db> {
@@ -215,8 +215,32 @@ impl<'db> Mix<'db> {
             true => None,
             false => Some(Box::new(Interpreter::new(database, &programs, &start)?)),
         };
-        let ledger = Ledger::default();
-        Ok(Self { runners, total_weight, interpreter, entered_statements: 0, streams, ledger })
+        let stats = |script: &Script| match script.source {
+            ScriptSource::Builtin(builtin) if plan.report_commands => {
+                vec![CommandStats::default(); builtin.statements().len()]
+            }
+            _ => Vec::new(),
+        };
+        Ok(Self {
+            runners,
+            total_weight,
+            interpreter,
+            entered_statements: 0,
+            streams,
+            ledger: Ledger::default(),
+            builtin_stats: plan.scripts_of(client).iter().map(stats).collect(),
+        })
+    }
+
+    /// Whether some built-in workload's statements are to be timed, which takes
+    /// [`run_timed`](Self::run_timed).
+    pub fn times_builtins(&self) -> bool {
+        self.builtin_stats.iter().any(|stats| !stats.is_empty())
+    }
+
+    /// The stream from which transactions draw their values.
+    pub fn random(&mut self) -> &mut Random {
+        &mut self.streams.values
     }
 
     /// Takes the record of committed changes, for the check of the data.
@@ -231,15 +255,15 @@ impl<'db> Mix<'db> {
         ledger
     }
 
-    /// Takes the statistics of each script's commands. A built-in workload has no commands.
+    /// Takes the statistics of each script's commands.
     pub fn take_command_stats(&mut self) -> Vec<Vec<CommandStats>> {
         let mut files =
             self.interpreter.as_mut().map_or(Vec::new(), |each| each.take_command_stats());
-        let stats = |(_, runner): &(i64, ScriptRunner)| match runner {
+        let stats = |((_, runner), builtin): (&(i64, ScriptRunner), &mut Vec<_>)| match runner {
             ScriptRunner::File(program) => mem::take(&mut files[*program]),
-            _ => Vec::new(),
+            _ => builtin.iter_mut().map(mem::take).collect(),
         };
-        self.runners.iter().map(stats).collect()
+        self.runners.iter().zip(&mut self.builtin_stats).map(stats).collect()
     }
 
     pub fn scripts(&self) -> usize {
@@ -263,22 +287,54 @@ impl<'db> Mix<'db> {
         (most - left, ended)
     }
 
-    /// Picks a script by weight, and runs it once.
+    /// Picks a script by weight.
     ///
-    /// The choice follows pgbench's `chooseScript` in `src/bin/pgbench/pgbench.c`.
+    /// Follows pgbench's `chooseScript` in `src/bin/pgbench/pgbench.c`.
     #[doc(alias = "chooseScript")]
+    #[inline(always)]
+    pub fn choose(&mut self) -> usize {
+        if self.runners.len() == 1 {
+            return 0;
+        }
+        let draw = self.streams.choice.between(0, self.total_weight - 1);
+        self.runners.partition_point(|&(weights, _)| weights <= draw)
+    }
+
+    /// Picks a script, and runs it once.
     #[inline]
     pub fn transact<C: Cpu>(
         &mut self,
         connection: &mut Connection<'db, C>,
     ) -> latchlab_engine::Result<FinishedTransaction> {
-        let script = if self.runners.len() == 1 {
-            0
-        } else {
-            let draw = self.streams.choice.between(0, self.total_weight - 1);
-            self.runners.partition_point(|&(weights, _)| weights <= draw)
-        };
-        let (random, ledger) = (&mut self.streams.values, &mut self.ledger);
+        let script = self.choose();
+        let Self { runners, interpreter, streams, ledger, .. } = self;
+        runners[script].1.run(script, interpreter, connection, &mut streams.values, ledger)
+    }
+
+    /// Runs a script once, and times its statements if the plan asks for that.
+    pub fn run_timed<C: Cpu>(
+        &mut self,
+        script: usize,
+        connection: &mut Connection<'db, C>,
+    ) -> latchlab_engine::Result<FinishedTransaction> {
+        let Self { runners, interpreter, streams, ledger, builtin_stats, .. } = self;
+        let (statements, started) = (builtin_stats[script].iter_mut(), Duration::ZERO);
+        let recorder = &mut TimingRecorder { ledger, statements, started };
+        runners[script].1.run(script, interpreter, connection, &mut streams.values, recorder)
+    }
+}
+
+impl<'db> ScriptRunner<'db> {
+    /// Runs one transaction. `script` is this runner's position in its mix.
+    #[inline(always)]
+    fn run<C: Cpu>(
+        &mut self,
+        script: usize,
+        interpreter: &mut Option<Box<Interpreter<'db>>>,
+        connection: &mut Connection<'db, C>,
+        random: &mut Random,
+        recorder: &mut impl Recorder,
+    ) -> latchlab_engine::Result<FinishedTransaction> {
         let read = FinishedTransaction {
             script,
             rows_inserted: 0,
@@ -292,25 +348,25 @@ impl<'db> Mix<'db> {
             commits: 1,
             ..read
         };
-        match &mut self.runners[script].1 {
+        match self {
             ScriptRunner::SelectOnly(run) => {
-                run.transact(connection, random, ledger).map(|()| read)
+                run.transact(connection, random, recorder).map(|()| read)
             }
-            ScriptRunner::SelectOne(run) => run.transact(connection, ledger).map(|()| read),
+            ScriptRunner::SelectOne(run) => run.transact(connection, recorder).map(|()| read),
             ScriptRunner::PartitionSelect(run) => {
-                run.transact(connection, random, ledger).map(|()| read)
+                run.transact(connection, random, recorder).map(|()| read)
             }
             ScriptRunner::Tpcb(run) => {
-                run.transact(connection, random, ledger).map(|()| wrote(1, 0))
+                run.transact(connection, random, recorder).map(|()| wrote(1, 0))
             }
             ScriptRunner::SavepointLocks(run) => {
-                run.transact(connection, random, ledger).map(|()| wrote(0, 0))
+                run.transact(connection, random, recorder).map(|()| wrote(0, 0))
             }
             ScriptRunner::BulkInsert(run) => {
-                run.transact(connection, ledger).map(|rows| wrote(rows, rows))
+                run.transact(connection, recorder).map(|rows| wrote(rows, rows))
             }
             ScriptRunner::File(program) => {
-                let interpreter = self.interpreter.as_mut().expect("the mix has a script file");
+                let interpreter = interpreter.as_mut().expect("the mix has a script file");
                 let ScriptResult { rolled_back, commits, rows_inserted } =
                     interpreter.run(*program, connection, random)?;
                 Ok(FinishedTransaction {

@@ -9,8 +9,9 @@ use latchlab_engine::{
     CachedPlan, Connection, Cpu, Database, Error, ErrorKind, Query, Result, Table,
 };
 
+use super::Workload;
 use super::balances::{BalanceStatements, select_text};
-use super::{Ledger, Workload};
+use super::recorder::Recorder;
 use crate::layout::Layout;
 use crate::pgbench::ACCOUNTS;
 use crate::random::Random;
@@ -43,7 +44,7 @@ impl<'db> PartitionSelect<'db> {
         &mut self,
         connection: &mut Connection<'db, C>,
         random: &mut Random,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> Result<()> {
         let aid = self.accounts.draw(random);
         let place = self.parent.partition_for(aid).filter(|&place| place < self.queries.len());
@@ -52,6 +53,6 @@ impl<'db> PartitionSelect<'db> {
         })?;
         let source =
             (&self.parent.partitions()[place], self.queries[place], Some(&mut self.plans[place]));
-        self.accounts.select_from(connection, source, aid, ledger).map(drop)
+        self.accounts.select_from(connection, source, aid, recorder).map(drop)
     }
 }

@@ -2,8 +2,8 @@
 
 use latchlab_engine::{Connection, Cpu, Database, Isolation, Result};
 
-use super::Ledger;
 use super::balances::BalanceStatements;
+use super::recorder::Recorder;
 use crate::layout::Layout;
 use crate::pgbench::{ACCOUNTS, TELLERS};
 use crate::random::Random;
@@ -25,15 +25,19 @@ impl<'db> SavepointLocks<'db> {
         &mut self,
         connection: &mut Connection<'db, C>,
         random: &mut Random,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> Result<()> {
         let (aid, tid) = (self.accounts.draw(random), self.tellers.draw(random));
+        recorder.start(connection.cpu());
         connection.begin(Isolation::ReadCommitted)?;
-        self.accounts.lock(connection, aid, ledger)?;
+        recorder.end(connection.cpu(), 0);
+        self.accounts.lock(connection, aid, recorder)?;
         let _first = connection.savepoint()?;
-        self.tellers.lock(connection, tid, ledger)?;
+        recorder.end(connection.cpu(), 0);
+        self.tellers.lock(connection, tid, recorder)?;
         let _second = connection.savepoint()?;
-        self.accounts.lock(connection, aid, ledger)?;
-        connection.commit()
+        recorder.end(connection.cpu(), 0);
+        self.accounts.lock(connection, aid, recorder)?;
+        connection.commit().inspect(|()| recorder.end(connection.cpu(), 0))
     }
 }

@@ -2,7 +2,7 @@
 
 use latchlab_engine::{CachedPlan, Connection, Cpu, Query, Result};
 
-use super::Ledger;
+use super::recorder::Recorder;
 
 pub(super) struct SelectOne(Query);
 
@@ -15,9 +15,9 @@ impl SelectOne {
     pub fn transact<C: Cpu>(
         &self,
         connection: &mut Connection<'_, C>,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> Result<()> {
-        ledger
+        recorder
             .execute(connection, (&self.0, &mut CachedPlan::new(false)), |_| Ok(()), |_| Ok(1))
             .map(drop)
     }

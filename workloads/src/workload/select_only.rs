@@ -2,8 +2,8 @@
 
 use latchlab_engine::{Connection, Cpu, Database, Result};
 
-use super::Ledger;
 use super::balances::BalanceStatements;
+use super::recorder::Recorder;
 use crate::layout::Layout;
 use crate::pgbench::ACCOUNTS;
 use crate::random::Random;
@@ -20,10 +20,10 @@ impl<'db> SelectOnly<'db> {
         &mut self,
         connection: &mut Connection<'db, C>,
         random: &mut Random,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> Result<()> {
         let aid = self.0.draw(random);
-        self.0.select(connection, aid, ledger).map(drop)
+        self.0.select(connection, aid, recorder).map(drop)
     }
 
     /// Runs up to `most` transactions, one after another, and returns how many are left.
@@ -32,7 +32,7 @@ impl<'db> SelectOnly<'db> {
         &mut self,
         connection: &mut Connection<'db, C>,
         random: &mut Random,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
         most: u64,
         is_stopped: impl Fn() -> bool,
     ) -> (u64, Result<()>) {
@@ -40,7 +40,7 @@ impl<'db> SelectOnly<'db> {
             if is_stopped() {
                 return (left, Ok(()));
             }
-            if let Err(error) = self.transact(connection, random, ledger) {
+            if let Err(error) = self.transact(connection, random, recorder) {
                 return (left, Err(error));
             }
         }

@@ -5,8 +5,9 @@ use latchlab_engine::{
     Table, TableUse,
 };
 
+use super::Workload;
 use super::balances::BalanceStatements;
-use super::{Ledger, Workload};
+use super::recorder::Recorder;
 use crate::pgbench::{ACCOUNTS, BRANCHES, HISTORY, HISTORY_COLUMNS, TELLERS};
 use crate::random::Random;
 
@@ -54,7 +55,7 @@ impl<'db> Tpcb<'db> {
         &mut self,
         connection: &mut Connection<'db, C>,
         random: &mut Random,
-        ledger: &mut Ledger,
+        recorder: &mut impl Recorder,
     ) -> Result<()> {
         let aid = self.accounts.draw(random);
         let bid = self.branches.draw(random);
@@ -64,27 +65,30 @@ impl<'db> Tpcb<'db> {
         let mtime = self.clock_zero_us + connection.cpu().now().as_micros() as i64;
         let entry = [tid, bid, aid, delta, mtime];
 
+        recorder.start(connection.cpu());
         connection.begin(Isolation::ReadCommitted)?;
-        let written = self.accounts.credit(connection, aid, delta, ledger)?;
-        let read = self.accounts.select(connection, aid, ledger)?;
-        ledger.expect(read == written, &ACCOUNTS, aid);
+        recorder.end(connection.cpu(), 0);
+        let written = self.accounts.credit(connection, aid, delta, recorder)?;
+        let read = self.accounts.select(connection, aid, recorder)?;
+        recorder.expect(read == written, &ACCOUNTS, aid);
         if self.updates_all {
-            self.tellers.credit(connection, tid, delta, ledger)?;
-            self.branches.credit(connection, bid, delta, ledger)?;
+            self.tellers.credit(connection, tid, delta, recorder)?;
+            self.branches.credit(connection, bid, delta, recorder)?;
         }
         let history = self.history;
         let plan = move |planner: &mut Planner<'_, C>| {
             planner.lock_table(history, TableUse::Insert, Pruned::No)
         };
-        ledger.execute(connection, (&self.insert, &mut self.insert_plan), plan, |statement| {
+        recorder.execute(connection, (&self.insert, &mut self.insert_plan), plan, |statement| {
             for (column, value) in self.columns.into_iter().zip(entry) {
                 self.entry.set_int(column, value)?;
             }
             statement.insert(self.history, &self.entry).map(|()| 1)
         })?;
         connection.commit()?;
+        recorder.end(connection.cpu(), 0);
 
-        let [branches, tellers, accounts, history] = &mut ledger.pgbench;
+        let [branches, tellers, accounts, history] = &mut recorder.ledger().pgbench;
         accounts.credit(aid, delta);
         history.add(entry);
         if self.updates_all {
