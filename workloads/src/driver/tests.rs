@@ -26,7 +26,7 @@ fn plan(builtin: Builtin) -> Plan {
 fn prepared(plan: &Plan) -> (Setup<'_>, DataCheck) {
     let (fitted, cancel) =
         (FittedPlan::new(plan, StoredData::find(plan).unwrap()).unwrap(), AtomicBool::new(false));
-    let mut setup = Setup { database: fitted.open().unwrap(), fitted };
+    let mut setup = Setup { database: fitted.open(&mut |_| {}).unwrap(), fitted };
     let data_check = setup
         .load(&cancel, &mut |_| {})
         .and_then(|data_check| setup.ready(data_check, &cancel))
