@@ -1,6 +1,6 @@
 //! Random expressions that cannot fail.
 //!
-//! Every integer stays below 10,000 in size, so that a sum of three fits a `smallint`.
+//! Every number stays below 10,000 in size, so that a sum of three fits a `smallint`.
 
 use super::dice::{Dice, list};
 use super::schema::{Column, Kind};
@@ -21,6 +21,10 @@ const TIMES: [&str; 5] = [
 pub fn plain_value(dice: &Dice, kind: Kind) -> String {
     match kind {
         Kind::Integer => dice.roll(-20..=60).to_string(),
+        Kind::Numeric => {
+            format!("{}{}", dice.roll(-20..=60), dice.pick(&["", ".5", ".10", ".125"]))
+        }
+        Kind::Float => format!("{}{}", dice.roll(-20..=60), dice.pick(&["", ".25", ".1", "e-1"])),
         Kind::Boolean => dice.pick(&["t", "f", "true", "no", "1", "OFF"]).into(),
         Kind::Text => dice.pick(&TEXTS).into(),
         Kind::Time => dice.pick(&TIMES).into(),
@@ -29,7 +33,7 @@ pub fn plain_value(dice: &Dice, kind: Kind) -> String {
 
 pub fn literal(dice: &Dice, kind: Kind) -> String {
     match kind {
-        Kind::Integer => plain_value(dice, kind),
+        Kind::Integer | Kind::Numeric | Kind::Float => plain_value(dice, kind),
         Kind::Boolean => dice.pick(&["true", "FALSE"]).into(),
         Kind::Text | Kind::Time => format!("'{}'", plain_value(dice, kind).replace('\'', "''")),
     }
@@ -57,6 +61,8 @@ impl Scope<'_> {
         match column.kind {
             // Only an explicit cast may cut a text short.
             Kind::Text => format!("({value})::varchar(12)"),
+            // Repeated updates would otherwise add digits without end.
+            Kind::Numeric => format!("({value})::numeric(9, {})", self.dice.roll(0..=4)),
             _ => value,
         }
     }
@@ -66,12 +72,28 @@ impl Scope<'_> {
             _ if depth == 0 || self.dice.one_in(4) => self.leaf(kind),
             _ if self.dice.one_in(8) => self.case(kind, depth - 1),
             Kind::Integer => self.integer(depth - 1),
+            Kind::Numeric => self.numeric(depth - 1),
+            Kind::Float => self.float(depth - 1),
             Kind::Boolean => self.boolean(depth - 1),
             Kind::Text => self.text(depth - 1),
             Kind::Time => {
                 let target = self.dice.pick(&["timestamp", "timestamptz"]);
                 format!("CAST({} AS {target})", self.leaf(kind))
             }
+        }
+    }
+
+    /// An aggregate with an integer result, which the order of the rows cannot change.
+    pub fn aggregate(&self) -> String {
+        let dice = self.dice;
+        let (function, extreme) = (dice.pick(&["sum", "min", "max"]), dice.pick(&["min", "max"]));
+        match dice.roll(0..=7) {
+            0 => "count(*)".into(),
+            1 => format!("count({})", self.leaf(dice.pick(&Kind::WEIGHTED))),
+            2 => format!("({function}({}) * 100)::bigint", self.of_kind(Kind::Numeric, 1)),
+            3 => format!("({extreme}({}) * 100)::bigint", self.of_kind(Kind::Float, 1)),
+            4 => format!("(sum(({})::int::float8 / 4) * 4)::bigint", self.leaf(Kind::Float)),
+            _ => format!("{function}({})", self.of_kind(Kind::Integer, 1)),
         }
     }
 
@@ -103,7 +125,9 @@ impl Scope<'_> {
             Kind::Integer if !self.integers.is_empty() && !dice.one_in(3) => {
                 dice.pick(self.integers).into()
             }
-            Kind::Time => format!("{}::{}", literal(dice, kind), dice.pick(kind.types())),
+            Kind::Time | Kind::Numeric | Kind::Float => {
+                format!("({})::{}", literal(dice, kind), dice.pick(kind.types()))
+            }
             _ => literal(dice, kind),
         }
     }
@@ -128,7 +152,7 @@ impl Scope<'_> {
     fn integer(&self, depth: i32) -> String {
         let dice = self.dice;
         let [a, b] = [(); 2].map(|()| self.of_kind(Kind::Integer, depth));
-        match dice.roll(0..=9) {
+        match dice.roll(0..=10) {
             0 | 1 => format!("(({a} + {b}) % 1000)"),
             2 => format!("(({a} - {b} * 2) % 100)"),
             3 => format!("(({a})::bigint * {b} * 100000 % 997)"),
@@ -142,7 +166,33 @@ impl Scope<'_> {
             ),
             // Halves round away from zero as decimals, and to even as doubles.
             8 => format!("(({a}){} * 0.5)::int", dice.maybe("::float8")),
+            9 => {
+                format!("({})::int", self.of_kind(dice.pick(&[Kind::Numeric, Kind::Float]), depth))
+            }
             _ => format!("({})::int", self.of_kind(Kind::Boolean, depth)),
+        }
+    }
+
+    fn numeric(&self, depth: i32) -> String {
+        let dice = self.dice;
+        let a = self.of_kind(Kind::Numeric, depth);
+        let b = self.of_kind(dice.pick(&[Kind::Numeric, Kind::Integer]), depth);
+        match dice.roll(0..=4) {
+            0 | 1 => format!("(({a} {} {b}) % 1000)", dice.pick(&["+", "-"])),
+            2 => format!("({a} * {b} % 100)::numeric(9, 4)"),
+            3 => format!("({a} / {})::numeric(9, 3)", dice.pick(&["3", "-1.5", "8"])),
+            _ => format!("(-({b})::numeric)"),
+        }
+    }
+
+    fn float(&self, depth: i32) -> String {
+        let dice = self.dice;
+        let a = self.of_kind(Kind::Float, depth);
+        let b = self.of_kind(dice.pick(&[Kind::Float, Kind::Numeric, Kind::Integer]), depth);
+        match dice.roll(0..=3) {
+            0 | 1 => format!("(({a} {} {b}) / 3 + 1)", dice.pick(&["+", "-"])),
+            2 => format!("({a} * 0.5 - 1)"),
+            _ => format!("({b})::{}", dice.pick(Kind::Float.types())),
         }
     }
 

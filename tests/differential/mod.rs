@@ -3,11 +3,13 @@
 //! `LATCHLAB_CASES=N` runs seeds 0 to N - 1, and `LATCHLAB_SEED=N` replays one.
 //!
 //! A case has one right answer: nothing compared depends on the clock, on SQL's `random()` or on
-//! the order of a scan. An expression cannot fail, since whether it is evaluated at all depends on
-//! the plan. Errors come from statements that are put in for the purpose.
+//! the order of a scan, and floating-point numbers are summed only where the sum is exact. An
+//! expression cannot fail, since whether it is evaluated at all depends on the plan. Errors come
+//! from statements that are put in for the purpose.
 
 mod dice;
 mod expression;
+mod family;
 mod schema;
 mod script;
 mod server;
@@ -54,7 +56,8 @@ impl Case {
     fn judge(&self, server: &Server) -> Result<bool, String> {
         let desk = Desk::with_script(&self.script);
         desk.write("setup.sql", &self.setup);
-        server.sql(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n{}", self.setup));
+        let reset = "DROP SCHEMA IF EXISTS public, side CASCADE; CREATE SCHEMA public;";
+        server.sql(&format!("{reset}\n{}", self.setup));
         let theirs = server.pgbench(&self.script, &self.flags);
         let Self { flags, configuration, .. } = self;
         let ours =

@@ -2,25 +2,50 @@
 
 use super::dice::{Dice, list};
 use super::expression::{Scope, literal, plain_value};
+use super::family::{self, Family};
 use crate::support::Desk;
+
+/// Each is followed by a table's name.
+const TIDYING: [&str; 8] = [
+    "VACUUM",
+    "ANALYZE",
+    "VACUUM ANALYZE",
+    "VACUUM FULL",
+    "VACUUM FREEZE ANALYZE",
+    "VACUUM (FREEZE, ANALYZE)",
+    "VACUUM (FULL, VERBOSE false)",
+    "VACUUM (INDEX_CLEANUP on, DISABLE_PAGE_SKIPPING)",
+];
+/// Statements that change no row.
+const HOUSEKEEPING: [&str; 5] = [
+    "CHECKPOINT",
+    "SET maintenance_work_mem = '32MB'",
+    "SET client_min_messages TO warning",
+    "SET synchronous_commit = off",
+    "GRANT USAGE ON SCHEMA side TO PUBLIC",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Integer,
+    Numeric,
+    Float,
     Boolean,
     Text,
     Time,
 }
 
 impl Kind {
-    pub const WEIGHTED: [Self; 7] = {
+    pub const WEIGHTED: [Self; 10] = {
         use Kind::*;
-        [Integer, Integer, Integer, Text, Text, Boolean, Time]
+        [Integer, Integer, Integer, Integer, Numeric, Float, Text, Text, Boolean, Time]
     };
 
     pub fn types(self) -> &'static [&'static str] {
         match self {
             Self::Integer => &["smallint", "int", "integer", "bigint", "int8"],
+            Self::Numeric => &["numeric", "numeric(8, 2)", "decimal(10, 3)", "numeric(6)"],
+            Self::Float => &["real", "float4", "double precision", "float8", "float"],
             Self::Boolean => &["boolean", "bool"],
             Self::Text => &["text", "varchar", "varchar(12)", "char(14)"],
             Self::Time => &["timestamp", "timestamptz", "timestamp with time zone"],
@@ -28,6 +53,7 @@ impl Kind {
     }
 }
 
+#[derive(Clone)]
 pub struct Column {
     pub name: String,
     pub kind: Kind,
@@ -127,11 +153,27 @@ impl Table {
         self.columns.iter().filter(wanted).collect()
     }
 
+    /// The columns, with `alias` before each name.
+    pub fn columns_as(&self, alias: &str) -> Vec<Column> {
+        let qualified =
+            |column: &Column| Column { name: format!("{alias}.{}", column.name), ..column.clone() };
+        self.columns.iter().map(qualified).collect()
+    }
+
     /// An insert of `count` rows, whose keys follow `base`.
     pub fn insert_series(&self, scope: Scope, base: &str, count: i32) -> String {
+        self.insert_series_into(self.targets(scope.dice), scope, base, count)
+    }
+
+    fn insert_series_into(
+        &self,
+        targets: Vec<&Column>,
+        scope: Scope,
+        base: &str,
+        count: i32,
+    ) -> String {
         let integers = [scope.integers, &["g"]].concat();
         let scope = Scope { integers: &integers, ..scope };
-        let targets = self.targets(scope.dice);
         let values = list(targets.iter().map(|column| match column.name.as_str() {
             "id" if self.key.is_unique() => format!("{base} + g"),
             _ => scope.value_for(column),
@@ -146,17 +188,37 @@ impl Table {
 
     fn create(&self, dice: &Dice) -> Vec<String> {
         let Self { name, partitioning, .. } = self;
-        let mut parts: Vec<_> = self
-            .columns
-            .iter()
-            .map(|column| format!("{} {}", column.name, column.definition))
-            .collect();
+        let stem = name.replace('.', "_");
+        let (mut parts, mut targets) = (Vec::new(), self.targets(dice));
+        // What `ALTER TABLE` does once the table has rows.
+        let mut alterations = Vec::new();
+        for (place, column) in self.columns.iter().enumerate() {
+            let mut part = format!("{} {}", column.name, column.definition);
+            if place > 1 && column.optional && dice.one_in(4) {
+                alterations.push(format!("ADD {}{part}", dice.maybe("COLUMN ")));
+                targets.retain(|target| target.name != column.name);
+                continue;
+            }
+            if part.contains(" NOT NULL") && dice.one_in(3) {
+                part = part.replace(" NOT NULL", "");
+                let keyword = dice.maybe("COLUMN ");
+                alterations.push(format!("ALTER {keyword}{} SET NOT NULL", column.name));
+            }
+            parts.push(part);
+        }
+        if partitioning.is_empty() && dice.one_in(3) {
+            alterations
+                .push(format!("SET (fillfactor = 60{})", dice.maybe(", autovacuum_enabled = off")));
+        }
         parts.push("added timestamptz DEFAULT now()".into());
         let has_primary_key = matches!(self.key, Key::Primary | Key::Serial);
         if has_primary_key && dice.one_in(2) {
             parts[0] += " PRIMARY KEY";
-        } else if has_primary_key {
+        } else if has_primary_key && dice.one_in(2) {
             parts.push("PRIMARY KEY (id)".into());
+        } else if has_primary_key {
+            let constraint = format!("CONSTRAINT {stem}_key ");
+            alterations.push(format!("ADD {}PRIMARY KEY (id)", dice.maybe(&constraint)));
         }
         let unlogged = if partitioning.is_empty() { dice.maybe("UNLOGGED ") } else { "" };
         let guard = dice.maybe("IF NOT EXISTS ");
@@ -170,16 +232,34 @@ impl Table {
         }
 
         let scope = Scope { dice, columns: &[], qualifier: "", integers: &[] };
-        let mut steps = vec![self.insert_series(scope, "0", dice.roll(0..=40))];
+        let mut steps = vec![self.insert_series_into(targets, scope, "0", dice.roll(0..=40))];
+        let is_altered = !alterations.is_empty();
+        if is_altered {
+            let next = format!(";\nALTER TABLE {name} ");
+            steps[0] += &format!("{next}{}", alterations.join(dice.pick(&[", ", &next])));
+        }
         if dice.one_in(4) {
             steps.extend([format!("TRUNCATE {name}"), self.insert_series(scope, "0", 30)]);
         }
         steps.push(self.copy.clone());
-        steps.push(format!("{} {name}", dice.pick(&["VACUUM", "ANALYZE", "VACUUM ANALYZE"])));
+        steps.push(format!("{} {name}", dice.pick(&TIDYING)));
+        steps.push(match dice.roll(0..=5) {
+            0 => format!(
+                "GRANT {} ON {}{name} TO PUBLIC",
+                dice.pick(&["ALL", "SELECT, UPDATE"]),
+                dice.maybe("TABLE ")
+            ),
+            1 => format!("COMMENT ON TABLE {name} IS 'it''s; a table'"),
+            2 => format!("COMMENT ON COLUMN {name}.c1 IS NULL"),
+            _ => dice.pick(&HOUSEKEEPING).into(),
+        });
         for column in self.indexed.iter().skip(has_primary_key.into()) {
             let unique = if column == "id" && self.key.is_unique() { "UNIQUE " } else { "" };
-            let index = format!("CREATE {unique}INDEX {name}_by_{column} ON {name} ({column})");
-            steps.insert(dice.roll(0..=2) as usize, index);
+            let index = match !unique.is_empty() && dice.one_in(2) {
+                true => format!("ALTER TABLE {name} ADD UNIQUE (id)"),
+                false => format!("CREATE {unique}INDEX {stem}_by_{column} ON {name} ({column})"),
+            };
+            steps.insert(dice.roll(is_altered.into()..=2) as usize, index);
         }
         statements.extend(steps);
         statements
@@ -214,25 +294,48 @@ fn copy(dice: &Dice, table: &str, columns: &[Column], files: &Desk) -> String {
     format!("COPY {table} ({}) FROM '{}'{options}", names(columns), path.display())
 }
 
-/// The random tables, beside `seen`, in which a script records what it reads.
+/// The random tables and the family. Beside them are `seen` and `copies`, in which a script records
+/// what it reads, and `made`, which `CREATE TABLE AS` fills from a random table.
 pub struct Schema {
     pub tables: Vec<Table>,
+    pub family: Family,
 }
 
 impl Schema {
     pub fn generate(dice: &Dice, files: &Desk) -> Self {
-        let tables = (1..=dice.roll(1..=3)).map(|n| Table::generate(dice, format!("t{n}"), files));
-        Self { tables: tables.collect() }
+        // A table in the schema `side` may have the name of a table in `public`.
+        let name = |n| if dice.one_in(4) { format!("side.t{}", n - 1) } else { format!("t{n}") };
+        let tables = (1..=dice.roll(1..=3)).map(|n| Table::generate(dice, name(n), files));
+        Self { tables: tables.collect(), family: Family::generate(dice) }
     }
 
     pub fn setup(&self, dice: &Dice) -> String {
-        let seen = "CREATE TABLE seen (step serial, line int, value bigint)".to_owned();
-        let tables = self.tables.iter().flat_map(|table| table.create(dice));
-        [seen].into_iter().chain(tables).map(|statement| statement + ";\n").collect()
+        let mut statements = vec![
+            format!("CREATE SCHEMA {}side", dice.maybe("IF NOT EXISTS ")),
+            "CREATE TABLE seen (step serial, line int, value bigint)".into(),
+            "CREATE TABLE copies AS SELECT generate_series(1, 2) AS whole, 0.5 AS exact".into(),
+        ];
+        statements.extend(self.tables.iter().flat_map(|table| table.create(dice)));
+        statements.extend(self.family.setup(dice));
+        let source = dice.among(&self.tables);
+        let scope = Scope { dice, columns: &source.columns, qualifier: "", integers: &[] };
+        statements.push(format!(
+            "CREATE {}TABLE made AS SELECT {}, {} AS computed FROM {} WHERE {}{}",
+            dice.maybe("UNLOGGED "),
+            names(&source.columns),
+            scope.of_kind(dice.pick(&Kind::WEIGHTED), 2),
+            source.name,
+            scope.bound("id"),
+            dice.pick(&["", "", " WITH DATA", " WITH NO DATA"]),
+        ));
+        statements.into_iter().map(|statement| statement + ";\n").collect()
     }
 
     pub fn dump(&self) -> String {
-        let mut text = "SELECT 'seen', * FROM seen;\n".to_owned();
+        let mut text = family::DUMP.to_owned();
+        for name in ["seen", "copies", "made"] {
+            text += &format!("SELECT '{name}', * FROM {name};\n");
+        }
         for Table { name, columns, partition_bounds, .. } in &self.tables {
             // A null and an empty text print alike.
             let values =

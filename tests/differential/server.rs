@@ -29,9 +29,12 @@ impl Server {
         chown(folder, owner.map(|ids| ids.0), owner.map(|ids| ids.1)).unwrap();
 
         server.call("initdb", "-D data -U postgres -A trust -E UTF8 --locale=C -N").succeeded();
+        // Only a hash join reads a subquery once and in full. Under another join, a subquery with
+        // LIMIT and FOR UPDATE passes over the rows that its own statement has changed meanwhile.
         let settings = format!(
             "listen_addresses = ''\nunix_socket_directories = '{}'\nunix_socket_permissions = 0700\n\
-             timezone = 'UTC'\nfsync = off\njit = off\n",
+             timezone = 'UTC'\nfsync = off\njit = off\n\
+             enable_nestloop = off\nenable_mergejoin = off\n",
             folder.display()
         );
         server.desk.write("data/postgresql.auto.conf", settings);

@@ -2,8 +2,11 @@
 //!
 //! New unique keys come from `:fresh`, which only grows, so an insert finds no duplicate.
 
+mod several;
+
 use super::dice::{Dice, list};
 use super::expression::{Scope, VARIABLES, meta_condition, meta_integer};
+use super::family::VIOLATIONS;
 use super::schema::{Key, Kind, Schema, Table, names};
 
 const BEGINNINGS: [&str; 4] = [
@@ -14,7 +17,7 @@ const BEGINNINGS: [&str; 4] = [
 ];
 const ROW_LOCKS: [&str; 4] = [" FOR UPDATE", " FOR NO KEY UPDATE", " FOR SHARE", " FOR KEY SHARE"];
 /// Each fails for some values of the variables, or for all.
-const HAZARDS: [&str; 9] = [
+const HAZARDS: [&str; 11] = [
     "SELECT 100 / (:a % 3);",
     "SELECT 2147483630 + :a;",
     "SELECT (:a * 2000)::smallint;",
@@ -23,6 +26,8 @@ const HAZARDS: [&str; 9] = [
     "INSERT INTO seen (step) VALUES (CASE WHEN :a < 20 THEN 0 END);",
     "INSERT INTO seen (line) VALUES (:a * 100000000::bigint);",
     "SELECT value AS a FROM seen WHERE line = -1 \\gset",
+    "SELECT (SELECT g FROM generate_series(20, :a) g);",
+    "SELECT (:a * 5.5)::numeric(3, 1);",
     "\\set a 100 / (:a % 3)",
 ];
 
@@ -32,7 +37,7 @@ pub fn generate(dice: &Dice, schema: &Schema) -> String {
     for _ in 0..dice.roll(2..=4) {
         if dice.one_in(3) { writer.steps(1) } else { writer.transaction() }
     }
-    if dice.one_in(6) {
+    if dice.one_in(4) {
         writer.hazard();
     }
     writer.lines.join("\n") + "\n"
@@ -56,7 +61,8 @@ impl<'a> Writer<'a> {
     /// A way to name `table` in a statement, and the scope that results.
     fn open(&self, table: &'a Table) -> (String, Scope<'a>) {
         let (alias, qualifier) = self.dice.pick(&[("", ""), (" x", "x."), (" AS x", "x.")]);
-        let name = format!("{}{}{alias}", self.dice.maybe("public."), table.name);
+        let schema = if table.name.contains('.') { "" } else { self.dice.maybe("public.") };
+        let name = format!("{schema}{}{alias}", table.name);
         (name, Scope { columns: &table.columns, qualifier, ..self.scope() })
     }
 
@@ -111,7 +117,7 @@ impl<'a> Writer<'a> {
     fn step(&mut self, depth: i32) {
         let dice = self.dice;
         let table = dice.among(&self.schema.tables);
-        match dice.roll(0..=15) {
+        match dice.roll(0..=26) {
             0 | 1 if depth > 0 => self.branch(depth - 1),
             0..=2 => self.insert(table),
             3 => {
@@ -127,6 +133,14 @@ impl<'a> Writer<'a> {
                 self.line(format!("{};", table.copy));
             }
             14 => self.observe("SELECT", &self.scope().of_kind(Kind::Integer, 3), ""),
+            15..=17 => self.join(),
+            18..=20 => self.with_subquery(table),
+            21 => self.insert_select(table),
+            22 => self.series(),
+            23..=25 => {
+                self.line("\\set fresh :fresh + 4");
+                self.line(self.schema.family.step(dice));
+            }
             _ => self.leave_no_trace(table),
         }
     }
@@ -221,11 +235,7 @@ impl<'a> Writer<'a> {
 
     fn aggregate(&mut self, table: &'a Table) {
         let (name, scope) = self.open(table);
-        let value = match self.dice.pick(&["*", "count", "sum", "min", "max"]) {
-            "*" => "count(*)".into(),
-            "count" => format!("count({})", self.dice.among(&table.columns).name),
-            function => format!("{function}({})", scope.of_kind(Kind::Integer, 1)),
-        };
+        let value = scope.aggregate();
         self.observe("SELECT", &value, &format!(" FROM {name}{}", self.filter(table, scope)));
     }
 
@@ -267,7 +277,10 @@ impl<'a> Writer<'a> {
         self.line("\\if random(1, 6) = 1");
         self.line("BEGIN;");
         self.update(table);
-        if table.key.is_unique() && self.dice.one_in(3) {
+        if self.dice.one_in(2) {
+            self.line("\\set fresh :fresh + 4");
+            self.line(self.dice.pick(&VIOLATIONS));
+        } else if table.key.is_unique() && self.dice.one_in(3) {
             self.line(format!("UPDATE {} SET id = 1;", table.name));
         } else {
             self.line(self.dice.pick(&HAZARDS));
