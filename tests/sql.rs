@@ -46,6 +46,10 @@ fn a_fault_in_the_text_is_refused_before_anything_runs() {
         ("BEGIN; DROP TABLE t", "inside a transaction"),
         ("COPY t FROM STDIN;", "STDIN"),
         ("COPY t FROM 'absent.csv'", "absent.csv"),
+        ("SELECT 1 FROM t FOR READ ONLY", "FOR READ ONLY is not supported"),
+        ("COPY t FROM 'f' WHERE a > 1", "WHERE in COPY is not supported"),
+        ("CREATE TABLE u (a int PRIMARY KEY WITH (fillfactor = 90))", "WITH is not supported"),
+        ("CLUSTER t", "CLUSTER is not supported"),
         ("\\timing", "\\timing"),
     ] {
         let text = format!("CREATE TABLE t (a int); SELECT 1;\n{text}");

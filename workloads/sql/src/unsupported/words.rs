@@ -22,7 +22,7 @@ const OBJECT_WORDS: &str = "ACCESS AGGREGATE CAST COLLATION CONSTRAINT CONVERSIO
     TRIGGER TRUSTED TYPE UNIQUE UNLOGGED USER VIEW";
 
 /// Valid phrases on which sqlparser's grammar may fail, in statements that are otherwise supported.
-const UNPARSED: [&str; 24] = [
+const UNPARSED: &[&str] = &[
     "COMMIT PREPARED",
     "ROLLBACK PREPARED",
     "DEFERRABLE",
@@ -47,6 +47,29 @@ const UNPARSED: [&str; 24] = [
     "COMPRESSION",
     "STORAGE",
     "INCLUDING",
+    "NOT DEFERRABLE",
+    "COPY BINARY",
+    "ON_ERROR",
+    "LOG_VERBOSITY",
+    "REJECT_LIMIT",
+    "ON ONLY",
+    "USING INDEX TABLESPACE",
+    "PRIMARY KEY WITH",
+    "UNIQUE WITH",
+    "ISNULL",
+];
+
+/// More that sqlparser's grammar lacks: a phrase, the later token at which the parser stops, and
+/// the name of the construct.
+const UNPARSED_LATER: [(&str, &str, &str); 8] = [
+    ("UPDATE OF", ",", "a lock OF several tables"),
+    ("SHARE OF", ",", "a lock OF several tables"),
+    ("SET", "[", "a subscript"),
+    ("COPY", "WHERE", "WHERE in COPY"),
+    ("COPY", "DEFAULT", "DEFAULT in COPY"),
+    ("FETCH FIRST (", "(", "an expression in FETCH"),
+    ("FETCH NEXT (", "(", "an expression in FETCH"),
+    (") WITH (", "WITH", "WITH in a constraint"),
 ];
 
 /// Clauses that the compiler refuses wherever they stand. They
@@ -117,6 +140,15 @@ pub(crate) fn explain_syntax_error(text: &str, is_ddl: bool, error: Error) -> Er
     let found = error.to_string().to_ascii_uppercase();
     let found = found.rsplit_once("FOUND: ").map_or("", |(_, token)| token);
     let phrase = (0..words.len()).find_map(|start| {
+        let is_here = |(phrase, stop, _): &&(&str, &str, &str)| {
+            *stop == found && begins_with(&words[start..], phrase)
+        };
+        if let Some((_, _, construct)) = UNPARSED_LATER.iter().find(is_here) {
+            return Some((construct, words[start].1));
+        }
+        if words[start].0.starts_with("XML") && begins_with(&words[start + 1..], "(") {
+            return Some((&"an XML function", words[start].1));
+        }
         let phrase = UNPARSED.iter().find(|phrase| begins_with(&words[start..], phrase))?;
         let mut near = words[start..].iter().take(phrase.split(' ').count() + 1);
         near.any(|(word, _)| word == found).then_some((phrase, words[start].1))
