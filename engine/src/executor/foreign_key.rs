@@ -193,7 +193,8 @@ impl<'a, C: Cpu> Statement<'a, C> {
     #[doc(alias = "RI_FKey_check")]
     fn check_parent(&mut self, event: TriggerEvent, queries: &mut KeyQueries) -> Result<()> {
         let (instance, heap) = (self.instance, Heap { backend: self.backend, files: event.heap });
-        let is_live = heap.refetch(event.id, &mut queries.child)?.is_visible_to(self.snapshot)?;
+        let is_live =
+            heap.refetch(event.id, &mut queries.child)?.satisfies_snapshot(self.snapshot)?;
         let value = queries.child.int(instance.resolved_keys[event.key].column).filter(|_| is_live);
         match value {
             Some(value) if !self.query(event.key, RiQuery::LockParent, value, queries)? => {

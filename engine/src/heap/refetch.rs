@@ -55,7 +55,7 @@ impl<C: Cpu> PinnedTuple<'_, C> {
     ///
     /// Follows `heapam_tuple_satisfies_snapshot` in `access/heap/heapam_handler.c`.
     #[doc(alias = "heapam_tuple_satisfies_snapshot")]
-    pub fn is_visible_to(self, snapshot: &Snapshot) -> Result<bool> {
+    pub fn satisfies_snapshot(self, snapshot: &Snapshot) -> Result<bool> {
         self.heap.is_visible_under(self.pin, self.id, snapshot)
     }
 }
