@@ -266,6 +266,35 @@ impl AccessPath {
         self.index
     }
 
+    /// Lets planning prune by a constant that the partition key equals through an earlier table of
+    /// a join. `constants` holds the earlier tables' keys and their constants, and gains those of
+    /// `table`, which is at position `item`.
+    ///
+    /// Follows `generate_base_implied_equalities_const` in `optimizer/path/equivclass.c`.
+    #[doc(alias = "generate_base_implied_equalities_const")]
+    pub fn share_constants(
+        &mut self,
+        (item, table): (usize, &Table),
+        constants: &mut Vec<((usize, Column), Expr)>,
+    ) {
+        let constant = |bounds: &[KeyBound]| {
+            bounds.iter().find_map(|bound| match bound {
+                KeyBound::Equal(value) if !value.reads_outer_row() => Some(value.clone()),
+                KeyBound::Equal(value) => (constants.iter())
+                    .find(|(key, _)| Some(*key) == value.as_item_column())
+                    .map(|(_, constant)| constant.clone()),
+                _ => None,
+            })
+        };
+        let of_index = self.index.map(Index::column).zip(constant(&self.bounds));
+        let of_key = table.partition_key().zip(self.pruning().and_then(|it| constant(&it.bounds)));
+        if let (Some(pruning), Some((_, value))) = (&mut self.pruning, &of_key) {
+            pruning.bounds.push(KeyBound::Equal(value.clone()));
+        }
+        let own = of_index.into_iter().chain(of_key);
+        constants.extend(own.map(|(column, value)| ((item, column), value)));
+    }
+
     pub fn pruning(&self) -> Option<&Pruning> {
         self.pruning.as_deref()
     }

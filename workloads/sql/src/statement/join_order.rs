@@ -34,6 +34,8 @@ struct JoinSearch<'a, 'db> {
     is_placed: Vec<bool>,
     /// The columns that anything reads, by item.
     used: Vec<(usize, Option<Column>)>,
+    /// The keys of the placed tables that equal a constant or a parameter.
+    constants: Vec<((usize, Column), Expr)>,
 }
 
 /// Plans a join. `used` lists the columns that the select list reads.
@@ -99,7 +101,13 @@ impl<'a, 'db> JoinSearch<'a, 'db> {
             }
         }
         used.extend(list.items.iter().flat_map(|item| &item.lateral));
-        Ok(Self { list, pending, is_placed: vec![false; list.items.len()], used })
+        Ok(Self {
+            list,
+            pending,
+            is_placed: vec![false; list.items.len()],
+            used,
+            constants: Vec::new(),
+        })
     }
 
     /// Whether `item` can be the next loop.
@@ -156,7 +164,7 @@ impl<'a, 'db> JoinSearch<'a, 'db> {
     /// Makes `item` the next loop. `runs_once` says that the loops around it find at most one row.
     fn place(&mut self, item: usize, order: Option<Order>, runs_once: bool) -> Result<Loop<'db>> {
         let matches = |conjunct: &Conjunct<'_>| self.matches_at(conjunct, item);
-        let input = match &self.list.items[item].relation {
+        let mut input = match &self.list.items[item].relation {
             Relation::Series(series) => LoopInput::Series(series.clone(), self.filter(matches)?),
             &Relation::Table(table) => {
                 let mut access = self.access((item, table), &self.conditions(matches), order)?;
@@ -180,6 +188,9 @@ impl<'a, 'db> JoinSearch<'a, 'db> {
         let mut is_tested = is_tested.into_iter();
         self.pending.retain(|_| is_tested.next() == Some(false));
         self.is_placed[item] = true;
+        if let LoopInput::Table(scan) = &mut input {
+            scan.access.share_constants((item, scan.table), &mut self.constants);
+        }
         Ok(Loop { item, input, is_nullable, filter })
     }
 }

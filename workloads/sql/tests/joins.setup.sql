@@ -1,0 +1,14 @@
+CREATE TABLE a (k int PRIMARY KEY, x int, s text);
+CREATE TABLE b (k int, y bigint, t text);
+CREATE INDEX ON b (k);
+CREATE TABLE c (y int, z int);
+CREATE TABLE p (k int PRIMARY KEY, w int) PARTITION BY RANGE (k);
+CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (3);
+CREATE TABLE p2 PARTITION OF p FOR VALUES FROM (3) TO (6);
+CREATE TABLE p3 PARTITION OF p FOR VALUES FROM (6) TO (9);
+CREATE INDEX ON p (w);
+CREATE TABLE sink (n serial, v bigint, s text DEFAULT 'd');
+INSERT INTO a VALUES (1, 10, 'one'), (2, 20, 'two'), (3, NULL, NULL), (4, 10, 'four');
+INSERT INTO b VALUES (1, 10, 'p'), (1, 20, 'q'), (3, NULL, 'r'), (NULL, 10, 's'), (7, 30, NULL);
+INSERT INTO c VALUES (10, 1), (10, 2), (30, 3), (NULL, 4);
+INSERT INTO p SELECT g, 8 - g FROM generate_series(0, 8) g;
