@@ -142,6 +142,11 @@ struct BracketDepth {
 }
 
 impl BracketDepth {
+    fn end_item(&mut self) {
+        self.earlier = self.earlier.max(self.operators + self.inner);
+        (self.operators, self.inner) = (0, 0);
+    }
+
     fn depth(&self) -> usize {
         self.set_operators + self.earlier.max(self.operators + self.inner)
     }
@@ -150,9 +155,13 @@ impl BracketDepth {
 fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     use Keyword::{EXCEPT, INTERSECT, MINUS, NoKeyword, UNION};
     let (mut group, mut outer) = (BracketDepth::default(), Vec::new());
+    let mut follows_join = false;
     for TokenWithSpan { token, span } in tokens {
         match token {
-            Token::Whitespace(_) | Token::Number(..) | Token::Placeholder(_) => {}
+            Token::Whitespace(_) => continue,
+            // A table's name after `JOIN` ends the previous join's condition, as a comma would.
+            Token::Word(word) if follows_join && word.keyword == NoKeyword => group.end_item(),
+            Token::Number(..) | Token::Placeholder(_) => {}
             Token::SingleQuotedString(_) => {}
             Token::Word(word) if word.keyword == NoKeyword => {}
             Token::LParen | Token::LBracket | Token::LBrace => {
@@ -164,15 +173,13 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                     group = BracketDepth { inner: parent.inner.max(group.depth()), ..parent };
                 }
             }
-            Token::Comma => {
-                group.earlier = group.earlier.max(group.operators + group.inner);
-                (group.operators, group.inner) = (0, 0);
-            }
+            Token::Comma => group.end_item(),
             _ if matches!(keyword(token), UNION | EXCEPT | INTERSECT | MINUS) => {
                 group.set_operators += 1;
             }
             _ => group.operators += 1,
         }
+        follows_join = keyword(token) == Keyword::JOIN;
         if outer.len() > MAX_NESTING {
             return Err(too_nested().at_line(line(*span)));
         }
