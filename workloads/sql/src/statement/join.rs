@@ -1,6 +1,6 @@
 //! Runs a join as nested loops, in the order that [`join_order`](super::join_order) chose.
 //!
-//! Each loop's scan stays open while the loops within it run, so that a `LIMIT` ends them all at
+//! An outer loop's scan stays open while the loops within it run, so that a `LIMIT` ends them all at
 //! once. A series in `FROM` is a loop like any other, and a `SELECT` without `FROM` is a join of no
 //! loops, which yields one row.
 
@@ -21,7 +21,10 @@ const INTERRUPT_INTERVAL: u64 = 4096;
 
 /// How many scans may be open at once. An open index scan keeps a leaf's entries on the client's
 /// stack, so each deeper loop copies its matches and ends its scan first.
-const MOST_OPEN_SCANS: usize = 16;
+const MOST_OPEN_SCANS: usize = 5;
+
+/// The same for a lookup by key. It has few matches, so it leaves room for scans that have many.
+const MOST_OPEN_LOOKUPS: usize = 3;
 
 /// Receives a row, and returns whether more are wanted.
 pub(super) type Consumer<'c> = &'c mut dyn FnMut(&Env<'_>) -> Result<ControlFlow<()>>;
@@ -57,7 +60,7 @@ pub(super) struct TableScan<'db> {
     pub table: &'db Table,
     pub access: AccessPath,
     row: Row,
-    /// The matches of a loop deeper than [`MOST_OPEN_SCANS`], kept to reuse their memory.
+    /// The matches of a loop whose scan cannot stay open, kept to reuse their memory.
     matches: RowBatch,
 }
 
@@ -110,14 +113,14 @@ fn passes(filter: Option<&Expr>, env: &Env<'_>) -> Result<bool> {
 }
 
 impl JoinState<'_> {
-    /// Runs `loops` for the current rows of the `depth` loops around them.
+    /// Runs `loops` for the current rows of the loops around them, which hold `open_scans` open.
     ///
     /// Follows `ExecNestLoop` in `executor/nodeNestloop.c`.
     #[doc(alias = "ExecNestLoop")]
     fn descend(
         &self,
         loops: &mut [Loop<'_>],
-        depth: usize,
+        open_scans: usize,
         env: &Env<'_>,
         consume: Consumer<'_>,
     ) -> Result<ControlFlow<()>> {
@@ -129,6 +132,8 @@ impl JoinState<'_> {
                 Ok(ControlFlow::Continue(()))
             };
         };
+        let is_streamed = matches!(input, LoopInput::Table(scan)
+            if open_scans < if scan.access.is_keyed() { MOST_OPEN_LOOKUPS } else { MOST_OPEN_SCANS });
         let mut is_matched = false;
         let mut visit = |current: Current<'_>, on: Option<&Expr>| {
             let joined = Joined { item: *item, current, outer: env.joined };
@@ -142,10 +147,10 @@ impl JoinState<'_> {
             if is_spare || !passes(filter.as_ref(), &env)? {
                 return Ok(ControlFlow::Continue(()));
             }
-            self.descend(inner, depth + 1, &env, consume)
+            self.descend(inner, open_scans + usize::from(is_streamed), &env, consume)
         };
         let flow = match input {
-            LoopInput::Table(scan) if depth < MOST_OPEN_SCANS => {
+            LoopInput::Table(scan) if is_streamed => {
                 let TableScan { table, access, row, .. } = &mut **scan;
                 self.scan(table, access, row, env, &mut |row| visit(Current::Row(row), None))?
             }
