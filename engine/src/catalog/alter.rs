@@ -6,7 +6,7 @@ use std::sync::Arc;
 use latchlab_cpu::Cpu;
 
 use super::partition::{Bound, MAX_PARTITIONS, PartitionBound};
-use super::spec::integer_column;
+use super::spec::{TableSpec, integer_column};
 use super::table::{FileKind, Index, RelKind, Relation, Table};
 use crate::error::{Error, Result};
 use crate::heap::HeapFiles;
@@ -72,12 +72,42 @@ impl Table {
             unlogged: self.unlogged,
             body,
         };
-        if let RelKind::Partitioned { bounds, parts, .. } = &self.body {
-            for (&bound, part) in bounds.iter().zip(parts) {
-                twin.insert_partition(cpu, files, part.name.clone(), bound)?;
+        twin.copy_partitions(cpu, files, self)?;
+        Ok(twin)
+    }
+
+    /// Adds an empty partition for each partition of `model`, in the order of their creation.
+    fn copy_partitions(&mut self, cpu: &impl Cpu, files: &mut FileSet, model: &Self) -> Result<()> {
+        let RelKind::Partitioned { bounds, parts, .. } = &model.body else { return Ok(()) };
+        let mut parts: Vec<_> = parts.iter().zip(bounds).collect();
+        parts.sort_by_key(|(part, _)| part.id);
+        parts.into_iter().try_for_each(|(part, &bound)| {
+            self.insert_partition(cpu, files, part.name.clone(), bound)
+        })
+    }
+
+    /// Creates the empty table that is to replace this one. It has this table's partitions and
+    /// sequences, and the columns of `spec`, which must begin with this table's columns.
+    pub(crate) fn successor(
+        &self,
+        cpu: &impl Cpu,
+        files: &mut FileSet,
+        spec: &TableSpec,
+    ) -> Result<Self> {
+        let mut new = spec.create(cpu, files)?;
+        let kept =
+            new.columns().take(self.columns().count()).map(|(name, column)| (name, column.kind()));
+        if !kept.eq(self.columns().map(|(name, column)| (name, column.kind()))) {
+            return Err(Error::invalid("a rewritten table must keep its columns"));
+        }
+        new.copy_partitions(cpu, files, self)?;
+        for (column, old) in self.schema.serials() {
+            if let Some(serial) = new.schema.serial(column) {
+                serial.counter.set(cpu, old.counter.peek());
+                old.file().into_iter().for_each(|file| serial.set_file(cpu, file));
             }
         }
-        Ok(twin)
+        Ok(new)
     }
 
     /// Sets whether the table's partitions are unlogged. Does nothing if the table is not

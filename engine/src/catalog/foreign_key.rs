@@ -158,7 +158,8 @@ impl Table {
     /// The index that `REFERENCES` means if it names no column. The catalog does not mark a primary
     /// key, so this is the index with a primary key's default name, or else the first unique index
     /// on a `NOT NULL` column that does not have another kind's default name.
-    fn declared_primary_key(&self) -> Option<Index> {
+    #[doc(hidden)]
+    pub fn declared_primary_key(&self) -> Option<Index> {
         let named = || self.indexes.iter().copied().zip(&self.index_names);
         let candidates = || named().filter(|(it, _)| it.unique && !it.column.is_nullable());
         let is_other = |name: &str| name.ends_with("_key") || name.ends_with("_idx");

@@ -136,11 +136,13 @@ fn inherited_trees(relation: &Relation) -> &[FileId] {
 fn needs_toast(schema: &Schema) -> bool {
     const HEADER_BYTES: u64 = 24;
     let most_bytes = |kind| match kind {
-        ColumnType::Text => TOAST_THRESHOLD,
+        ColumnType::Text | ColumnType::Numeric => TOAST_THRESHOLD,
         ColumnType::Varchar(length) | ColumnType::Char(length) => 4 * u64::from(length) + 4,
         ColumnType::Bool => 1,
         ColumnType::SmallInt => 2,
-        ColumnType::Int => 4,
+        ColumnType::Decimal(precision, _) => 8 + 2 * ((u64::from(precision) + 6) / 4),
+        ColumnType::Int | ColumnType::Real => 4,
+        ColumnType::Double => 8,
         ColumnType::BigInt | ColumnType::Timestamp | ColumnType::TimestampTz => 8,
     };
     let kinds = || schema.columns().map(|(spec, _)| spec.kind);

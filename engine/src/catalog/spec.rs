@@ -18,7 +18,7 @@ use crate::units::ByteSize;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TableSpec {
-    name: String,
+    pub(crate) name: String,
     columns: Vec<(String, ColumnType)>,
     not_null: Vec<String>,
     defaults: Vec<(String, String)>,
@@ -55,6 +55,13 @@ impl TableSpec {
     /// Forbids NULL in a column.
     pub fn not_null(mut self, column: impl Into<String>) -> Self {
         self.not_null.push(column.into());
+        self
+    }
+
+    /// Undoes [`not_null`](Self::not_null).
+    #[doc(hidden)]
+    pub fn nullable(mut self, column: &str) -> Self {
+        self.not_null.retain(|each| each != column);
         self
     }
 
@@ -185,6 +192,29 @@ impl TableSpec {
             table.insert_partition(cpu, files, format!("{}_{number}", self.name), bound)?;
         }
         Ok(table)
+    }
+}
+
+impl Table {
+    /// Describes the table without its partitions, as a start for
+    /// [`Admin::rewrite_table`](crate::Admin::rewrite_table).
+    #[doc(hidden)]
+    pub fn spec(&self) -> TableSpec {
+        let mut spec = TableSpec { unlogged: self.unlogged, ..TableSpec::new(&self.name) };
+        for ColumnSpec { name, kind, not_null, default, serial } in self.schema.specs() {
+            spec.not_null.extend(not_null.then(|| name.clone()));
+            spec.defaults.extend(default.map(|text| (name.clone(), text)));
+            spec.serials.extend(serial.map(|_| name.clone()));
+            spec.columns.push((name, kind));
+        }
+        for (index, name) in self.indexes.iter().zip(&self.index_names) {
+            spec = spec.index(name, self.schema.name_of(index.column), index.unique);
+        }
+        if let RelKind::Partitioned { column, by_hash, .. } = self.body {
+            let method = if by_hash { Partitioning::HashLater } else { Partitioning::RangeLater };
+            spec = spec.partition_by(self.schema.name_of(column), method);
+        }
+        spec
     }
 }
 

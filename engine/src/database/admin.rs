@@ -8,7 +8,7 @@ use latchlab_cpu::{Cpu, Native};
 use super::Database;
 use crate::catalog::{Table, TableSpec};
 use crate::error::{Error, Result};
-use crate::executor::Origin;
+use crate::executor::{Origin, Statement};
 use crate::row::{Row, RowBatch};
 use crate::storage::{Block, FileId, PageId};
 
@@ -113,21 +113,11 @@ impl<C: Cpu> Admin<'_, C> {
         next_row: &mut dyn FnMut(&mut Row) -> Result<bool>,
     ) -> Result<()> {
         self.db.connect_on(self.cpu.clone())?.statement(|statement| {
-            let (mut row, mut batch) = (table.row(), RowBatch::default());
+            let (mut row, mut loader) = (table.row(), Loader::new(table));
             while next_row(&mut row)? {
-                batch.push(&row);
-                if batch.bytes() + 8 * batch.len() >= LOAD_BATCH_BYTES {
-                    statement.insert_batch(table, &batch, Origin::Load)?;
-                    batch.clear();
-                }
+                loader.push(statement, &row)?;
             }
-            statement.insert_batch(table, &batch, Origin::Load)?;
-            for relation in table.relations() {
-                table.indexes.iter().try_for_each(|&index| {
-                    statement.build_index(table, relation, index, Origin::Load)
-                })?;
-            }
-            Ok(())
+            loader.finish(statement)
         })
     }
 
@@ -185,6 +175,38 @@ impl<C: Cpu> Admin<'_, C> {
             }
             backend.buffers.write_all()
         })
+    }
+}
+
+/// Fills a table that is not yet in the catalog with frozen tuples, and then builds its indexes.
+pub(super) struct Loader<'t> {
+    table: &'t Table,
+    batch: RowBatch,
+}
+
+impl<'t> Loader<'t> {
+    pub fn new(table: &'t Table) -> Self {
+        Self { table, batch: RowBatch::default() }
+    }
+
+    pub fn push<C: Cpu>(&mut self, statement: &mut Statement<'_, C>, row: &Row) -> Result<()> {
+        self.batch.push(row);
+        if self.batch.bytes() + 8 * self.batch.len() >= LOAD_BATCH_BYTES {
+            statement.insert_batch(self.table, &self.batch, Origin::Load)?;
+            self.batch.clear();
+        }
+        Ok(())
+    }
+
+    pub fn finish<C: Cpu>(self, statement: &mut Statement<'_, C>) -> Result<()> {
+        let table = self.table;
+        statement.insert_batch(table, &self.batch, Origin::Load)?;
+        for relation in table.relations() {
+            for &index in &table.indexes {
+                statement.build_index(table, relation, index, Origin::Load)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,15 +1,16 @@
-//! Adding indexes and partitions to existing tables, and dropping indexes.
+//! Adding indexes and partitions to existing tables, dropping indexes, and rewriting tables.
 
 use std::ops::ControlFlow;
 
 use latchlab_cpu::Cpu;
 
-use super::admin::names_in;
+use super::admin::{Loader, names_in};
 use super::{Admin, Database};
-use crate::catalog::{Index, PartitionBound};
+use crate::catalog::{ForeignKey, Index, PartitionBound, Table, TableSpec};
 use crate::error::{Error, Result};
-use crate::executor::Origin;
+use crate::executor::{Origin, Sleeper};
 use crate::instance::Instance;
+use crate::row::Row;
 
 impl Database {
     /// Whether some table has an index of this name. A primary key's index is named `TABLE_pkey`.
@@ -51,9 +52,11 @@ impl<C: Cpu> Admin<'_, C> {
     }
 
     /// Creates each of `model`'s tables, with its partitions and indexes and without its rows.
+    /// Copies the properties too.
     #[doc(hidden)]
     pub fn copy_catalog(&mut self, model: &Database) -> Result<()> {
         self.db.instance.log().check(&self.cpu)?;
+        self.db.instance.properties.clone_from(&model.instance.properties);
         for table in &model.instance.tables {
             self.refuse_taken_names(names_in(table))?;
             let position = self.db.instance.tables.len();
@@ -129,6 +132,77 @@ impl<C: Cpu> Admin<'_, C> {
             table.relations().try_for_each(|relation| {
                 statement.build_index(table, relation, index, Origin::Transaction)
             })
+        })
+    }
+
+    /// Replaces a table by a copy that `spec` describes. `spec` is the table's
+    /// [`spec`](Table::spec) with columns, indexes or constraints added. `complete` fills in each
+    /// row's new columns, and the rows must then satisfy the new foreign `keys`.
+    /// After an error or a crash, the table is as it was or wholly replaced.
+    ///
+    /// Follows `ATRewriteTable` in `commands/tablecmds.c`.
+    #[doc(alias = "ATRewriteTable")]
+    #[doc(hidden)]
+    pub fn rewrite_table(
+        &mut self,
+        spec: &TableSpec,
+        keys: Vec<ForeignKey>,
+        mut complete: impl FnMut(&Table, &mut Row, Sleeper<'_, C>) -> Result<()>,
+    ) -> Result<()> {
+        self.db.instance.log().check(&self.cpu)?;
+        let Instance { tables, files, .. } = &mut self.db.instance;
+        let position = tables.iter().position(|table| table.name() == spec.name);
+        let position = position.ok_or_else(|| {
+            Error::invalid(format_args!("\"{}\" is not a table of its own", spec.name))
+        })?;
+        let filled = tables[position].successor(&self.cpu, files, spec).and_then(|new| {
+            let old = &self.db.instance.tables[position];
+            self.refuse_taken_names(
+                new.index_names()[old.indexes.len().min(new.indexes.len())..]
+                    .iter()
+                    .map(String::as_str),
+            )?;
+            self.copy_rows(old, &new, &mut complete)?;
+            Ok(new)
+        });
+        let new = filled.or_else(|error| self.remove_unused_files().and(Err(error)))?;
+        new.logged_files().for_each(|file| self.db.instance.files.start_logging(file));
+        let old = std::mem::replace(&mut self.db.instance.tables[position], new);
+        let checked = self
+            .db
+            .instance
+            .complete_catalog(&self.cpu)
+            .and_then(|()| self.push_foreign_keys(keys));
+        if let Err(error) = checked {
+            self.db.instance.tables[position] = old;
+            // Checking the keys may have logged changes to the new files, or run a checkpoint.
+            return self.keep_removal().and(Err(error));
+        }
+        self.keep_removal()
+    }
+
+    fn copy_rows(
+        &self,
+        old: &Table,
+        new: &Table,
+        complete: &mut impl FnMut(&Table, &mut Row, Sleeper<'_, C>) -> Result<()>,
+    ) -> Result<()> {
+        self.db.connect_on(self.cpu.clone())?.statement(|statement| {
+            let (mut row, mut loader) = (new.row(), Loader::new(new));
+            // The scan holds the snapshot while the statement inserts, which a load does without one.
+            let snapshot = std::mem::take(statement.snapshot);
+            let copied = old.relations().try_for_each(|relation| {
+                let scanned =
+                    statement.heap(relation).scan(&snapshot, &mut old.row(), &mut |_, found| {
+                        row.clear();
+                        row.copy_columns(found)?;
+                        complete(new, &mut row, statement.sleeper())?;
+                        loader.push(statement, &row).map(ControlFlow::Continue)
+                    });
+                scanned.map(drop)
+            });
+            *statement.snapshot = snapshot;
+            copied.and_then(|()| loader.finish(statement))
         })
     }
 

@@ -19,7 +19,25 @@ impl<C: Cpu> Admin<'_, C> {
     ///
     /// Follows `ATAddForeignKeyConstraint` in `commands/tablecmds.c`.
     #[doc(alias = "ATAddForeignKeyConstraint")]
-    pub fn add_foreign_key(&mut self, mut key: ForeignKey) -> Result<()> {
+    pub fn add_foreign_key(&mut self, key: ForeignKey) -> Result<()> {
+        self.add_foreign_keys(vec![key])
+    }
+
+    /// Adds all of the foreign keys, or none of them.
+    #[doc(hidden)]
+    pub fn add_foreign_keys(&mut self, keys: Vec<ForeignKey>) -> Result<()> {
+        self.push_foreign_keys(keys)?;
+        self.keep_catalog()
+    }
+
+    /// Adds all of the foreign keys to the catalog in memory, or none of them.
+    pub(super) fn push_foreign_keys(&mut self, keys: Vec<ForeignKey>) -> Result<()> {
+        let before = self.db.instance.foreign_keys.len();
+        let pushed = keys.into_iter().try_for_each(|key| self.push_foreign_key(key));
+        pushed.inspect_err(|_| self.db.instance.foreign_keys.truncate(before))
+    }
+
+    fn push_foreign_key(&mut self, mut key: ForeignKey) -> Result<()> {
         let Instance { tables, foreign_keys, .. } = &self.db.instance;
         self.db.instance.log().check(&self.cpu)?;
         if foreign_keys.iter().any(|other| other.child == key.child && other.name == key.name) {
@@ -34,7 +52,7 @@ impl<C: Cpu> Admin<'_, C> {
         connection.statement(|statement| statement.refuse_orphans(&key, ErrorKind::Constraint))?;
         drop(connection);
         self.db.instance.foreign_keys.push(key);
-        self.keep_catalog()
+        Ok(())
     }
 
     /// Prepares to drop the tables or partitions `names`, by dropping their foreign keys. A key

@@ -29,12 +29,20 @@ pub enum ColumnType {
     Timestamp,
     /// A timestamp that SQL prints with a time zone.
     TimestampTz,
+    /// A 32-bit float, read and written as the integer with the same bits.
+    Real,
+    /// A 64-bit float, read and written as the integer with the same bits.
+    Double,
     /// Text of any length that fits in a page.
     Text,
     /// Text of at most this many characters.
     Varchar(u32),
     /// Text padded with blanks to this many characters.
     Char(u32),
+    /// A decimal number, read and written as text. The engine does not check the text.
+    Numeric,
+    /// A [`Numeric`](Self::Numeric) that SQL limits to a precision and rounds to a scale.
+    Decimal(u16, i16),
 }
 
 impl ColumnType {
@@ -43,16 +51,21 @@ impl ColumnType {
     #[inline(always)]
     fn width(self) -> usize {
         match self {
-            Self::BigInt | Self::Timestamp | Self::TimestampTz => 8,
-            Self::Int => 4,
+            Self::BigInt | Self::Timestamp | Self::TimestampTz | Self::Double => 8,
+            Self::Int | Self::Real => 4,
             Self::SmallInt | Self::Text | Self::Varchar(_) | Self::Char(_) => 2,
+            Self::Numeric | Self::Decimal(..) => 2,
             Self::Bool => 1,
         }
     }
 
+    /// Whether values are stored as text, after the fixed part of a row.
     #[inline(always)]
     pub(crate) fn is_text(self) -> bool {
-        matches!(self, Self::Text | Self::Varchar(_) | Self::Char(_))
+        matches!(
+            self,
+            Self::Text | Self::Varchar(_) | Self::Char(_) | Self::Numeric | Self::Decimal(..)
+        )
     }
 
     pub(crate) fn is_integer(self) -> bool {
@@ -69,6 +82,10 @@ impl fmt::Display for ColumnType {
             Self::Bool => f.write_str("boolean"),
             Self::Timestamp => f.write_str("timestamp"),
             Self::TimestampTz => f.write_str("timestamp with time zone"),
+            Self::Real => f.write_str("real"),
+            Self::Double => f.write_str("double precision"),
+            Self::Numeric => f.write_str("numeric"),
+            Self::Decimal(precision, scale) => write!(f, "numeric({precision},{scale})"),
             Self::Text => f.write_str("text"),
             Self::Varchar(length) => write!(f, "character varying({length})"),
             Self::Char(length) => write!(f, "character({length})"),
@@ -236,6 +253,11 @@ impl Schema {
         found.ok_or_else(|| {
             unknown_name("column", name, self.specs.iter().map(|spec| spec.name.as_str()))
         })
+    }
+
+    /// The column at a position that the schema is known to have.
+    pub fn column_at(&self, number: usize) -> Column {
+        self.columns[number]
     }
 
     pub fn default_of(&self, column: Column) -> Option<&str> {

@@ -126,7 +126,7 @@ impl Row {
     #[inline]
     pub fn set_int(&mut self, column: Column, value: i64) -> Result<()> {
         let unused = 64 - column.width;
-        let fits = if column.kind == ColumnType::Bool {
+        let fits = if matches!(column.kind, ColumnType::Bool) {
             value >> 1 == 0
         } else {
             value << unused >> unused == value
@@ -184,6 +184,19 @@ impl Row {
             store(&mut self.words, column.offset.into(), column.width, 0);
         }
         set_null_bit(&mut self.words, column, true);
+    }
+
+    /// Copies each column of `old` to the column in the same position here, which has the same type.
+    pub(crate) fn copy_columns(&mut self, old: &Row) -> Result<()> {
+        for (_, from) in old.schema.columns() {
+            let to = self.schema.column_at(from.number());
+            match (old.int(from), old.text(from)) {
+                (Some(value), _) => self.set_int(to, value)?,
+                (_, Some(text)) => self.set_text(to, text)?,
+                _ => self.set_null(to),
+            }
+        }
+        Ok(())
     }
 
     fn text_span(&self, column: Column) -> Option<std::ops::Range<usize>> {

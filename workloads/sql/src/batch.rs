@@ -8,7 +8,7 @@ use std::time::Duration;
 use latchlab_engine::{Capacity, Cpu, Database, ErrorKind, Settings};
 use sqlparser::ast;
 
-use crate::ddl::Ddl;
+use crate::ddl::{self, Ddl, Run};
 use crate::source::{self, Kind, Lexer, Token};
 use crate::unsupported::explain_syntax_error;
 use crate::{Error, Fault, Prepared, Result, Session, Unsupported, Value, parse};
@@ -138,6 +138,9 @@ impl Batch {
     }
 
     fn add_step(&mut self, Token { text: verb, line, .. }: Token, text: &str) -> Result<()> {
+        if ddl::is_harmless_setting(verb, text)? {
+            return Ok(());
+        }
         if Ddl::VERBS.iter().any(|ddl| ddl.eq_ignore_ascii_case(verb)) {
             if self.open_since.is_some() {
                 let verb = verb.to_uppercase();
@@ -184,7 +187,9 @@ impl Batch {
             None => Session::new(self.seed, jiff::Timestamp::now().as_microsecond() - clock),
         };
         let ran = self.steps.iter().try_for_each(|step| match step {
-            BatchStep::Ddl(line, ddl) => self.attempt(*line, cancel, || ddl.run(db)),
+            BatchStep::Ddl(line, ddl) => self.attempt(*line, cancel, || {
+                ddl.run(db, Some(Run { session: &mut session, cancel }))
+            }),
             BatchStep::Queries(queries) => interruptibly(db, cancel, || {
                 let mut connection = db.connect()?;
                 for ParsedStatement { line, text, tree } in queries {
@@ -208,7 +213,7 @@ impl Batch {
             }
             let rehearsed = match (step, &mut twin) {
                 (BatchStep::Ddl(line, ddl), Some(twin)) => {
-                    self.attempt(*line, cancel, || ddl.run(twin))
+                    self.attempt(*line, cancel, || ddl.run(twin, None))
                 }
                 (BatchStep::Ddl(line, ddl), None) => self.attempt(*line, cancel, || ddl.check(db)),
                 (BatchStep::Queries(queries), twin) => queries.iter().try_for_each(|query| {
@@ -280,7 +285,7 @@ fn check_token(token: Token, rest: &str) -> Result<()> {
 }
 
 /// Runs `work`, and interrupts its sleeps and long statements once `cancel` is set.
-fn interruptibly(
+pub(crate) fn interruptibly(
     db: &Database,
     cancel: &AtomicBool,
     work: impl FnOnce() -> Result<()>,

@@ -1,8 +1,11 @@
 //! The values of the columns that an insert leaves out.
 
+use std::cell::Cell;
+use std::time::Duration;
+
 use latchlab_engine::{Column, Cpu, Row, Sequences, Table};
 
-use crate::expr::{Env, Expr, Scope};
+use crate::expr::{Env, Expr, Host, Scope};
 use crate::{Error, Result, parse};
 
 #[derive(Clone)]
@@ -42,16 +45,72 @@ impl Defaults {
         sequences: &Sequences<'_, C>,
         env: &Env,
     ) -> Result<()> {
+        self.fill_from(row, env, |column| Ok(sequences.next_value(table, column)?))
+    }
+
+    /// As [`fill`](Self::fill), with the values of serial columns from `next_value`.
+    #[inline]
+    pub fn fill_from(
+        &self,
+        row: &mut Row,
+        env: &Env,
+        next_value: impl Fn(Column) -> Result<i64>,
+    ) -> Result<()> {
         for &(column, ref filler) in &self.0 {
             match filler {
                 ColumnDefault::Null => row.set_null(column),
-                ColumnDefault::Serial => {
-                    row.set_int(column, sequences.next_value(table, column)?)?
-                }
+                ColumnDefault::Serial => row.set_int(column, next_value(column)?)?,
                 ColumnDefault::Expr(expr) => expr.eval(env)?.store(row, column)?,
             }
         }
         Ok(())
+    }
+}
+
+/// A row of `table` with its default in each column but those `given`, for a built-in workload to
+/// insert again and again. Refuses a default that is not a constant.
+pub fn default_row(table: &Table, given: &[Column]) -> Result<Row> {
+    let (mut row, host) = (table.row(), NoSession::default());
+    Defaults::new(table, given)?
+        .fill_from(&mut row, &Env::new(&host), |_| host.transaction_id())?;
+    if host.was_asked.get() {
+        let name = table.name();
+        return Err(Error::unsupported(format_args!(
+            "in a built-in workload, a column of {name} whose default is not a constant"
+        )));
+    }
+    Ok(row)
+}
+
+/// Notes that an expression needs a session, and so is not a constant.
+#[derive(Default)]
+struct NoSession {
+    was_asked: Cell<bool>,
+}
+
+impl NoSession {
+    fn ask<T: Default>(&self) -> T {
+        self.was_asked.set(true);
+        T::default()
+    }
+}
+
+impl Host for NoSession {
+    fn now(&self) -> i64 {
+        self.ask()
+    }
+
+    fn random(&self) -> f64 {
+        self.ask()
+    }
+
+    fn sleep(&self, _: Duration) -> Result<()> {
+        self.was_asked.set(true);
+        Ok(())
+    }
+
+    fn transaction_id(&self) -> Result<i64> {
+        Ok(self.ask())
     }
 }
 

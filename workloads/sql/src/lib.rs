@@ -14,6 +14,7 @@ mod unsupported;
 mod value;
 
 pub use batch::Batch;
+pub use defaults::default_row;
 pub use error::{Error, Fault, Result};
 pub use session::{Done, Ended, Session};
 pub use statement::{Difference, Prepared};

@@ -12,6 +12,9 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
 use crate::error::{Error, Result};
 use crate::unsupported::explain_syntax_error;
 
+/// The schema of every name that is not qualified.
+pub(crate) const PUBLIC: &str = "public";
+
 const MAX_BYTES: usize = 4 << 20;
 const MAX_NESTING: usize = 200;
 /// The most operators and keywords on one path through the tree. `1 + 1 + 1` makes a deep tree
@@ -51,15 +54,42 @@ pub fn name(ident: &ast::Ident) -> String {
     name
 }
 
-/// The name of a table or an index, which `public.` may precede.
+/// The catalog's name for a table or an index: `schema.name`, or `name` alone in schema `public`.
 pub fn table_name(object: &ast::ObjectName) -> Result<String> {
     use ObjectNamePart::Identifier;
-    match &object.0[..] {
-        [Identifier(table)] => Ok(name(table)),
-        [Identifier(schema), Identifier(table)] if name(schema) == "public" => Ok(name(table)),
-        _ => Err(Error::unsupported(format_args!("a schema other than public, as in {object},"))
-            .at_line(line_of_name(object))),
+    let name = match &object.0[..] {
+        [Identifier(table)] => undotted(table),
+        [Identifier(schema), Identifier(table)] => undotted(schema).and_then(|schema| {
+            if is_system_schema(&schema) {
+                return Err(Error::unsupported(format_args!("the system's table {object}")));
+            }
+            Ok(qualify(&schema, &undotted(table)?))
+        }),
+        _ => Err(Error::unsupported(format_args!("a database's name, as in {object},"))),
+    };
+    name.map_err(|error| error.at_line(line_of_name(object)))
+}
+
+/// The name of a schema, table or index. It may hold no dot, which the catalog uses as a separator.
+pub(crate) fn undotted(ident: &ast::Ident) -> Result<String> {
+    if ident.value.contains('.') {
+        return Err(Error::unsupported(format_args!("a dot within the name {ident}")));
     }
+    Ok(name(ident))
+}
+
+pub(crate) fn is_system_schema(schema: &str) -> bool {
+    schema.starts_with("pg_") || schema == "information_schema"
+}
+
+/// The catalog's name for the table or index `name` of `schema`.
+pub(crate) fn qualify(schema: &str, name: &str) -> String {
+    if schema == PUBLIC { name.into() } else { format!("{schema}.{name}") }
+}
+
+/// Splits a name of the catalog into its schema and the name within that schema.
+pub(crate) fn split_name(name: &str) -> (&str, &str) {
+    name.split_once('.').unwrap_or((PUBLIC, name))
 }
 
 /// The line on which `span` starts, or 0 if it is not known.

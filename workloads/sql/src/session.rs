@@ -77,6 +77,11 @@ impl Session {
         Self { is_clock_stopped: true, ..Self::new(seed, time_us) }
     }
 
+    /// What expressions need from the session, for a statement that runs outside [`execute`](Self::execute).
+    pub(crate) fn host<'a, C: Cpu>(&'a self, sleeper: Sleeper<'a, C>) -> impl Host {
+        SessionHost { session: self, sleeper }
+    }
+
     /// Clears the state of the transaction that has ended.
     #[inline]
     pub fn reset(&mut self) {
@@ -121,7 +126,7 @@ impl Session {
             &mut source.cached,
             move |planner| {
                 let host = SessionHost { session, sleeper: planner.sleeper() };
-                let env = Env { params, row: None, joined: None, aggregates: &[], host: &host };
+                let env = Env { params, ..Env::new(&host) };
                 Ok(tables.iter_mut().try_for_each(|table| table.lock(planner, &env))?)
             },
             #[inline(always)]
@@ -133,7 +138,7 @@ impl Session {
                     .into());
                 }
                 let host = SessionHost { session: self, sleeper: statement.sleeper() };
-                let env = Env { params, row: None, joined: None, aggregates: &[], host: &host };
+                let env = Env { params, ..Env::new(&host) };
                 Ok(data.run(statement, &env, sink)?)
             },
         )?;

@@ -108,7 +108,7 @@ impl Variable {
             _ => {
                 let text = value.to_string();
                 let bound = match value {
-                    Value::Numeric(_) | Value::Float(_) => number(&text),
+                    Value::Numeric(_) | Value::Real(_) | Value::Float(_) => number(&text),
                     _ => Value::unknown(&text),
                 };
                 Self::Other(Box::new(TextValue { scalar: Scalar::parse(&text), text, bound }))

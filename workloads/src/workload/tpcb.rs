@@ -30,6 +30,7 @@ impl<'db> Tpcb<'db> {
     pub fn tpcb_like(database: &'db Database, workload: &Workload) -> Result<Self> {
         let history = database.table(HISTORY)?;
         let [tid, bid, aid, delta, mtime] = HISTORY_COLUMNS.map(|name| history.column(name));
+        let columns = [tid?, bid?, aid?, delta?, mtime?];
         let names = HISTORY_COLUMNS.join(", ");
         Ok(Self {
             accounts: BalanceStatements::new(database, &ACCOUNTS, &workload.layout)?,
@@ -37,8 +38,8 @@ impl<'db> Tpcb<'db> {
             branches: BalanceStatements::new(database, &BRANCHES, &workload.layout)?,
             updates_all: true,
             history,
-            columns: [tid?, bid?, aid?, delta?, mtime?],
-            entry: history.row(),
+            columns,
+            entry: latchlab_sql::default_row(history, &columns)?,
             insert: Query::new(&format!(
                 "INSERT INTO {HISTORY} ({names}) VALUES ($1, $2, $3, $4, CURRENT_TIMESTAMP)"
             )),

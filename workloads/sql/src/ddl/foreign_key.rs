@@ -71,16 +71,25 @@ impl NewForeignKey {
         })
     }
 
-    /// Adds the key to `table`, whose rows must satisfy it. A default name that is taken gets a
-    /// number.
+    /// Adds the key to `table`, whose rows must satisfy it.
     pub fn add_to(&self, db: &mut Database, table: &str) -> Result<()> {
+        let key = self.named(db, table)?;
+        db.admin().add_foreign_key(key).map_err(|error| Error::from(error).at_line(self.line))
+    }
+
+    /// The key as a constraint of `table`, which may not have the key's column yet. A default name
+    /// that is taken gets a number.
+    pub fn named(&self, db: &Database, table: &str) -> Result<ForeignKey> {
         let child = db.table(table)?;
-        if !matches!(child.column(&self.column)?.kind(), SmallInt | Int | BigInt) {
+        if child.column(&self.column).is_ok_and(|it| !matches!(it.kind(), SmallInt | Int | BigInt))
+        {
             let what = format!("a foreign key on \"{}\", which is no integer,", self.column);
             return Err(Error::unsupported(what).at_line(self.line));
         }
         let mut key = ForeignKey::new(child.name(), &self.column, db.table(&self.parent)?.name());
-        let (stem, mut number) = (key.name.clone(), 0);
+        let (stem, mut number) =
+            (parse::split_name(table).1.to_owned() + &key.name[table.len()..], 0);
+        key.name.clone_from(&stem);
         while db.foreign_keys().iter().any(|other| other.name == key.name) {
             number += 1;
             key.name = format!("{stem}{number}");
@@ -88,6 +97,6 @@ impl NewForeignKey {
         key.name = self.name.clone().unwrap_or(key.name);
         key.parent_column.clone_from(&self.parent_column);
         (key.on_delete, key.on_update) = (self.on_delete, self.on_update);
-        db.admin().add_foreign_key(key).map_err(|error| Error::from(error).at_line(self.line))
+        Ok(key)
     }
 }

@@ -9,28 +9,54 @@ use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
+use super::alter::AlterTable;
+use super::create_as::TableAs;
 use super::table::NewTable;
-use super::{Creation, Ddl};
+use super::{Creation, Ddl, housekeeping};
 use crate::{Error, Result, parse};
 
-/// The storage options that are accepted and ignored: `TABLESPACE name`, and the rest within
-/// `WITH (...)`. A final `*` stands for any ending.
-const IGNORED_STORAGE_OPTIONS: [&str; 3] = ["fillfactor", "autovacuum_*", "tablespace"];
+/// The storage options that are accepted and ignored, as is `TABLESPACE name`. A final `*` stands for any ending.
+const IGNORED_STORAGE_OPTIONS: [&str; 8] = [
+    "fillfactor",
+    "autovacuum_*",
+    "toast.autovacuum_*",
+    "toast_tuple_target",
+    "log_autovacuum_min_duration",
+    "parallel_workers",
+    "vacuum_index_cleanup",
+    "vacuum_truncate",
+];
 
 impl Ddl {
     /// The keywords with which a DDL statement begins.
-    pub const VERBS: [&str; 6] = ["create", "drop", "truncate", "vacuum", "analyze", "analyse"];
+    pub const VERBS: [&str; 11] = [
+        "create",
+        "alter",
+        "drop",
+        "truncate",
+        "vacuum",
+        "analyze",
+        "analyse",
+        "checkpoint",
+        "grant",
+        "revoke",
+        "comment",
+    ];
 
     /// Parses a statement that begins with one of the [`VERBS`](Self::VERBS).
     pub fn parse(text: &str) -> Result<Self> {
         parse::whole(text, |parser| {
             let verb = parser.next_token().to_string().to_uppercase();
             let ddl = match verb.as_str() {
-                "CREATE" => create(parser)?,
+                "CREATE" => create(parser, text)?,
+                "ALTER" => Self::Alter(AlterTable::parse(parser)?),
                 "DROP" => remove(parser)?,
                 "TRUNCATE" => truncate(parser)?,
-                "VACUUM" => vacuum(parser)?,
-                _ => Self::Analyze(tables_to_tidy(parser, "ANALYZE")?),
+                "CHECKPOINT" => Self::Checkpoint,
+                "GRANT" => housekeeping::grant(parser, K::TO)?,
+                "REVOKE" => housekeeping::grant(parser, K::FROM)?,
+                "COMMENT" => housekeeping::comment(parser)?,
+                _ => housekeeping::vacuum(parser, &verb)?,
             };
             if is_at_end(parser) {
                 Ok(ddl)
@@ -41,12 +67,12 @@ impl Ddl {
     }
 }
 
-fn is_at_end(parser: &Parser) -> bool {
+pub(super) fn is_at_end(parser: &Parser) -> bool {
     matches!(parser.peek_token_ref().token, Token::EOF | Token::SemiColon)
 }
 
 /// Builds the error for an unsupported clause at the parser's position, quoting its first tokens.
-fn unsupported(parser: &mut Parser, after: &str) -> Error {
+pub(super) fn unsupported(parser: &mut Parser, after: &str) -> Error {
     let line = parse::line(parser.peek_token_ref().span);
     let mut construct = after.to_owned();
     for _ in 0..3 {
@@ -63,7 +89,7 @@ fn unsupported(parser: &mut Parser, after: &str) -> Error {
 }
 
 /// Consumes the next token if it is the word `wanted`, which need not be a sqlparser keyword.
-fn take_word(parser: &mut Parser, wanted: &str) -> bool {
+pub(super) fn take_word(parser: &mut Parser, wanted: &str) -> bool {
     let is_next = matches!(&parser.peek_token_ref().token,
         Token::Word(word) if word.quote_style.is_none() && word.value == wanted);
     if is_next {
@@ -72,19 +98,47 @@ fn take_word(parser: &mut Parser, wanted: &str) -> bool {
     is_next
 }
 
-fn name(parser: &mut Parser) -> Result<String> {
+pub(super) fn name(parser: &mut Parser) -> Result<String> {
     parse::table_name(&parser.parse_object_name(false)?)
 }
 
-fn names(parser: &mut Parser) -> Result<Vec<String>> {
-    let mut names = vec![name(parser)?];
+pub(super) fn schema_name(parser: &mut Parser) -> Result<String> {
+    parse::undotted(&parser.parse_identifier()?)
+}
+
+/// Parses one or more items with commas between them.
+pub(super) fn list<T>(
+    parser: &mut Parser,
+    mut item: impl FnMut(&mut Parser) -> Result<T>,
+) -> Result<Vec<T>> {
+    let mut items = vec![item(parser)?];
     while parser.consume_token(&Token::Comma) {
-        names.push(name(parser)?);
+        items.push(item(parser)?);
     }
+    Ok(items)
+}
+
+/// Parses a list of columns in parentheses, if one is next.
+pub(super) fn column_names(parser: &mut Parser) -> Result<Vec<String>> {
+    if !parser.consume_token(&Token::LParen) {
+        return Ok(Vec::new());
+    }
+    let names = list(parser, |parser| Ok(parse::name(&parser.parse_identifier()?)))?;
+    parser.expect_token(&Token::RParen)?;
     Ok(names)
 }
 
-fn create(parser: &mut Parser) -> Result<Ddl> {
+fn create(parser: &mut Parser, text: &str) -> Result<Ddl> {
+    if parser.parse_keyword(K::SCHEMA) {
+        let if_not_exists = parser.parse_keywords(&[K::IF, K::NOT, K::EXISTS]);
+        // Without a name of its own, a schema is named after its owner.
+        let _ = parser.parse_keyword(K::AUTHORIZATION);
+        let name = schema_name(parser)?;
+        if parser.parse_keyword(K::AUTHORIZATION) {
+            parser.parse_identifier()?;
+        }
+        return Ok(Ddl::CreateSchema { name, if_not_exists });
+    }
     let is_unlogged = parser.parse_keywords(&[K::UNLOGGED, K::TABLE]);
     let is_table = is_unlogged || parser.parse_keyword(K::TABLE);
     let is_unique = !is_table && parser.parse_keywords(&[K::UNIQUE, K::INDEX]);
@@ -99,13 +153,16 @@ fn create(parser: &mut Parser) -> Result<Ddl> {
         let name = name(parser)?;
         let what = if parser.parse_keywords(&[K::PARTITION, K::OF]) {
             Creation::Partition { parent: self::name(parser)?, bound: bound(parser)?, is_unlogged }
+        } else if let Some(query) = TableAs::query_in(text) {
+            Creation::TableAs(TableAs::parse(parser, &name, is_unlogged, query)?)
         } else {
             Creation::Table(Box::new(table(parser, &name, is_unlogged)?))
         };
         (Some(name), what)
     } else {
         let is_named = if_not_exists || !parser.peek_keyword(K::ON);
-        (is_named.then(|| name(parser)).transpose()?, index(parser, is_unique)?)
+        let name = is_named.then(|| parse::undotted(&parser.parse_identifier()?)).transpose()?;
+        index(parser, name, is_unique)?
     };
     storage_options(parser)?;
     Ok(Ddl::Create { name, if_not_exists, what })
@@ -131,13 +188,19 @@ fn table(parser: &mut Parser, name: &str, is_unlogged: bool) -> Result<NewTable>
     NewTable::new(name, is_unlogged, columns, constraints, partitioning)
 }
 
-fn index(parser: &mut Parser, is_unique: bool) -> Result<Creation> {
+/// Parses the rest of `CREATE INDEX`. Also returns the index's name in the schema of its table.
+fn index(
+    parser: &mut Parser,
+    own_name: Option<String>,
+    is_unique: bool,
+) -> Result<(Option<String>, Creation)> {
     parser.expect_keyword_is(K::ON)?;
     let table = name(parser)?;
     if parser.parse_keyword(K::USING) && !take_word(parser, "btree") {
         return Err(unsupported(parser, "CREATE INDEX ... USING"));
     }
-    Ok(Creation::Index { table, column: key_column(parser, "an index")?, is_unique })
+    let name = own_name.map(|name| parse::qualify(parse::split_name(&table).0, &name));
+    Ok((name, Creation::Index { table, column: key_column(parser, "an index")?, is_unique }))
 }
 
 fn key_column(parser: &mut Parser, what: &str) -> Result<String> {
@@ -188,24 +251,28 @@ fn range_end(parser: &mut Parser, unbounded: &str) -> Result<Option<i64>> {
     Ok(end)
 }
 
-fn storage_options(parser: &mut Parser) -> Result<()> {
-    let mut options = Vec::new();
+pub(super) fn storage_options(parser: &mut Parser) -> Result<()> {
     if parser.parse_keyword(K::WITH) {
-        parser.expect_token(&Token::LParen)?;
-        options = parser.parse_comma_separated(|parser| {
-            let option = parser.parse_object_name(false)?.to_string();
-            if parser.consume_token(&Token::Eq) {
-                let _ = parser.consume_token(&Token::Minus);
-                parser.advance_token();
-            }
-            Ok(option)
-        })?;
-        parser.expect_token(&Token::RParen)?;
+        option_list(parser)?;
     }
     if take_word(parser, "tablespace") {
         parser.parse_identifier()?;
-        options.push("tablespace".into());
     }
+    Ok(())
+}
+
+/// Parses storage options in parentheses, and refuses any that is not to be ignored.
+pub(super) fn option_list(parser: &mut Parser) -> Result<()> {
+    parser.expect_token(&Token::LParen)?;
+    let options = list(parser, |parser| {
+        let option = parser.parse_object_name(false)?.to_string();
+        if parser.consume_token(&Token::Eq) {
+            let _ = parser.consume_token(&Token::Minus);
+            parser.advance_token();
+        }
+        Ok(option)
+    })?;
+    parser.expect_token(&Token::RParen)?;
     let is_ignored = |option: &String| {
         IGNORED_STORAGE_OPTIONS.iter().any(|known| {
             known.strip_suffix('*').map_or(option == known, |stem| option.starts_with(stem))
@@ -223,6 +290,11 @@ fn cascades(parser: &mut Parser) -> bool {
 }
 
 fn remove(parser: &mut Parser) -> Result<Ddl> {
+    if parser.parse_keyword(K::SCHEMA) {
+        let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
+        let names = list(parser, schema_name)?;
+        return Ok(Ddl::DropSchemas { names, if_exists, cascade: cascades(parser) });
+    }
     let Some(kind) = parser.parse_one_of_keywords(&[K::TABLE, K::INDEX]) else {
         return Err(unsupported(parser, "DROP"));
     };
@@ -230,7 +302,7 @@ fn remove(parser: &mut Parser) -> Result<Ddl> {
         return Err(Error::unsupported("DROP INDEX CONCURRENTLY"));
     }
     let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
-    let names = names(parser)?;
+    let names = list(parser, name)?;
     let cascade = cascades(parser);
     Ok(match kind {
         K::TABLE => Ddl::DropTables { names, if_exists, cascade },
@@ -243,24 +315,8 @@ fn truncate(parser: &mut Parser) -> Result<Ddl> {
     if parser.peek_keyword(K::ONLY) {
         return Err(Error::unsupported("TRUNCATE ONLY"));
     }
-    let names = names(parser)?;
+    let names = list(parser, name)?;
     let _ = parser.parse_keywords(&[K::CONTINUE, K::IDENTITY]);
     let cascade = cascades(parser);
     Ok(Ddl::Truncate { names, cascade })
-}
-
-fn vacuum(parser: &mut Parser) -> Result<Ddl> {
-    let is_listed = parser.consume_token(&Token::LParen);
-    let analyzes = take_word(parser, "analyze") || take_word(parser, "analyse");
-    if is_listed && !(analyzes && parser.consume_token(&Token::RParen)) {
-        return Err(unsupported(parser, "VACUUM ( ..."));
-    }
-    tables_to_tidy(parser, "VACUUM").map(Ddl::Vacuum)
-}
-
-fn tables_to_tidy(parser: &mut Parser, verb: &str) -> Result<Vec<String>> {
-    if [K::FULL, K::FREEZE, K::VERBOSE].into_iter().any(|option| parser.peek_keyword(option)) {
-        return Err(unsupported(parser, verb));
-    }
-    if is_at_end(parser) { Ok(Vec::new()) } else { names(parser) }
 }

@@ -24,10 +24,10 @@ pub struct NewTable {
 }
 
 #[derive(Clone, Debug)]
-struct KeyConstraint {
+pub(super) struct KeyConstraint {
     name: Option<String>,
     column: String,
-    is_primary: bool,
+    pub is_primary: bool,
 }
 
 impl NewTable {
@@ -68,17 +68,9 @@ impl NewTable {
     }
 
     pub fn create(&self, db: &mut Database) -> Result<()> {
-        let (table, mut spec) = (&self.name, self.spec.clone());
-        for KeyConstraint { name, column, is_primary } in &self.keys {
-            spec = match (name, is_primary) {
-                (None, true) => spec.primary_key(column),
-                (Some(name), true) => spec.index(name, column, true).not_null(column),
-                (Some(name), false) => spec.index(name, column, true),
-                (None, false) => {
-                    spec.index(free_name(db, &format!("{table}_{column}_key")), column, true)
-                }
-            };
-        }
+        let table = &self.name;
+        let spec =
+            self.keys.iter().fold(self.spec.clone(), |spec, key| key.add_to(spec, db, table));
         db.admin().create_table(&spec)?;
         self.foreign_keys.iter().try_for_each(|key| key.add_to(db, table))?;
         // Compile the defaults, so that one of the wrong type fails now and not at the first
@@ -87,7 +79,7 @@ impl NewTable {
     }
 }
 
-fn add_column(
+pub(super) fn add_column(
     spec: TableSpec,
     keys: &mut Vec<KeyConstraint>,
     foreign_keys: &mut Vec<NewForeignKey>,
@@ -143,8 +135,20 @@ fn default_text(expr: &Expr) -> Result<String> {
 }
 
 impl KeyConstraint {
+    /// Adds the key's index to `spec`, which describes `table`.
+    pub fn add_to(&self, spec: TableSpec, db: &Database, table: &str) -> TableSpec {
+        let Self { name, column, is_primary } = self;
+        let name = match name {
+            Some(name) => parse::qualify(parse::split_name(table).0, name),
+            None if *is_primary => free_name(db, &format!("{table}_pkey")),
+            None => free_name(db, &format!("{table}_{column}_key")),
+        };
+        let spec = spec.index(name, column, true);
+        if *is_primary { spec.not_null(column) } else { spec }
+    }
+
     /// `owner` is the column in whose definition the constraint stands.
-    fn new(constraint: &TableConstraint, owner: Option<&str>) -> Result<Self> {
+    pub fn new(constraint: &TableConstraint, owner: Option<&str>) -> Result<Self> {
         let unsupported = || Error::unsupported(constraint);
         let (name, columns, is_primary) = match constraint {
             TableConstraint::PrimaryKey(PrimaryKeyConstraint {

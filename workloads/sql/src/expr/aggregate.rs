@@ -32,7 +32,7 @@ impl AggregateKind {
         Ok(match (self, argument) {
             (Self::Count, _) | (Self::Sum, Type::Int(Width::Small | Width::Normal)) => Type::BIGINT,
             (Self::Sum, Type::BIGINT | Type::Numeric) => Type::Numeric,
-            (Self::Sum, Type::Float) => Type::Float,
+            (Self::Sum, Type::Real | Type::Float) => argument,
             (Self::Sum, Type::Any | Type::AnyNumber) => Type::AnyNumber,
             (Self::Sum, _) | (_, Type::Bool) => {
                 return Err(Error::failed(format_args!(

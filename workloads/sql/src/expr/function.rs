@@ -97,8 +97,9 @@ impl Function {
                 ([kind; 2], kind)
             }
             (Self::NullIf, &[a, b]) => match (a, a.compared_with(b)?) {
-                // Integers, and timestamps, compare across their types without converting.
+                // Integers, floats and timestamps compare across their types without converting.
                 (Type::Int(_), kind @ Type::Int(_))
+                | (Type::Real, kind @ Type::Float)
                 | (Type::Timestamp, kind @ Type::TimestampTz) => ([a, kind], a),
                 (_, kind) => ([kind; 2], kind),
             },
@@ -148,6 +149,8 @@ impl Function {
             }
             (Self::Length, Value::Text(text), _) => Value::int(text.chars().count() as i64),
             (Self::Abs, Value::Float(value), _) => Value::Float(value.abs()),
+            (Self::Abs, Value::Real(value), _) => Value::Real(value.abs()),
+            (Self::Minus, Value::Real(value), _) => Value::Real(-value),
             (Self::Abs, Value::Numeric(value), _) => Value::Numeric(value.abs()),
             (Self::Abs, value @ Value::Int(0.., _), _) | (Self::Plus, value, _) => value,
             (Self::Minus, Value::Float(value), _) => Value::Float(-value),

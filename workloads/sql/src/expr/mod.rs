@@ -22,7 +22,7 @@ mod tests;
 
 use std::time::Duration;
 
-use latchlab_engine::{Column, Row};
+use latchlab_engine::{Column, ColumnType, Row};
 use sqlparser::ast;
 
 pub use self::aggregate::Aggregate;
@@ -31,7 +31,7 @@ pub use self::series::{SELECT_LIST, Series, SeriesValues};
 pub(crate) use self::subquery::{FoundSubquery, SubqueryList};
 pub use self::syntax::output_name;
 use self::term::{Head, Step, Term};
-use crate::value::Value;
+use crate::value::{CastTarget, Value};
 use crate::{Error, Result};
 
 /// What functions need from the session.
@@ -88,6 +88,11 @@ pub enum Current<'a> {
 }
 
 impl<'a> Env<'a> {
+    /// An environment with no parameters and no row.
+    pub fn new(host: &'a dyn Host) -> Self {
+        Self { params: &[], row: None, joined: None, aggregates: &[], host }
+    }
+
     #[inline(never)]
     fn current(&self, item: usize) -> Option<Current<'a>> {
         let mut loops = std::iter::successors(self.joined, |joined| joined.outer);
@@ -105,6 +110,16 @@ pub struct Expr {
     is_volatile: bool,
     reads_outer_row: bool,
     line: u32,
+    /// The type of the outermost cast, whose length or precision the term may have lost.
+    declared: Option<CastTarget>,
+}
+
+fn outermost_cast(source: &ast::Expr) -> Option<CastTarget> {
+    match source {
+        ast::Expr::Nested(inner) => outermost_cast(inner),
+        ast::Expr::Cast { data_type, .. } => CastTarget::new(data_type).ok(),
+        _ => None,
+    }
 }
 
 impl Expr {
@@ -122,6 +137,7 @@ impl Expr {
             has_subquery: scope.subquery_uses > subquery_uses,
             reads_outer_row: scope.outer_columns > outer_columns,
             line: syntax::line(source),
+            declared: outermost_cast(source),
         })
     }
 
@@ -155,6 +171,15 @@ impl Expr {
         (self.term.kind.expect_assignable(to))
             .and_then(|()| self.term.check_literal(to))
             .map_err(|error| refusal(error, self.line))
+    }
+
+    /// The type of a column that is made to hold the expression's values. A bare column and a cast
+    /// keep their length or precision.
+    pub fn column_type(&self) -> Result<ColumnType> {
+        match (&self.term.head, self.term.steps.last()) {
+            (Head::Column(column) | Head::Joined(_, column), None) => Ok(column.kind()),
+            _ => self.declared.unwrap_or(self.term.kind.into()).column_type(),
+        }
     }
 
     /// Refuses the expression unless its type is boolean.

@@ -16,7 +16,8 @@ use crate::{Error, Result, parse};
 #[derive(Clone, Debug)]
 struct NamespaceItem {
     alias: String,
-    /// Whether the alias is a table's own name, which `public.` may precede.
+    /// Whether the alias is a table's name in the catalog, which may be given with or without its
+    /// schema.
     is_table_name: bool,
     names: Vec<(String, Term)>,
     /// The columns that `USING` has merged into an earlier item's. They need a qualifier.
@@ -113,8 +114,16 @@ impl Scope {
         }
     }
 
+    /// The alias of the item that `name` stands for, which may be a table's name without its schema.
+    fn alias_for<'a>(&'a self, name: &'a str) -> &'a str {
+        let aliases = || self.items.iter().map(|item| item.alias.as_str());
+        let mut found = aliases().filter(|alias| parse::split_name(alias).1 == name);
+        found.next().filter(|_| found.next().is_none()).unwrap_or(name)
+    }
+
     /// The names of the columns of the item called `alias`, if there is such an item.
     pub(crate) fn column_names(&self, alias: &str) -> Option<Vec<String>> {
+        let alias = self.alias_for(alias);
         let item = self.items.iter().find(|item| item.alias == alias)?;
         Some(item.names.iter().map(|(name, _)| name.clone()).collect())
     }
@@ -146,10 +155,13 @@ impl Scope {
     /// Follows `colNameToVar` in `parser/parse_relation.c`.
     #[doc(alias = "colNameToVar")]
     fn find(&self, qualifiers: &[String], name: &str) -> Result<&Term> {
+        let alias = qualifiers.first().map(|table| self.alias_for(table));
         let items = self.items[self.visible.clone()].iter().filter(|item| match qualifiers {
             [] => !item.merged.iter().any(|merged| merged == name),
-            [table] => *table == item.alias,
-            [schema, table] => item.is_table_name && schema == "public" && *table == item.alias,
+            [_] => alias == Some(&item.alias),
+            [schema, table] => {
+                item.is_table_name && parse::split_name(&item.alias) == (schema, table)
+            }
             _ => false,
         });
         let names = items.clone().flat_map(|item| &item.names);

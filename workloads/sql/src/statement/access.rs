@@ -522,6 +522,10 @@ const BEYOND: i128 = 1 << 64;
 /// which leaves the decision to the filter.
 #[cold]
 fn bracket_loosely(value: &Value) -> (i128, i128) {
+    if let Value::Real(real) = *value {
+        // The shortest digits of a large real may be far from its value.
+        return bracket_loosely(&Value::Float(real.into()));
+    }
     let text = value.to_string();
     match (text.trim().parse::<i64>(), text.trim().parse::<f64>()) {
         (Ok(whole), _) if !matches!(value, Value::Float(_)) => (whole.into(), whole.into()),

@@ -163,6 +163,13 @@ impl<'db> Prepared<'db> {
         matches!(self.plan(), Some(Plan::Select(_))) || !self.columns().is_empty()
     }
 
+    /// The types of the columns that a `SELECT` returns, for a table that is to hold them.
+    pub(crate) fn column_types(&self) -> Result<Vec<latchlab_engine::ColumnType>> {
+        let Some(Plan::Select(select)) = self.plan() else { return Ok(Vec::new()) };
+        let exprs = select.results.output.exprs.iter().take(self.columns().len());
+        exprs.map(crate::expr::Expr::column_type).collect()
+    }
+
     /// Whether the statement changes rows.
     pub fn writes(&self) -> bool {
         self.written_table().is_some()

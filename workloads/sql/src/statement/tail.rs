@@ -207,6 +207,7 @@ fn row_count(value: Value, clause: &str) -> Result<Option<u64>> {
     let rounded = match value {
         Value::Null => return Ok(None),
         Value::Int(count, _) => Some(count as f64),
+        Value::Real(count) => Some(count.round_ties_even().into()),
         Value::Float(count) => Some(count.round_ties_even()),
         Value::Numeric(..) => value.to_string().parse().ok().map(f64::round),
         _ => value.to_string().trim().parse::<i64>().ok().map(|count| count as f64),

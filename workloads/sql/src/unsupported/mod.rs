@@ -10,7 +10,7 @@ mod words;
 use latchlab_engine::Database;
 
 pub(crate) use self::words::explain_syntax_error;
-use crate::ddl::Ddl;
+use crate::ddl::{self, Ddl};
 use crate::{Error, Prepared, Result};
 
 /// The unsupported constructs that have been found in some files.
@@ -84,7 +84,12 @@ impl Unsupported {
     /// Tries one statement of a setup file on `twin`, whose tables are empty. DDL changes the twin,
     /// and any other statement is only compiled.
     pub(crate) fn rehearse(&mut self, twin: &mut Database, file: &str, line: u32, text: &str) {
-        if !Ddl::VERBS.contains(&words::first(text).as_str()) {
+        let verb = words::first(text);
+        if !matches!(ddl::is_harmless_setting(&verb, text), Ok(false)) {
+            // Parsing the file has already reported a setting that is refused.
+            return;
+        }
+        if !Ddl::VERBS.contains(&verb.as_str()) {
             if let Err(error) = Prepared::new(twin, text) {
                 self.note_statement(file, line, text, &error);
             }
@@ -99,5 +104,5 @@ impl Unsupported {
 }
 
 fn rehearse_ddl(twin: &mut Database, text: &str) -> Result<()> {
-    Ddl::parse(text).map_err(|error| explain_syntax_error(text, true, error))?.run(twin)
+    Ddl::parse(text).map_err(|error| explain_syntax_error(text, true, error))?.run(twin, None)
 }

@@ -4,6 +4,7 @@ use latchlab_engine::Database;
 
 use super::rehearse_ddl;
 use crate::Error;
+use crate::ddl::TableAs;
 use crate::source::{Lexer, Token};
 
 /// The first words of a table constraint.
@@ -25,7 +26,10 @@ impl<'a> Definition<'a> {
         let mut tokens = Lexer::new(text).filter(|token| !token.is_blank());
         let head: Vec<_> = tokens.by_ref().take_while(|token| token.text != "(").collect();
         let position = |word| head.iter().position(|token| token.text.eq_ignore_ascii_case(word));
-        if position("create") != Some(0) || position("as").or(position("of")).is_some() {
+        if position("create") != Some(0)
+            || position("of").is_some()
+            || TableAs::query_in(text).is_some()
+        {
             return None;
         }
         let name = &head[position("table")?.max(position("exists").unwrap_or(0)) + 1..];

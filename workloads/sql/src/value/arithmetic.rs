@@ -31,7 +31,7 @@ impl Operator {
         let takes = |kind: Type| match kind {
             Type::Int(_) | Type::AnyNumber | Type::Any | Type::Unknown => true,
             Type::Numeric if self == Self::Remainder => true,
-            Type::Numeric | Type::Float => {
+            Type::Numeric | Type::Real | Type::Float => {
                 matches!(self, Self::Add | Self::Subtract | Self::Multiply | Self::Divide)
             }
             _ => false,
@@ -43,7 +43,7 @@ impl Operator {
         } else if self.is_shift() {
             right.converts_to(Type::INT).then_some(left.or(Type::INT))
         } else {
-            left.common(right)
+            left.common_operand(right)
         };
         match result {
             None | Some(Type::Unknown) => Err(left.no_operator(self, right)),
@@ -95,6 +95,7 @@ impl Operator {
         let (left, right) =
             (left.cast(kind)?, right.cast(if self.is_shift() { Type::INT } else { kind })?);
         let is_zero = match right {
+            Value::Real(value) => value == 0.0,
             Value::Float(value) => value == 0.0,
             _ => right.as_i64() == Some(0),
         };
@@ -107,6 +108,9 @@ impl Operator {
                 .map(|(value, width)| Value::Int(value, width)),
             (Value::Numeric(a), Value::Numeric(b)) => {
                 numeric::apply(self, a, b).map(Value::Numeric)
+            }
+            (Value::Real(a), Value::Real(b)) => {
+                self.on_floats(a.into(), b.into()).and_then(Value::real)
             }
             (Value::Float(a), Value::Float(b)) => self.on_floats(a, b).map(Value::Float),
             (Value::Text(a), Value::Text(b)) => {

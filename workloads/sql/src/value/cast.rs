@@ -19,25 +19,13 @@ pub(crate) struct CastTarget {
 #[derive(Clone, Copy, Debug)]
 enum Typmod {
     Characters(u32),
-    Digits { precision: i64, scale: i64 },
+    Digits { precision: u16, scale: i16 },
 }
 
 /// The column type for a declared SQL type. `serial` and its variants are not types, and are
 /// refused.
 pub fn column_type(declared: &DataType) -> Result<ColumnType> {
-    let CastTarget { kind, limit } = CastTarget::new(declared)?;
-    Ok(match (kind, limit) {
-        (Type::Int(Width::Small), _) => ColumnType::SmallInt,
-        (Type::INT, _) => ColumnType::Int,
-        (Type::BIGINT, _) => ColumnType::BigInt,
-        (Type::Bool, _) => ColumnType::Bool,
-        (Type::Timestamp, _) => ColumnType::Timestamp,
-        (Type::TimestampTz, _) => ColumnType::TimestampTz,
-        (Type::Varchar, Some(Typmod::Characters(length))) => ColumnType::Varchar(length),
-        (Type::Char, Some(Typmod::Characters(length))) => ColumnType::Char(length),
-        (Type::Text | Type::Varchar, _) => ColumnType::Text,
-        _ => return Err(Error::unsupported(format_args!("a column of type {kind}"))),
-    })
+    CastTarget::new(declared)?.column_type()
 }
 
 impl From<Type> for CastTarget {
@@ -58,7 +46,7 @@ impl CastTarget {
         };
         let digits = |precision: u64, scale: i64| match (precision, scale) {
             (1..=1000, -1000..=1000) => {
-                Ok(Some(Typmod::Digits { precision: precision as i64, scale }))
+                Ok(Some(Typmod::Digits { precision: precision as u16, scale: scale as i16 }))
             }
             _ => Err(unsupported()),
         };
@@ -67,6 +55,9 @@ impl CastTarget {
             D::Int(None) | D::Integer(None) | D::Int4(None) => (Type::INT, None),
             D::BigInt(None) | D::Int8(None) => (Type::BIGINT, None),
             D::Bool | D::Boolean => (Type::Bool, None),
+            D::Real | D::Float4 | D::Float(ExactNumberInfo::Precision(1..=24)) => {
+                (Type::Real, None)
+            }
             D::Float8
             | D::DoublePrecision
             | D::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..=53)) => {
@@ -97,6 +88,29 @@ impl CastTarget {
         Ok(Self { kind, limit })
     }
 
+    /// The type of a column that holds this type's values.
+    pub fn column_type(self) -> Result<ColumnType> {
+        Ok(match (self.kind, self.limit) {
+            (Type::Int(Width::Small), _) => ColumnType::SmallInt,
+            (Type::INT, _) => ColumnType::Int,
+            (Type::BIGINT, _) => ColumnType::BigInt,
+            (Type::Bool, _) => ColumnType::Bool,
+            (Type::Real, _) => ColumnType::Real,
+            (Type::Float, _) => ColumnType::Double,
+            (_, Some(Typmod::Digits { scale: 29.., .. })) => {
+                return Err(Error::unsupported("a numeric column with more than 28 decimals"));
+            }
+            (_, Some(Typmod::Digits { precision, scale })) => ColumnType::Decimal(precision, scale),
+            (Type::Numeric, _) => ColumnType::Numeric,
+            (Type::Timestamp, _) => ColumnType::Timestamp,
+            (Type::TimestampTz, _) => ColumnType::TimestampTz,
+            (Type::Varchar, Some(Typmod::Characters(length))) => ColumnType::Varchar(length),
+            (Type::Char, Some(Typmod::Characters(length))) => ColumnType::Char(length),
+            (Type::Text | Type::Varchar | Type::Unknown, _) => ColumnType::Text,
+            (kind, _) => return Err(Error::unsupported(format_args!("a column of type {kind}"))),
+        })
+    }
+
     /// The type of a typed literal such as `char 'abc'`, where a missing length means any length.
     pub fn of_literal(declared: &DataType) -> Result<Self> {
         match declared {
@@ -115,14 +129,7 @@ impl CastTarget {
                 text.chars().chain(std::iter::repeat(' ')).take(length as usize).collect(),
             ),
             (Value::Numeric(value), Some(Typmod::Digits { precision, scale })) => {
-                let value = Rounding::Nearest.numeric(value, scale)?;
-                let first = value.mantissa().unsigned_abs().checked_ilog10();
-                if first
-                    .is_some_and(|at| i64::from(at) - i64::from(value.scale()) >= precision - scale)
-                {
-                    return Err(Error::failed("numeric field overflow"));
-                }
-                Value::Numeric(value)
+                Value::Numeric(numeric::fit(value, precision, scale)?)
             }
             (value, _) => value,
         })
@@ -130,6 +137,13 @@ impl CastTarget {
 }
 
 impl Value {
+    /// Rounds to a `real`. Returns `None` if the value overflows or underflows.
+    pub(super) fn real(value: f64) -> Option<Self> {
+        let real = value as f32;
+        (real.is_finite() == value.is_finite() && (real == 0.0) == (value == 0.0))
+            .then_some(Self::Real(real))
+    }
+
     /// Converts as an explicit cast does.
     pub(crate) fn cast(self, to: Type) -> Result<Self> {
         let from = self.kind();
@@ -158,6 +172,12 @@ impl Value {
         match (self, to) {
             (Self::Int(value, _), Type::Int(width)) => int(Some(value), width),
             (Self::Int(value, _), Type::Numeric) => Ok(Self::Numeric(value.into())),
+            (Self::Int(value, _), Type::Real) => Ok(Self::Real(value as f32)),
+            (Self::Real(value), Type::Numeric) => {
+                numeric::from_float(value.into(), f32::DIGITS).map(Self::Numeric)
+            }
+            (Self::Real(value), Type::Int(_) | Type::Float) => Self::Float(value.into()).cast(to),
+            (Self::Float(value), Type::Real) => Self::real(value).ok_or_else(|| to.out_of_range()),
             (Self::Int(value, _), Type::Float) => Ok(Self::Float(value as f64)),
             (Self::Int(value, Width::Normal), Type::Bool) => Ok(Self::Bool(value != 0)),
             (Self::Bool(value), Type::INT) => Ok(Self::int(value.into())),
@@ -165,12 +185,14 @@ impl Value {
                 int(Rounding::Nearest.numeric(value, 0)?.try_into().ok(), width)
             }
             // Converting through the decimal digits gives the nearest float.
-            (Self::Numeric(value), Type::Float) => Self::parse(&value.to_string(), to),
+            (Self::Numeric(value), Type::Real | Type::Float) => Self::parse(&value.to_string(), to),
             (Self::Float(value), Type::Int(width)) => {
                 let whole = Rounding::Nearest.float(value) as i128;
                 int(whole.try_into().ok().filter(|_| !value.is_nan()), width)
             }
-            (Self::Float(value), Type::Numeric) => numeric::from_float(value).map(Self::Numeric),
+            (Self::Float(value), Type::Numeric) => {
+                numeric::from_float(value, f64::DIGITS).map(Self::Numeric)
+            }
             (Self::Timestamp(micros), Type::TimestampTz) => Ok(Self::TimestampTz(micros)),
             (Self::TimestampTz(micros), Type::Timestamp) => Ok(Self::Timestamp(micros)),
             _ => Err(from.cannot_cast(to)),

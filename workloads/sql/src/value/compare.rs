@@ -53,7 +53,7 @@ impl Value {
 impl Type {
     /// The type to which both operands convert for a comparison.
     pub fn compared_with(self, other: Self) -> Result<Self> {
-        let common = self.common(other).ok_or_else(|| incomparable(self, other))?;
+        let common = self.common_operand(other).ok_or_else(|| incomparable(self, other))?;
         let either = |kind| self == kind || other == kind;
         Ok(match common {
             _ if common.is_text() && either(Self::Char) && !either(Self::Text) => Self::Char,
@@ -77,12 +77,15 @@ fn order(left: &Value, right: &Value) -> Result<Option<Ordering>> {
         | (Value::Timestamp(a), Value::Timestamp(b))
         | (Value::TimestampTz(a), Value::TimestampTz(b)) => a.cmp(&b),
         (Value::Numeric(a), Value::Numeric(b)) => a.cmp(&b),
-        // NaN equals itself, and exceeds everything else.
-        (Value::Float(a), Value::Float(b)) => {
-            a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()))
-        }
+        (Value::Real(a), Value::Real(b)) => order_floats(a.into(), b.into()),
+        (Value::Float(a), Value::Float(b)) => order_floats(a, b),
         (a, b) => return Err(incomparable(a.kind(), b.kind())),
     }))
+}
+
+/// Orders two floats. NaN equals itself, and exceeds everything else.
+fn order_floats(a: f64, b: f64) -> Ordering {
+    a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()))
 }
 
 /// The part of a text that counts when it is compared as `kind`.

@@ -18,7 +18,7 @@ pub(crate) use self::cast::CastTarget;
 pub use self::cast::column_type;
 pub(crate) use self::compare::Comparison;
 pub(crate) use self::numeric::Rounding;
-pub(crate) use self::text::check_text_size;
+pub(crate) use self::text::{check_text_size, parse_bool};
 pub(crate) use self::types::Type;
 pub use self::types::Width;
 use crate::Result;
@@ -35,6 +35,8 @@ pub enum Value {
     Int(i64, Width),
     /// A `numeric`.
     Numeric(Decimal),
+    /// A `real`.
+    Real(f32),
     /// A `double precision`.
     Float(f64),
     /// A `text`. It is not shared, so that clients do not contend for a reference count.
@@ -110,6 +112,9 @@ impl Value {
             Type::Bool => row.int(column).map(|value| Self::Bool(value != 0)),
             Type::Timestamp => row.int(column).map(Self::Timestamp),
             Type::TimestampTz => row.int(column).map(Self::TimestampTz),
+            Type::Real => row.int(column).map(|bits| Self::Real(f32::from_bits(bits as u32))),
+            Type::Float => row.int(column).map(|bits| Self::Float(f64::from_bits(bits as u64))),
+            Type::Numeric => row.text(column).and_then(|text| text.parse().ok()).map(Self::Numeric),
             Type::Varchar => text().map(Self::Varchar),
             Type::Char => text().map(Self::Char),
             _ => text().map(Self::Text),
@@ -141,6 +146,9 @@ impl Value {
                 Self::Int(value, _) | Self::Timestamp(value) | Self::TimestampTz(value) => {
                     row.set_int(column, value)?;
                 }
+                Self::Real(value) => row.set_int(column, (value.to_bits() as i32).into())?,
+                Self::Float(value) => row.set_int(column, value.to_bits() as i64)?,
+                Self::Numeric(value) => numeric::store(value, row, column)?,
                 text => row.set_text(column, &text.to_string())?,
             },
         }
@@ -153,6 +161,7 @@ impl Value {
             Self::Bool(_) => Type::Bool,
             Self::Int(_, width) => Type::Int(*width),
             Self::Numeric(_) => Type::Numeric,
+            Self::Real(_) => Type::Real,
             Self::Float(_) => Type::Float,
             Self::Text(_) => Type::Text,
             Self::Varchar(_) => Type::Varchar,

@@ -1,5 +1,8 @@
 //! `numeric`, where its results differ from `Decimal`'s: mostly in their number of decimals.
 
+use std::io::{Cursor, Write};
+
+use latchlab_engine::{Column, ColumnType, Row};
 use rust_decimal::{Decimal, RoundingStrategy};
 
 use super::{Operator, Type};
@@ -54,6 +57,32 @@ fn with_scale(mut value: Decimal, scale: u32) -> Decimal {
     value
 }
 
+/// Rounds `value` to `scale` decimals, and fails if it then has more than `precision` digits.
+///
+/// Follows `apply_typmod` in `utils/adt/numeric.c`.
+#[doc(alias = "apply_typmod")]
+pub(super) fn fit(value: Decimal, precision: u16, scale: i16) -> Result<Decimal> {
+    let value = Rounding::Nearest.numeric(value, scale.into())?;
+    let whole_digits = i64::from(precision) - i64::from(scale);
+    let first = value.mantissa().unsigned_abs().checked_ilog10();
+    if first.is_some_and(|at| i64::from(at) - i64::from(value.scale()) >= whole_digits) {
+        return Err(Error::failed("numeric field overflow"));
+    }
+    Ok(value)
+}
+
+/// Writes a numeric column, without allocating.
+pub(super) fn store(mut value: Decimal, row: &mut Row, column: Column) -> Result<()> {
+    if let ColumnType::Decimal(precision, scale) = column.kind() {
+        value = fit(value, precision, scale)?;
+    }
+    // A sign, a leading zero, a point and 29 digits.
+    let mut buffer = Cursor::new([0; 32]);
+    write!(buffer, "{value}").map_err(Error::failed)?;
+    let text = str::from_utf8(&buffer.get_ref()[..buffer.position() as usize]);
+    Ok(row.set_text(column, text.map_err(Error::failed)?)?)
+}
+
 pub(super) fn parse(text: &str) -> Result<Decimal> {
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let read = || {
@@ -68,12 +97,14 @@ pub(super) fn parse(text: &str) -> Result<Decimal> {
     })
 }
 
-/// Converts a float, keeping the 15 significant digits that a float is sure to have.
+/// Converts a float, keeping the significant `digits` that its type is sure to have.
 ///
 /// Follows `float8_numeric` in `utils/adt/numeric.c`.
 #[doc(alias = "float8_numeric")]
-pub(super) fn from_float(value: f64) -> Result<Decimal> {
-    let text = if value.abs() < 1e-14 { format!("{value:.28}") } else { format!("{value:.14e}") };
+pub(super) fn from_float(value: f64, digits: u32) -> Result<Decimal> {
+    let decimals = digits as usize - 1;
+    let is_tiny = value.abs() < 10_f64.powi(decimals as i32 - 28);
+    let text = if is_tiny { format!("{value:.28}") } else { format!("{value:.decimals$e}") };
     Ok(parse(&text)?.normalize())
 }
 

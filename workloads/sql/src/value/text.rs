@@ -41,16 +41,24 @@ impl Value {
                 match word.parse().map_err(|e: std::num::ParseIntError| *e.kind()) {
                     Ok(value) if width.holds(value) => Some(Self::Int(value, width)),
                     Ok(_) | Err(IntErrorKind::PosOverflow | IntErrorKind::NegOverflow) => {
-                        let message = format!("\"{text:.100}\" is out of range for type {kind}");
-                        return Err(Error::failed(message));
+                        return Err(out_of_range(text, kind));
                     }
                     Err(_) => None,
                 }
             }
             Type::Numeric => Some(Self::Numeric(numeric::parse(word)?)),
-            Type::Float => (word.parse().ok())
-                .filter(|value: &f64| value.is_finite() || !word.contains(char::is_numeric))
-                .map(Self::Float),
+            Type::Real | Type::Float => {
+                let is_real = kind == Type::Real;
+                let value = if is_real { word.parse::<f32>().map(f64::from) } else { word.parse() };
+                let value = value.map_err(|_| invalid(text, kind))?;
+                let digits = word.split(['e', 'E']).next().unwrap_or(word);
+                if (value.is_infinite() || value == 0.0)
+                    && digits.contains(|c| matches!(c, '1'..='9'))
+                {
+                    return Err(out_of_range(text, kind));
+                }
+                Some(if is_real { Self::Real(value as f32) } else { Self::Float(value) })
+            }
             Type::Timestamp => parse_timestamp(word).map(|(local, _)| Self::Timestamp(local)),
             Type::TimestampTz => {
                 parse_timestamp(word).map(|(local, offset)| Self::TimestampTz(local - offset))
@@ -62,6 +70,11 @@ impl Value {
 }
 
 #[cold]
+fn out_of_range(text: &str, kind: Type) -> Error {
+    Error::failed(format_args!("\"{text:.100}\" is out of range for type {kind}"))
+}
+
+#[cold]
 fn invalid(text: &str, kind: Type) -> Error {
     Error::failed(format_args!("invalid input syntax for type {kind}: \"{text:.100}\""))
 }
@@ -70,7 +83,7 @@ fn invalid(text: &str, kind: Type) -> Error {
 ///
 /// Follows `parse_bool_with_len` in `utils/adt/bool.c`.
 #[doc(alias = "parse_bool_with_len")]
-pub(super) fn parse_bool(text: &str) -> Result<bool> {
+pub(crate) fn parse_bool(text: &str) -> Result<bool> {
     let word = text.trim_ascii().to_ascii_lowercase();
     let abbreviates = |words: [&str; 4]| words.iter().any(|whole| whole.starts_with(&word));
     match (abbreviates(["true", "yes", "on", "1"]), abbreviates(["false", "no", "off", "0"])) {
@@ -110,13 +123,21 @@ fn write_timestamp(f: &mut fmt::Formatter<'_>, micros: i64, zone: &str) -> fmt::
     }
 }
 
-fn write_float(f: &mut fmt::Formatter<'_>, value: f64) -> fmt::Result {
-    if value.is_infinite() {
-        return f.write_str(if value < 0.0 { "-Infinity" } else { "Infinity" });
+/// Writes the shortest digits that read back as `value`. From `digits` whole digits on, and for a
+/// small fraction, writes an exponent.
+fn write_float<F>(f: &mut fmt::Formatter<'_>, value: F, digits: u32) -> fmt::Result
+where
+    F: Copy + Into<f64> + fmt::Display + fmt::LowerExp,
+{
+    if value.into().is_infinite() {
+        return f.write_str(if value.into() < 0.0 { "-Infinity" } else { "Infinity" });
     }
     let scientific = format!("{value:e}");
-    match scientific.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
-        Some((digits, Ok(exponent @ (..-4 | 15..)))) => write!(f, "{digits}e{exponent:+03}"),
+    match scientific.split_once('e').map(|(mantissa, exponent)| (mantissa, exponent.parse::<i32>()))
+    {
+        Some((mantissa, Ok(exponent))) if !(-4..digits as i32).contains(&exponent) => {
+            write!(f, "{mantissa}e{exponent:+03}")
+        }
         _ => write!(f, "{value}"),
     }
 }
@@ -128,7 +149,8 @@ impl fmt::Display for Value {
             Self::Bool(value) => f.write_str(if *value { "t" } else { "f" }),
             Self::Int(value, _) => write!(f, "{value}"),
             Self::Numeric(value) => write!(f, "{value}"),
-            Self::Float(value) => write_float(f, *value),
+            Self::Real(value) => write_float(f, *value, f32::DIGITS),
+            Self::Float(value) => write_float(f, *value, f64::DIGITS),
             Self::Text(text) | Self::Varchar(text) | Self::Char(text) | Self::Unknown(text) => {
                 f.write_str(text)
             }

@@ -45,6 +45,7 @@ pub(crate) enum Type {
     Bool,
     Int(Width),
     Numeric,
+    Real,
     Float,
     /// A number whose type depends on a parameter.
     AnyNumber,
@@ -62,7 +63,7 @@ impl Type {
     pub const BIGINT: Self = Self::Int(Width::Big);
 
     pub fn is_number(self) -> bool {
-        matches!(self, Self::Int(_) | Self::Numeric | Self::Float | Self::AnyNumber)
+        matches!(self, Self::Int(_) | Self::Numeric | Self::Real | Self::Float | Self::AnyNumber)
     }
 
     pub fn is_text(self) -> bool {
@@ -99,6 +100,15 @@ impl Type {
             (a, b) if a.is_number() && b.is_number() => Some(a.max(b)),
             (a, b) if a.is_timestamp() && b.is_timestamp() => Some(a.max(b)),
             (a, b) => (a == b || a.is_text() && b.is_text()).then_some(a),
+        }
+    }
+
+    /// The type that an operator converts both operands to. A `real` that meets another kind of
+    /// number becomes a `double precision`.
+    pub(super) fn common_operand(self, other: Self) -> Option<Self> {
+        match self.common(other)? {
+            Self::Real if self.or(other) != other.or(self) => Some(Self::Float),
+            kind => Some(kind),
         }
     }
 
@@ -161,6 +171,7 @@ impl Type {
             Self::Int(Width::Normal) => ("integer", "int4"),
             Self::Int(Width::Big) => ("bigint", "int8"),
             Self::Numeric => ("numeric", "numeric"),
+            Self::Real => ("real", "float4"),
             Self::Float => ("double precision", "float8"),
             Self::Text => ("text", "text"),
             Self::Varchar => ("character varying", "varchar"),
@@ -181,6 +192,9 @@ impl From<ColumnType> for Type {
             ColumnType::Bool => Self::Bool,
             ColumnType::Timestamp => Self::Timestamp,
             ColumnType::TimestampTz => Self::TimestampTz,
+            ColumnType::Real => Self::Real,
+            ColumnType::Double => Self::Float,
+            ColumnType::Numeric | ColumnType::Decimal(..) => Self::Numeric,
             ColumnType::Varchar(_) => Self::Varchar,
             ColumnType::Char(_) => Self::Char,
             _ => Self::Text,
