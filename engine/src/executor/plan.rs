@@ -173,14 +173,14 @@ impl<'a, C: Cpu> Planner<'a, C> {
     }
 
     /// Locks the index of a scan, even if a `LIMIT` will end the statement before this scan runs.
-    /// A table of one page is scanned without its index.
+    /// A lookup by unique key in a table of one page uses no index.
     ///
     /// Follows `ExecInitIndexScan` in `executor/nodeIndexscan.c`.
     #[doc(alias = "ExecInitIndexScan")]
     fn start_scan(&self, table: &Table, index: Option<Index>, mode: LockMode) -> Result<()> {
         let Some(index) = index else { return Ok(()) };
         let heap = Heap { backend: self.backend, files: table.relation(0).heap };
-        if self.instance.settings.small_table_scans && heap.has_one_page()? {
+        if self.instance.settings.small_table_scans && index.unique && heap.has_one_page()? {
             return Ok(());
         }
         let tree = table.relation(0).trees.get(index.number);

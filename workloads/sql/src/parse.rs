@@ -33,6 +33,7 @@ pub fn one(text: &str) -> Result<ast::Statement> {
 pub(crate) fn whole<T>(text: &str, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     let tokens = tokens(text)?;
     check_depth(&tokens)?;
+    refuse_isnull(&tokens)?;
     let mut parser = Parser::new(&PostgreSqlDialect {})
         .with_recursion_limit(2 * MAX_NESTING + 20)
         .with_tokens_with_locations(merge_lock_strengths(tokens));
@@ -135,6 +136,13 @@ pub(crate) fn keyword(token: &Token) -> Keyword {
         Token::Word(word) => word.keyword,
         _ => Keyword::NoKeyword,
     }
+}
+
+/// Refuses the operator `ISNULL`, which sqlparser would read as a column's alias.
+fn refuse_isnull(tokens: &[TokenWithSpan]) -> Result<()> {
+    let is_isnull = |it: &&TokenWithSpan| matches!(&it.token, Token::Word(word) if word.quote_style.is_none() && word.value == "isnull");
+    let found = tokens.iter().find(is_isnull);
+    found.map_or(Ok(()), |it| Err(Error::unsupported("ISNULL").at_line(line(it.span))))
 }
 
 /// Rewrites `FOR NO KEY UPDATE` as `FOR UPDATE`, and `FOR KEY SHARE` as `FOR SHARE`. sqlparser

@@ -56,7 +56,6 @@ const UNPARSED: &[&str] = &[
     "USING INDEX TABLESPACE",
     "PRIMARY KEY WITH",
     "UNIQUE WITH",
-    "ISNULL",
 ];
 
 /// More that sqlparser's grammar lacks: a phrase, the later token at which the parser stops, and
