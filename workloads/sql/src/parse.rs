@@ -140,7 +140,10 @@ pub(crate) fn keyword(token: &Token) -> Keyword {
 
 /// Refuses the operator `ISNULL`, which sqlparser would read as a column's alias.
 fn refuse_isnull(tokens: &[TokenWithSpan]) -> Result<()> {
-    let is_isnull = |it: &&TokenWithSpan| matches!(&it.token, Token::Word(word) if word.quote_style.is_none() && word.value == "isnull");
+    let is_isnull = |it: &&TokenWithSpan| match &it.token {
+        Token::Word(word) => word.quote_style.is_none() && word.value == "isnull",
+        _ => false,
+    };
     let found = tokens.iter().find(is_isnull);
     found.map_or(Ok(()), |it| Err(Error::unsupported("ISNULL").at_line(line(it.span))))
 }

@@ -174,6 +174,7 @@ fn a_refusal_names_the_construct_and_its_line() {
         ("UPDATE t SET a = 1,\nmissing = 2", "missing"),
         ("DELETE FROM t\nUSING t u", "USING"),
         ("BEGIN ISOLATION LEVEL\nserializable", "SERIALIZABLE"),
+        ("SELECT k\nISNULL FROM t", "ISNULL"),
         ("SELECT 1;\nSELECT 2", "syntax error"),
     ] {
         let error = Prepared::new(&db, text).err().expect(text);
