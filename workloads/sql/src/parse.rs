@@ -48,6 +48,12 @@ pub(crate) fn whole<T>(text: &str, rule: impl FnOnce(&mut Parser) -> Result<T>) 
     }
 }
 
+/// Copies a part of a tree. sqlparser's `clone` takes kilobytes of stack for each level, which is
+/// more than a client has for the deepest tree, so it runs on a stack of its own.
+pub(crate) fn copy<T: Clone>(tree: &T) -> T {
+    stacker::grow(MAX_DEPTH * (32 << 10), || tree.clone())
+}
+
 /// An identifier as the catalog spells it: in lower case, unless it is quoted.
 pub fn name(ident: &ast::Ident) -> String {
     let mut name = ident.value.clone();

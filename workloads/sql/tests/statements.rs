@@ -203,6 +203,13 @@ fn no_depth_overflows_the_stack() {
         }
         assert!(parse::one(&text(20_000)).is_err(), "{before}1{after}");
     }
+    let sum = format!("1{}", " + 1".repeat(980));
+    for copied in
+        [format!("SELECT (SELECT {sum})"), format!("SELECT 1 FROM t JOIN t u ON t.k = {sum}")]
+    {
+        // It is refused for its depth or accepted, and either way the stack holds.
+        assert!(Prepared::new(&db, &copied).err().is_none_or(|it| it.fault() == Fault::Refused));
+    }
     assert!(Prepared::new(&db, &format!("SELECT {}1{}", "(".repeat(200), ")".repeat(200))).is_ok());
 }
 

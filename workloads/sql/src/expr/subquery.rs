@@ -12,13 +12,18 @@ use sqlparser::tokenizer::Location;
 use super::term::{Head, Term};
 use super::{Expr, Scope, syntax};
 use crate::value::{Comparison, Type, Value};
-use crate::{Error, Result};
+use crate::{Error, Result, parse};
+
+/// How deep subqueries may stand within each other. Compiling them recurses.
+const MAX_LEVELS: usize = 16;
 
 /// The subqueries that stand directly in one query's expressions.
 #[derive(Debug, Default)]
 pub(crate) struct SubqueryList {
     /// The names around this query, if it is a subquery itself.
     outer: Option<Scope>,
+    /// How many queries stand around this one.
+    level: usize,
     found: RefCell<Vec<FoundSubquery>>,
     /// Where each compiled subquery starts, its number within the statement, and its column's type.
     compiled: RefCell<Vec<(Location, usize, Type)>>,
@@ -61,11 +66,17 @@ impl Scope {
         if let Some(&(_, number, kind)) = list.compiled.borrow().iter().find(|it| it.0 == start) {
             return Ok(Term::new(Head::Subquery(number), kind));
         }
+        if list.level == MAX_LEVELS {
+            return Err(Error::unsupported(format_args!(
+                "a subquery over {MAX_LEVELS} levels deep"
+            )));
+        }
         let mut found = list.found.borrow_mut();
         if found.iter().all(|other| other.start != start) {
-            let inner = SubqueryList { outer: Some(self.without_uses()), ..Default::default() };
+            let (outer, level) = (Some(self.without_uses()), list.level + 1);
+            let inner = SubqueryList { outer, level, ..Default::default() };
             found.push(FoundSubquery {
-                query: query.clone(),
+                query: parse::copy(query),
                 start,
                 is_scalar,
                 inner: inner.into(),

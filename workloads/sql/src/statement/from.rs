@@ -138,7 +138,7 @@ impl<'db> JoinList<'db> {
             let item = self.name_item(db, relation, text)?;
             let on = match (constraint, matches!(join_operator, J::CrossJoin(_))) {
                 (JoinConstraint::None, true) => Vec::new(),
-                (JoinConstraint::On(on), false) => vec![on.clone()],
+                (JoinConstraint::On(on), false) => vec![parse::copy(on)],
                 (JoinConstraint::Using(names), false) => self.merge(names, left_columns)?,
                 (JoinConstraint::Natural, _) => return Err(text.unsupported("NATURAL JOIN")),
                 (JoinConstraint::UsingAlias(..), _) => {
