@@ -319,11 +319,13 @@ impl Schema {
         statements.extend(self.family.setup(dice));
         let source = dice.among(&self.tables);
         let scope = Scope { dice, columns: &source.columns, qualifier: "", integers: &[] };
+        let (unlogged, kind) = (dice.maybe("UNLOGGED "), dice.pick(&Kind::WEIGHTED));
+        // A column of type `character` with no length is not supported.
+        let cast = if matches!(kind, Kind::Text) { "::text" } else { "" };
         statements.push(format!(
-            "CREATE {}TABLE made AS SELECT {}, {} AS computed FROM {} WHERE {}{}",
-            dice.maybe("UNLOGGED "),
+            "CREATE {unlogged}TABLE made AS SELECT {}, ({}){cast} AS computed FROM {} WHERE {}{}",
             names(&source.columns),
-            scope.of_kind(dice.pick(&Kind::WEIGHTED), 2),
+            scope.of_kind(kind, 2),
             source.name,
             scope.bound("id"),
             dice.pick(&["", "", " WITH DATA", " WITH NO DATA"]),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::num::IntErrorKind;
+use std::str::FromStr;
 
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
@@ -127,18 +128,31 @@ fn write_timestamp(f: &mut fmt::Formatter<'_>, micros: i64, zone: &str) -> fmt::
 /// small fraction, writes an exponent.
 fn write_float<F>(f: &mut fmt::Formatter<'_>, value: F, digits: u32) -> fmt::Result
 where
-    F: Copy + Into<f64> + fmt::Display + fmt::LowerExp,
+    F: Copy + Into<f64> + PartialEq + FromStr + fmt::LowerExp,
 {
     if value.into().is_infinite() {
         return f.write_str(if value.into() < 0.0 { "-Infinity" } else { "Infinity" });
     }
-    let scientific = format!("{value:e}");
-    match scientific.split_once('e').map(|(mantissa, exponent)| (mantissa, exponent.parse::<i32>()))
-    {
-        Some((mantissa, Ok(exponent))) if !(-4..digits as i32).contains(&exponent) => {
-            write!(f, "{mantissa}e{exponent:+03}")
-        }
-        _ => write!(f, "{value}"),
+    // Between two shortest forms that are equally near, Rust takes the larger, and PostgreSQL the
+    // even one, as Rust does when it is given the number of digits.
+    let shortest = format!("{value:e}");
+    let decimals = shortest.find('e').zip(shortest.find('.')).map_or(0, |(end, dot)| end - dot - 1);
+    let even = format!("{value:.decimals$e}");
+    let scientific = if even.parse().is_ok_and(|read: F| read == value) { even } else { shortest };
+    let Some((mantissa, Ok(exponent))) =
+        scientific.split_once('e').map(|it| (it.0, it.1.parse::<i32>()))
+    else {
+        return f.write_str(&scientific);
+    };
+    if !(-4..digits as i32).contains(&exponent) {
+        return write!(f, "{mantissa}e{exponent:+03}");
+    }
+    let (sign, figures) = mantissa.split_at(usize::from(mantissa.starts_with('-')));
+    let (figures, whole) = (figures.replace('.', ""), (exponent + 1).max(0) as usize);
+    match figures.split_at_checked(whole).filter(|(_, fraction)| !fraction.is_empty()) {
+        None => write!(f, "{sign}{figures:0<whole$}"),
+        Some(("", _)) => write!(f, "{sign}0.{}{figures}", "0".repeat((-1 - exponent) as usize)),
+        Some((before, after)) => write!(f, "{sign}{before}.{after}"),
     }
 }
 
