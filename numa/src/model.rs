@@ -4,7 +4,9 @@ use std::fmt::{self, Display, Formatter};
 use std::ops::Deref;
 
 use latchlab_sim::model::{self as sim, Latencies, Layout};
-pub use latchlab_sim::model::{MachineError, Model, Modelled, Role, Session, Stuck, Traffic};
+pub use latchlab_sim::model::{
+    MachineError, Model, Modelled, RegionMemory, Role, Session, Stuck, Traffic,
+};
 
 use crate::probe::{Probe, Relation};
 use crate::topology::Topology;

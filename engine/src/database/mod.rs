@@ -126,10 +126,14 @@ impl Database {
     /// is running. The choice matters only under `memory=partitioned`, and only if the thread stays
     /// on that node.
     pub fn connect_here(&self) -> Result<Connection<'_>> {
-        Ok(Connection::new(
-            &self.instance,
-            self.instance.attach_on(Native, self.instance.placement.position_of(Native.node()))?,
-        ))
+        self.connect_near(Native)
+    }
+
+    /// As [`connect_here`](Self::connect_here), for a client that runs on `cpu`.
+    #[doc(hidden)]
+    pub fn connect_near<C: Cpu>(&self, cpu: C) -> Result<Connection<'_, C>> {
+        let position = self.instance.placement.position_of(cpu.node());
+        Ok(Connection::new(&self.instance, self.instance.attach_on(cpu, position)?))
     }
 
     /// Ends every wait for a row or a table with [`Interrupted`](crate::ErrorKind::Interrupted), until [`resume`](Self::resume).

@@ -119,6 +119,12 @@ impl Database {
         })
     }
 
+    /// The node on which its region's policy puts an address, or `None` under first-touch.
+    #[doc(hidden)]
+    pub fn home_of(&self, address: usize) -> Option<u32> {
+        self.regions.iter().find(|region| region.addresses().contains(&address))?.home_of(address)
+    }
+
     /// The database's regions of shared memory.
     pub fn regions(&self) -> Vec<RegionInfo> {
         self.regions

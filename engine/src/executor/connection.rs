@@ -12,7 +12,7 @@ use crate::instance::{DbState, Instance};
 use crate::lock::LockCount;
 use crate::settings::{PlanLocks, Settings};
 use crate::statements::{Hooks, Protocol, Query, StatementStats};
-use crate::sync::Counters;
+use crate::sync::{Counters, Event};
 use crate::txn::{Savepoint, Snapshot, XidStatus};
 
 /// What a transaction's statements see of other transactions.
@@ -85,6 +85,13 @@ impl<'db, C: Cpu> Connection<'db, C> {
     /// The client's counts of locks, buffers and WAL since it connected, or since the last call.
     pub fn take_counters(&mut self) -> Counters {
         self.backend.cx().counters.take()
+    }
+
+    /// How many nanoseconds the client has waited for locks since its counters were last taken.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn waited_ns(&self) -> u64 {
+        self.backend.cx().counters.event(Event::WaitNanos)
     }
 
     /// Opens a transaction of several statements.

@@ -30,8 +30,8 @@ impl Capacity {
         Self { per_node: Some(most), ..self }
     }
 
-    /// Sizes shared memory for a modelled machine with this many nodes. No region may then have a
-    /// memory policy.
+    /// Sizes shared memory for a modelled machine with this many nodes. The regions' policies then
+    /// apply to those nodes, and not to the host's.
     #[doc(hidden)]
     pub fn modelled_nodes(self, nodes: u32) -> Self {
         Self { nodes: Some(nodes), ..self }

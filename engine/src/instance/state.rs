@@ -231,7 +231,8 @@ fn placement(settings: &Settings, capacity: &Capacity) -> Result<Placement> {
             )));
         }
     }
-    Ok(Placement { nodes, policies, huge_pages: settings.huge_pages, slots_per_node })
+    let (huge_pages, is_modelled) = (settings.huge_pages, capacity.nodes.is_some());
+    Ok(Placement { nodes, policies, huge_pages, slots_per_node, is_modelled })
 }
 
 fn buffers(settings: &Settings, active_clients: usize) -> Result<usize> {

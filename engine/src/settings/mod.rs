@@ -14,7 +14,7 @@ use lwlocks::LwLockOverrides;
 use placement::Override;
 use postgresql::{DAY, FastPathSlots, Fraction, MICROSECOND, MILLISECOND, Pages, SECOND, Time};
 pub use preset::Preset;
-use value::{Auto, Count, Minutes, PowerOfTwo, SettingValue, ShortTime};
+use value::{Auto, ClientModel, Count, Minutes, PowerOfTwo, SettingValue, ShortTime};
 pub use value::{PlanLocks, ReadPath};
 
 use crate::backend::{IndexExtension, IndexProtocol};
@@ -200,6 +200,8 @@ settings! {
     first_xid: Count<3, { 1 << 60 }> = Count(3),
     /// Private CPU time for each statement, in place of a server's parsing, planning and network
     work: ShortTime = ShortTime(Duration::ZERO),
+    /// What the clients of a modelled machine stand for
+    client_model: ClientModel = ClientModel::Threads,
     /// Which CPUs the clients run on
     affinity: Affinity = Affinity::None,
     /// Which nodes hold the shared regions
@@ -265,6 +267,12 @@ impl Settings {
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, String)> {
         let listed = SETTINGS.iter().map(|setting| (setting.name, (setting.get)(self)));
         listed.chain(self.lwlock_overrides.iter())
+    }
+
+    /// Whether a modelled machine is to stand for a PostgreSQL server under pgbench.
+    #[doc(hidden)]
+    pub fn models_pgbench(&self) -> bool {
+        self.client_model == ClientModel::Pgbench
     }
 
     /// The size of the pool, or `None` for `auto`. Under `auto` the engine chooses the smallest pool

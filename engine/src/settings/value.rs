@@ -58,6 +58,31 @@ impl Choice for ReadPath {
     }
 }
 
+/// The setting `client_model`: what a modelled machine's threads stand for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientModel {
+    Threads,
+    Pgbench,
+}
+
+impl Choice for ClientModel {
+    const ALL: &'static [Self] = &[Self::Threads, Self::Pgbench];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Threads => "threads",
+            Self::Pgbench => "pgbench",
+        }
+    }
+
+    fn summary(self) -> &'static str {
+        match self {
+            Self::Threads => "latchlab itself",
+            Self::Pgbench => "a PostgreSQL server, with pgbench on the same CPUs",
+        }
+    }
+}
+
 /// The setting `plan_locks`: which version's planner and executor the relation locks follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PlanLocks {

@@ -99,6 +99,8 @@ impl LockName {
 pub enum Event {
     WalBytes,
     WalFlush,
+    /// The nanoseconds of waiting for all locks together.
+    WaitNanos,
     BufferHit,
     BufferMiss,
     BufferWrite,
@@ -246,7 +248,8 @@ impl Counters {
         }
     }
 
-    fn event(&self, event: Event) -> u64 {
+    #[inline(always)]
+    pub(crate) fn event(&self, event: Event) -> u64 {
         self.events[event as usize].get()
     }
 
@@ -274,6 +277,7 @@ impl Counters {
     pub(crate) fn waited(&self, name: LockName, time: Duration) {
         add(&self.contended[name as usize], 1);
         add(&self.wait_ns[name as usize], time.as_nanos() as u64);
+        self.count(Event::WaitNanos, time.as_nanos() as u64);
     }
 
     /// Returns the counts so far, and resets them to zero.

@@ -17,6 +17,7 @@ mod context;
 mod counters;
 mod group;
 mod hash_table;
+mod holds;
 mod latch;
 #[cfg(all(test, loom))]
 mod loom_tests;

@@ -153,6 +153,18 @@ pub trait Cpu: Clone {
         work::work(time);
     }
 
+    /// Announces that PostgreSQL would execute this many instructions here. Only a model that
+    /// stands for a PostgreSQL server charges for them.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn execute(&self, _instructions: u32) {}
+
+    /// Announces that a backend would now answer its client, and sleep until the next command. Only
+    /// a model that stands for a PostgreSQL server does so.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn round_trip(&self) {}
+
     /// Monotonic time since an arbitrary start that all clients share.
     #[doc(hidden)]
     fn now(&self) -> Duration;

@@ -70,6 +70,7 @@ fn place(
     shares: &[Share],
 ) -> io::Result<()> {
     match policy {
+        _ if placement.is_modelled => return Ok(()),
         MemoryPolicy::FirstTouch => return Ok(()),
         MemoryPolicy::Bind(node) => return bind(memory, libc::MPOL_BIND, &[node]),
         MemoryPolicy::Interleave | MemoryPolicy::Partitioned => {
@@ -137,6 +138,8 @@ pub struct Region {
     pub(crate) usable: Range<usize>,
     policy: MemoryPolicy,
     denied: Option<io::Error>,
+    nodes: Vec<u32>,
+    shares: Vec<Share>,
 }
 
 impl Region {
@@ -177,7 +180,23 @@ impl Region {
             }
             populated => populated?,
         }
-        Ok(Self { name, mapping: mapping.into(), usable: start..start + bytes, policy, denied })
+        let (usable, nodes, shares) =
+            (start..start + bytes, placement.nodes.clone(), shares.into());
+        Ok(Self { name, mapping: mapping.into(), usable, policy, denied, nodes, shares })
+    }
+
+    /// The node that the policy chooses for an address of the region, as a kernel with huge pages
+    /// would. Returns `None` under first-touch.
+    pub fn home_of(&self, address: usize) -> Option<u32> {
+        let offset = address - self.addresses().start;
+        let share = self.shares.iter().find(|share| share.1.contains(&offset));
+        // Each region starts on another node, or all the small ones would lie on the first.
+        let in_turn = (self.name as usize + offset / HUGE_PAGE) % self.nodes.len().max(1);
+        match self.policy {
+            MemoryPolicy::FirstTouch => None,
+            MemoryPolicy::Bind(node) => Some(node),
+            _ => self.nodes.get(share.map_or(in_turn, |share| share.0)).copied(),
+        }
     }
 
     /// What the region holds.

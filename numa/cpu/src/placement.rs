@@ -134,6 +134,8 @@ pub struct Placement {
     pub huge_pages: HugePages,
     /// How many client slots belong to each node. The nodes' slots come first in each array.
     pub slots_per_node: usize,
+    /// Whether the nodes are those of a modelled machine, so that the kernel is asked for nothing.
+    pub is_modelled: bool,
 }
 
 impl Placement {

@@ -46,14 +46,12 @@ impl BufferLockVariant for InState {
         if !attempt(buffer, mode) {
             wait(buffer, mode);
         }
-        buffer.cx.counters.acquired_in(LockName::BufferContent, mode);
+        buffer.cx.begin_hold(LockName::BufferContent, mode);
     }
 
     #[inline]
     fn try_acquire<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) -> bool {
-        attempt(buffer, mode)
-            .then(|| buffer.cx.counters.acquired_in(LockName::BufferContent, mode))
-            .is_some()
+        attempt(buffer, mode).then(|| buffer.cx.begin_hold(LockName::BufferContent, mode)).is_some()
     }
 
     #[inline]

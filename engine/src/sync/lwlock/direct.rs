@@ -18,7 +18,7 @@ impl<T> LwLock<T> {
             if !variant.begin_acquire(lock, cx, mode) {
                 lock.acquire_contended(cx, mode);
             }
-            cx.counters.acquired_in(lock.name, mode);
+            cx.begin_hold(lock.name, mode);
             variant.release(lock, cx, mode);
         });
     }

@@ -181,7 +181,7 @@ impl RawLock {
         if contended {
             self.acquire_contended(cx, mode);
         }
-        cx.counters.acquired_in(self.name, mode);
+        cx.begin_hold(self.name, mode);
         contended
     }
 
@@ -264,7 +264,7 @@ impl<T> LwLock<T> {
     ) -> Option<LwGuard<'a, C, T>> {
         let dispatch = self.raw.dispatch(cx);
         dispatch!(dispatch, try_acquire(&self.raw, cx, mode) -> bool).then(|| {
-            cx.counters.acquired_in(self.raw.name, mode);
+            cx.begin_hold(self.raw.name, mode);
             LwGuard { lock: self, cx, mode, dispatch }
         })
     }

@@ -77,7 +77,7 @@ impl Modelled {
     /// charged.
     fn call(&self, time: impl FnOnce(&Costs) -> Nanos) -> bool {
         let Some(mut world) = self.turn() else { return false };
-        let time = time(&world.costs);
+        let time = (time(&world.costs) as f64 * world.kernel.slowdown(self.0.id)) as Nanos;
         world.drain_stores(self.0.id);
         world.now += time;
         world.kernel.system_ns += time;
@@ -122,6 +122,27 @@ impl Modelled {
         world.lines.stop_polling(request);
         world.now = world.now.max(earliest);
         ((world.now - request.now) / turn).clamp(1, most.into()) as u32
+    }
+
+    /// Keeps the CPU busy with private work that takes `nanos` on an idle machine with warm caches.
+    fn compute(&self, nanos: f64) {
+        let mut left = self.world().kernel.warm_up(self.0.id, nanos);
+        while left >= 1.0 {
+            self.check_in();
+            let mut world = self.world();
+            let slowdown = world.kernel.slowdown(self.0.id);
+            let in_slice = world.kernel.slice_end(self.0.id).saturating_sub(world.now);
+            let spent = ((left * slowdown) as Nanos).min(in_slice);
+            world.now += spent;
+            left -= spent as f64 / slowdown;
+        }
+    }
+
+    /// Wakes this thread's peer, sleeps, and goes on as that peer once it has a CPU.
+    fn hand_over(&self) {
+        self.let_others_catch_up();
+        self.world().hand_over(self.0.id);
+        self.0.suspender.suspend();
     }
 
     fn copy(&self, bytes: usize, call: fn(&Costs) -> Nanos) {
@@ -217,18 +238,26 @@ impl Cpu for Modelled {
     fn work(&self, time: Duration) {
         let Some(mut world) = self.turn() else { return };
         let spread = world.costs.work_spread * (2.0 * world.random.f64() - 1.0);
-        let mut left = nanos(time) as f64 * (1.0 + spread);
         world.threads[self.0.id].first_level.clear();
         drop(world);
-        while left >= 1.0 {
-            self.check_in();
-            let mut world = self.world();
-            let slowdown = world.kernel.slowdown(self.0.id);
-            let in_slice = world.kernel.slice_end(self.0.id).saturating_sub(world.now);
-            let spent = ((left * slowdown) as Nanos).min(in_slice);
-            world.now += spent;
-            left -= spent as f64 / slowdown;
-        }
+        self.compute(nanos(time) as f64 * (1.0 + spread));
+    }
+
+    #[inline]
+    fn execute(&self, instructions: u32) {
+        let Some(mut world) = self.turn().filter(|world| world.is_server) else { return };
+        let nanos = (u64::from(instructions) * world.costs.instruction_ps) as f64 / 1000.0;
+        let slowdown = world.kernel.slowdown(self.0.id) * world.kernel.cold_slowdown(self.0.id);
+        world.now += (nanos * slowdown) as Nanos;
+    }
+
+    fn round_trip(&self) {
+        let Some(world) = self.turn().filter(|world| world.is_server) else { return };
+        let nanos = world.costs.client_ns as f64;
+        drop(world);
+        self.hand_over();
+        self.compute(nanos);
+        self.hand_over();
     }
 
     fn now(&self) -> Duration {
@@ -237,7 +266,8 @@ impl Cpu for Modelled {
     }
 
     fn node(&self) -> u32 {
-        self.turn().map_or(0, |world| world.kernel.socket_of(self.0.id) as u32)
+        let world = self.world();
+        if self.0.id < world.threads.len() { world.kernel.socket_of(self.0.id) as u32 } else { 0 }
     }
 
     fn read_at(&self, file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
@@ -272,7 +302,7 @@ impl Cpu for Modelled {
 
     fn create_file(&self, path: &Path) -> io::Result<File> {
         self.call(|costs| costs.write_ns);
-        Native.create_file(path)
+        Native.create_file(path).inspect(|file| self.world().disk.forget(file))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -21,6 +21,12 @@ impl Disk {
         *self.unflushed.entry(file.as_raw_fd()).or_default() += bytes as u64;
     }
 
+    /// Drops the count of an earlier file that had this file's descriptor. Which file that was
+    /// depends on what else the process has open.
+    pub fn forget(&mut self, file: &File) {
+        self.unflushed.remove(&file.as_raw_fd());
+    }
+
     /// Queues a flush of `file`, or of a folder if `file` is `None`. Returns the time at which the
     /// flush will end.
     pub fn flush(&mut self, file: Option<&File>, now: Nanos, costs: &Costs) -> Nanos {

@@ -4,7 +4,8 @@
 //! will hold it once all queued transfers have ended. Each core's [`Lease`] says from when and
 //! until when that core really holds the line.
 //!
-//! Caches have unlimited capacity, and every cache holds a line until the line is first written.
+//! A line that no core has written counts as held by every core. Whether a held line is still in
+//! the core's caches is for `memory` to say.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -36,6 +37,11 @@ struct Line {
     owner: Option<u16>,
     /// The time at which all queued transfers of the line will have ended.
     free_at: Nanos,
+    /// How many loads have fetched the line since it was last written.
+    loads_since_write: u8,
+    /// For each L3 group, when the line's last queued transfer from outside that group will end.
+    /// Empty until a transfer has had to queue.
+    group_arrivals: Vec<Nanos>,
     /// The threads that are spinning on the line.
     pollers: Vec<ClientId>,
     /// A bit for each byte at which an access has begun.
@@ -44,6 +50,35 @@ struct Line {
     transfers: u64,
     cross_socket: u64,
     wait_ns: Nanos,
+}
+
+/// How far a line moves.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Distance {
+    SameL3,
+    SameSocket,
+    CrossSocket,
+}
+
+impl Line {
+    #[inline]
+    fn note_access(&mut self, writes: bool) {
+        if writes {
+            (self.writes, self.loads_since_write) = (self.writes + 1, 0);
+        }
+    }
+
+    /// The distance from `group` to the nearest group for which the line is queued. Hardware serves
+    /// nearby requests before it lets a line go, so the line may move only that far. The transfers
+    /// still end in the order of their requests.
+    fn nearest_in_queue(&self, group: usize, now: Nanos, costs: &Costs) -> Distance {
+        let first = group - group % costs.l3_groups_per_socket;
+        match self.group_arrivals.get(first..first + costs.l3_groups_per_socket) {
+            Some(arrivals) if arrivals[group - first] > now => Distance::SameL3,
+            Some(arrivals) if arrivals.iter().any(|&end| end > now) => Distance::SameSocket,
+            _ => Distance::CrossSocket,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -128,6 +163,15 @@ impl Lines {
         }
     }
 
+    /// The addresses of each region, with the number of its first line.
+    pub fn regions(&self) -> &[(Range<usize>, usize)] {
+        &self.regions
+    }
+
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
     /// Returns the number of the line at `address` among the lines of all regions. The number does
     /// not depend on where the regions are mapped.
     #[inline]
@@ -186,7 +230,7 @@ impl Lines {
         } else if !is_sharer || writes && line.owner != Some(core as u16) {
             return Presence::Absent;
         }
-        line.writes += u64::from(writes);
+        line.note_access(writes);
         if writes && !line.pollers.is_empty() {
             line.pollers.drain(..).for_each(|poller| agenda.hasten(poller, now));
         }
@@ -196,7 +240,7 @@ impl Lines {
     /// Serves a request by the transfer that another thread of its core has already queued.
     pub fn join_transfer(&mut self, request: Request) {
         let id = self.share(request);
-        self.shared[id as usize - 1].writes += u64::from(request.writes);
+        self.shared[id as usize - 1].note_access(request.writes);
     }
 
     /// Gives a line a record in `shared` if it has none, and returns the contents of the line's
@@ -214,6 +258,8 @@ impl Lines {
             address: address - offset,
             owner: Some(owner as u16),
             free_at: 0,
+            loads_since_write: 0,
+            group_arrivals: Vec::new(),
             pollers: Vec::new(),
             touched: 1 << offset,
             writes: 0,
@@ -241,33 +287,48 @@ impl Lines {
     pub fn transfer(&mut self, request: Request, agenda: &mut Agenda) -> (Nanos, Nanos) {
         let Request { thread, core, writes, now, .. } = request;
         let (id, costs) = (self.share(request), self.costs);
-        // A reader is served by the nearest holder, and a writer waits for the farthest.
         let [in_group, in_socket, in_all] = self.holders(id, core);
-        let (leaves_group, leaves_socket) = match writes {
-            true => (in_all > in_group, in_all > in_socket),
-            false => (in_group == 0, in_socket == 0),
+        let (line, group) = (&mut self.shared[id as usize - 1], core / costs.cores_per_l3_group);
+        let is_queued = line.free_at > now;
+        // A load migrates a line that its owner has written, or is queued to write.
+        let is_exclusive = writes
+            || line.owner.is_some()
+                && line.loads_since_write <= u8::from(is_queued)
+                && self.random.f64() < costs.migration;
+        // A reader is served by the nearest holder, and a new owner waits for the farthest.
+        let mut distance = match is_exclusive {
+            true if in_all > in_socket => Distance::CrossSocket,
+            true if in_all > in_group => Distance::SameSocket,
+            false if in_socket == 0 => Distance::CrossSocket,
+            false if in_group == 0 => Distance::SameSocket,
+            _ => Distance::SameL3,
         };
-        let latency = match (leaves_socket, leaves_group) {
-            (true, _) => costs.cross_socket_ns,
-            (false, true) => costs.same_socket_ns,
-            (false, false) => costs.same_l3_ns,
-        };
+        if is_queued && self.random.f64() < costs.near_first {
+            distance = distance.min(line.nearest_in_queue(group, now, &costs));
+        }
+        let latency =
+            [costs.same_l3_ns, costs.same_socket_ns, costs.cross_socket_ns][distance as usize];
+        let leaves_socket = distance == Distance::CrossSocket;
         let retained = -(1.0 - self.random.f64()).ln() * costs.retention_ns as f64;
 
-        let line = &mut self.shared[id as usize - 1];
         let start = line.free_at.max(now);
         let (lost_at, end) = (start + latency.min(retained as Nanos), start + latency);
-        let owner = std::mem::replace(&mut line.owner, writes.then_some(core as u16));
+        let owner = std::mem::replace(&mut line.owner, is_exclusive.then_some(core as u16));
         // Copies of a clean line are handed out side by side within a socket.
-        let is_copy = !writes && owner.is_none() && !leaves_socket;
+        let is_copy = !is_exclusive && owner.is_none() && !leaves_socket;
         line.free_at =
             if is_copy { start + (latency as f64 / costs.overlap) as Nanos } else { end };
-        line.writes += u64::from(writes);
+        if is_queued && distance > Distance::SameL3 {
+            line.group_arrivals.resize(costs.l3_groups(), 0);
+            line.group_arrivals[group] = end;
+        }
+        line.loads_since_write = line.loads_since_write.saturating_add(1);
+        line.note_access(writes);
         line.transfers += 1;
         line.cross_socket += u64::from(leaves_socket);
         line.wait_ns += end - now;
 
-        if writes {
+        if is_exclusive {
             line.pollers.drain(..).for_each(|poller| agenda.hasten(poller, lost_at));
             for word in 0..self.words_per_line {
                 let mut cores = std::mem::take(&mut self.sharers(id)[word]);
@@ -286,7 +347,7 @@ impl Lines {
             line: id,
             thread: thread as u32,
             from: end,
-            writes_until: if writes { Nanos::MAX } else { 0 },
+            writes_until: if is_exclusive { Nanos::MAX } else { 0 },
             reads_until: Nanos::MAX,
         };
         (start, latency)

@@ -1,9 +1,9 @@
 //! A modelled machine: a [`Cpu`](latchlab_cpu::Cpu) that charges for what real code does.
 //!
 //! Threads are coroutines on one virtual clock, as in [`seeded`](crate::seeded). `lines` prices
-//! their memory accesses, `kernel` gives them CPUs and `disk` prices their flushes. `world` holds
-//! those three parts and the clock, `cpu` connects one thread to the world, and `session` runs the
-//! threads.
+//! the cache lines that move between cores, `memory` those that come from a node, `kernel` gives
+//! the threads CPUs and `disk` prices their flushes. `world` holds those parts and the clock, `cpu`
+//! connects one thread to the world, and `session` runs the threads.
 //!
 //! # Invariants
 //!
@@ -21,6 +21,7 @@ mod first_level;
 mod kernel;
 mod lines;
 mod machine;
+mod memory;
 mod session;
 #[cfg(all(test, not(loom)))]
 mod tests;
@@ -36,6 +37,7 @@ use latchlab_cpu::CpuTime;
 pub use cpu::Modelled;
 pub use lines::Traffic;
 pub use machine::{Latencies, Layout, Machine, MachineError};
+pub use memory::RegionMemory;
 pub use session::{Role, Session, Stuck};
 
 use world::World;
@@ -69,6 +71,30 @@ impl Model {
         self.world.borrow_mut().disk.is_real = true;
     }
 
+    /// Makes the threads that are added from now on stand for the processes of a PostgreSQL server.
+    /// Each pays for the instructions that it announces, and has a client thread on this machine
+    /// at the other end of its round trips.
+    pub fn stand_for_server(&self) {
+        self.world.borrow_mut().is_server = true;
+    }
+
+    /// Gives each page of the regions the home node that `home` returns for its address. A page for
+    /// which it returns `None` goes to the node that misses on it first. The default is node 0.
+    pub fn place(&self, home: impl Fn(usize) -> Option<u32>) {
+        let World { lines, memory, .. } = &mut *self.world.borrow_mut();
+        for (addresses, first) in lines.regions() {
+            let starts = addresses.clone().step_by(lines::LINE_BYTES).zip(*first..);
+            for (address, line) in starts.step_by(memory::LINES_PER_PAGE) {
+                memory.set_home(line, home(address));
+            }
+        }
+    }
+
+    /// The misses and the homes of each region.
+    pub fn memory(&self) -> Vec<RegionMemory> {
+        self.world.borrow().memory.regions()
+    }
+
     /// Adds a thread that may run on these CPUs, or on any CPU if the list is empty.
     pub fn thread(&self, name: String, cpus: &[u32]) -> Modelled {
         let id = self.world.borrow_mut().add_thread(name, cpus);
@@ -90,8 +116,10 @@ impl Model {
         self.world.borrow().lines.traffic(count)
     }
 
-    /// Resets the counts that [`traffic`](Self::traffic) returns.
+    /// Resets the counts that [`traffic`](Self::traffic) and [`memory`](Self::memory) return.
     pub fn forget_traffic(&self) {
-        self.world.borrow_mut().lines.forget_traffic();
+        let mut world = self.world.borrow_mut();
+        world.lines.forget_traffic();
+        world.memory.forget_misses();
     }
 }

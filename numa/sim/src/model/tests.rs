@@ -2,7 +2,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use latchlab_cpu::Ordering::{Acquire, Relaxed, Release};
-use latchlab_cpu::{Arena, Atlas, Cpu, Region, RegionName, Shared, Word, fields};
+use latchlab_cpu::{Access, Arena, Atlas, Cpu, Region, RegionName, Shared, Word, fields};
 
 use super::*;
 
@@ -16,6 +16,16 @@ fn machine(more: &str) -> Machine {
         {more}"
     );
     Machine::parse(&text, "test").unwrap()
+}
+
+/// The same machine, with another value for one figure.
+fn changed(figure: &str, value: f64) -> Machine {
+    let change = |line: &str| match line.split_once(" = ") {
+        Some((name, _)) if name == figure => format!("{name} = {value}\n"),
+        _ => format!("{line}\n"),
+    };
+    Machine::parse(&machine("").to_string().lines().map(change).collect::<String>(), "test")
+        .unwrap()
 }
 
 struct Bench<T> {
@@ -251,4 +261,91 @@ fn rounds_fall_on_both_sides_of_the_figures() {
     let figures = [0, 1].map(|round| (costs(round).cross_socket_ns, costs(round).retention_ns));
     assert_eq!(figures, [(220, 14), (180, 26)]);
     assert!((2..100).all(|round| (180..=220).contains(&costs(round).cross_socket_ns)));
+}
+
+#[test]
+fn a_load_takes_a_written_line_along_so_that_the_write_after_it_hits() {
+    for (migration, transfers) in [(0.0, 2), (1.0, 1)] {
+        let bench = Bench::<Pair<()>>::new(&changed("migration", migration), 1);
+        bench.run(&[0], |_, cpu| bench.data.left.set(cpu, 1));
+        bench.run(&[4], |_, cpu| _ = bench.data.left.modify(cpu, |count| count + 1));
+        assert_eq!(bench.model.traffic(0).0, transfers);
+    }
+}
+
+#[test]
+fn a_contended_line_crosses_sockets_less_where_near_cores_go_first() {
+    let crossing = |near_first| {
+        let bench = Bench::<Pair<()>>::new(&changed("near_first", near_first), 1);
+        bench.run(&Vec::from_iter(0..8), |_, cpu| {
+            for _ in 0..1000 {
+                bench.data.left.fetch_add(cpu, 1, Relaxed);
+                cpu.work(MICROSECOND / 20);
+            }
+        });
+        bench.model.traffic(1).1[0].cross_socket
+    };
+    let (unfair, fair) = (crossing(1.0), crossing(0.0));
+    assert!(unfair * 3 < fair * 2, "{unfair}, {fair}");
+}
+
+#[test]
+fn a_thread_that_shares_its_cpu_finds_the_caches_cold() {
+    let time = |cpus: &[u32]| {
+        plain().run(cpus, |_, cpu| {
+            for _ in 0..100 {
+                cpu.work(100 * MICROSECOND);
+                cpu.give_way();
+            }
+        }) / cpus.len() as f64
+    };
+    let [alone, few, many] = [&[0][..], &[0; 3], &[0; 300]].map(time);
+    assert!(alone * 1.1 < few && few * 1.1 < many, "{alone}, {few}, {many}");
+}
+
+#[test]
+fn only_a_server_pays_for_instructions_and_round_trips() {
+    let time = |is_server: bool, body: fn(&Modelled)| {
+        let bench = plain();
+        is_server.then(|| bench.model.stand_for_server());
+        bench.run(&[0], |_, cpu| body(cpu))
+    };
+    assert_near(time(true, |cpu| cpu.execute(10_000)), 3.3, 0.01);
+    // The client's own time, and two wakes of an idle CPU with a switch each.
+    assert_near(time(true, Modelled::round_trip), 7.0 + 2.0 * (3.0 + 1.5), 0.01);
+    assert!(time(false, |cpu| cpu.execute(10_000)) + time(false, Modelled::round_trip) < 0.1);
+}
+
+/// Threads on `cpus` each read their own `bytes` of memory twice. Returns the microseconds that
+/// took, and the misses.
+fn scan(machine: &Machine, cpus: &[u32], bytes: usize, home: Option<u32>) -> (f64, [u64; 2]) {
+    let (start, mut bench) = (1 << 40, plain());
+    bench.model =
+        Model::new(machine, 1, std::slice::from_ref(&(start..start + bytes * cpus.len())));
+    bench.model.place(|_| home);
+    let time = bench.run(cpus, |number, cpu| {
+        for offset in (0..2 * bytes).step_by(64) {
+            cpu.access(start + number * bytes + offset % bytes, 8, Access::Read);
+        }
+    });
+    let region = &bench.model.memory()[0];
+    (time, [region.local_misses, region.remote_misses])
+}
+
+#[test]
+fn a_line_comes_from_its_home_node_until_the_l3_cache_holds_it() {
+    let (machine, lines) = (changed("l3_kib", 1024.0), 1024);
+    assert_eq!(scan(&machine, &[0], 64 * lines, Some(0)).1, [lines as u64, 0]);
+    assert_eq!(scan(&machine, &[0], 64 * lines, Some(1)).1, [0, lines as u64]);
+    assert_eq!(scan(&machine, &[0, 4], 64 * lines, None).1, [2 * lines as u64, 0]);
+    // Eight times the cache's size.
+    assert_eq!(scan(&machine, &[0], 8 << 20, Some(0)).1, [2 * (8 << 20) / 64, 0]);
+}
+
+#[test]
+fn nodes_and_links_carry_no_more_than_their_bandwidth() {
+    for (figure, cpus) in [("node_gb_per_s", [0, 1, 2, 3]), ("link_gb_per_s", [4, 5, 6, 7])] {
+        let (micros, [local, remote]) = scan(&changed(figure, 1.0), &cpus, 16 << 10, Some(0));
+        assert_near((local + remote) as f64 * 64.0 / 1000.0 / micros, 1.0, 0.05);
+    }
 }

@@ -14,12 +14,13 @@ use super::first_level::FirstLevel;
 use super::kernel::{Kernel, Start};
 use super::lines::{LINE_BYTES, Lines, Presence, Request};
 use super::machine::{Costs, Machine};
+use super::memory::Memory;
 use crate::agenda::{Agenda, ClientId, Nanos, nanos};
 
 /// How far a thread may run ahead of the others while it hits its cache. The lead saves a coroutine
 /// switch for each hit, and is shorter than most transfers of a cache line.
 const LEAD_NS: Nanos = 64;
-/// A cache miss overlaps the previous miss if its line is at most this many lines further on.
+/// A cache miss overlaps the previous miss if its line is at most this many lines away.
 const STREAM_LINES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +55,10 @@ pub(super) struct World {
     pub now: Nanos,
     pub running: Option<ClientId>,
     core: usize,
+    /// The L3 group of `core`.
+    group: usize,
+    /// Whether the threads stand for PostgreSQL's backends, each with a pgbench thread as its peer.
+    pub is_server: bool,
     /// The time at which the running thread must let others run, even if all its accesses hit.
     limit: Nanos,
     /// The length to which longer sleeps are cut.
@@ -62,6 +67,7 @@ pub(super) struct World {
     pub threads: Vec<Thread>,
     waiters: HashMap<usize, Vec<ClientId>>,
     pub lines: Lines,
+    pub memory: Memory,
     pub kernel: Kernel,
     pub disk: Disk,
     pub random: Rng,
@@ -70,17 +76,21 @@ pub(super) struct World {
 impl World {
     pub fn new(machine: &Machine, seed: u64, regions: &[Range<usize>]) -> Self {
         let (costs, now, mut random) = (machine.costs(), nanos(Model::EPOCH), Rng::with_seed(seed));
+        let lines = Lines::new(costs, regions, random.fork());
         Self {
             costs,
             now,
             running: None,
             core: 0,
+            group: 0,
+            is_server: false,
             limit: 0,
             longest_sleep: Duration::MAX,
             agenda: Agenda::default(),
             threads: Vec::new(),
             waiters: HashMap::new(),
-            lines: Lines::new(costs, regions, random.fork()),
+            memory: Memory::new(costs, lines.regions().iter().map(|it| it.1), lines.count()),
+            lines,
             kernel: Kernel::new(costs, machine.layout().scatter_order(), now),
             disk: Disk::default(),
             random,
@@ -97,7 +107,7 @@ impl World {
             stores_done: 0,
             last_miss: (0, 0),
         });
-        self.kernel.add_task(cpus);
+        self.kernel.add_task(cpus, self.is_server);
         self.threads.len() - 1
     }
 
@@ -110,6 +120,7 @@ impl World {
         match self.threads[thread].state {
             ThreadState::Runnable => {
                 (self.running, self.core) = (Some(thread), self.kernel.core_of(thread));
+                self.group = self.core / self.costs.cores_per_l3_group;
                 self.renew_limit(thread);
                 return Some(thread);
             }
@@ -184,6 +195,11 @@ impl World {
         self.start(next);
     }
 
+    /// Puts the running thread to sleep, and lets its peer go on in its place.
+    pub fn hand_over(&mut self, thread: ClientId) {
+        self.kernel.hand_over(thread, self.now).into_iter().for_each(|start| self.start(start));
+    }
+
     pub fn wake(&mut self, address: usize) {
         for thread in self.waiters.remove(&address).unwrap_or_default() {
             self.make_ready(thread);
@@ -213,17 +229,26 @@ impl World {
         let hits = !self.is_at_limit()
             && matches!(self.lines.look_up(request, &mut self.agenda), Presence::Held);
         if hits {
-            self.now += self.time_to_use(access) + self.time_to_refill(thread, address, access);
+            self.load_held(thread, address, access, self.costs.refill_ns);
+            self.now += self.time_to_use(access);
         }
         hits
     }
 
-    /// Returns the extra time for a line that the core holds, but not in the first-level cache.
+    /// Charges for a line of which no other core has a newer copy: nothing if the line is in the
+    /// first-level cache, `refill` if it is in the L3 cache, and else a fetch from its home node.
     #[inline]
-    fn time_to_refill(&mut self, thread: ClientId, address: usize, access: Access) -> Nanos {
-        let first_level = &mut self.threads[thread].first_level;
-        let is_at_hand = self.lines.number(address).is_none_or(|line| first_level.load(line));
-        if is_at_hand || access == Access::Write { 0 } else { self.costs.refill_ns }
+    fn load_held(&mut self, thread: ClientId, address: usize, access: Access, refill: Nanos) {
+        let Some(line) = self.lines.number(address) else { return };
+        if self.threads[thread].first_level.load(line) {
+            return;
+        }
+        if !self.memory.cache(self.group, line) {
+            let (start, latency) = self.memory.fetch(self.group, line, self.now);
+            self.await_line(thread, line, access, start, latency);
+        } else if access != Access::Write {
+            self.now += refill;
+        }
     }
 
     #[inline]
@@ -233,13 +258,9 @@ impl World {
 
     /// Moves the clock to when the running thread can use each line of a range in turn.
     pub fn fetch(&mut self, thread: ClientId, addresses: Range<usize>, access: Access) {
-        let (mut address, mut refill) =
-            (addresses.start, self.time_to_refill(thread, addresses.start, access));
+        let (mut address, mut refill) = (addresses.start, self.costs.refill_ns);
         loop {
-            if !self.fetch_line(thread, address, access) {
-                self.now += refill;
-            }
-            refill = 0;
+            self.fetch_line(thread, address, access, std::mem::take(&mut refill));
             address = (address + 1).next_multiple_of(LINE_BYTES);
             if address >= addresses.end {
                 return;
@@ -248,32 +269,52 @@ impl World {
         }
     }
 
-    /// Charges for bringing one line to the running thread's core. Returns whether the line had to
-    /// come from another core.
-    fn fetch_line(&mut self, thread: ClientId, address: usize, access: Access) -> bool {
+    /// Charges for bringing one line to the running thread's core.
+    fn fetch_line(&mut self, thread: ClientId, address: usize, access: Access, refill: Nanos) {
         let request = self.request(thread, address, access);
         let (start, latency) = match self.lines.look_up(request, &mut self.agenda) {
-            Presence::Held => return false,
+            Presence::Held => return self.load_held(thread, address, access, refill),
             Presence::Arriving(time) => {
                 self.lines.join_transfer(request);
                 (time, 0)
             }
             Presence::Absent => self.lines.transfer(request, &mut self.agenda),
         };
+        let line = self.lines.number(address);
+        if let Some(line) = line {
+            self.threads[thread].first_level.load(line);
+            self.memory.cache(self.group, line);
+        }
+        self.await_line(thread, line.unwrap_or(0), access, start, latency);
+    }
+
+    /// Charges for a line that sets out at `start` and takes `latency` to arrive. A plain store
+    /// does not wait for its line. A load that continues a stream was prefetched, and one that
+    /// follows another miss closely was partly under way, as the core runs ahead of a miss.
+    fn await_line(
+        &mut self,
+        thread: ClientId,
+        line: usize,
+        access: Access,
+        start: Nanos,
+        latency: Nanos,
+    ) {
         let (own, overlapped) =
             (&mut self.threads[thread], (latency as f64 / self.costs.overlap) as Nanos);
         match access {
             Access::Write => own.stores_done = (own.stores_done + overlapped).max(start + latency),
             Access::Publish | Access::Update => self.now = start + latency,
             Access::Read => {
-                let (line, (last, ended)) =
-                    (self.lines.number(address).unwrap_or(0), own.last_miss);
-                let streams =
-                    (last + 1..=last + STREAM_LINES).contains(&line) && self.now <= ended + latency;
-                self.now = start + if streams { overlapped } else { latency };
+                let (last, ended) = own.last_miss;
+                let wait = match line.abs_diff(last) {
+                    _ if self.now > ended + latency => latency,
+                    1..=STREAM_LINES => overlapped,
+                    _ if start > self.now => latency,
+                    _ => (latency as f64 * self.costs.dependence) as Nanos,
+                };
+                self.now = start + wait;
                 own.last_miss = (line, self.now);
             }
         }
-        true
     }
 }

@@ -111,6 +111,26 @@ figures! {
     retention_ns: u64 [0, 100_000] = Fitted 20,
     /// How many misses overlap, where they are on consecutive lines or are plain stores
     overlap: f64 [1, 64] = Assumed 8,
+    /// The share of a load's miss that is not hidden behind the miss just before it
+    dependence: f64 [0, 1] = Fitted 0.5,
+    /// How often a load takes a newly written line away from its writer, ready to be written again
+    migration: f64 [0, 1] = Fitted 1,
+    /// How often a core gets a contended line straight after a nearer core that is queued for it
+    near_first: f64 [0, 1] = Fitted 0.4,
+
+    [memory]
+    /// The size of each core's own caches, in KiB
+    l2_kib: usize [1, 1_048_576] = Assumed 256,
+    /// The size of each L3 cache, in KiB
+    l3_kib: usize [64, 1_048_576] = Assumed 32_768,
+    /// A load that misses the L3 cache, from the core's own node
+    local_ns: u64 [1, 100_000] = Assumed 90,
+    /// The same, from another node
+    remote_ns: u64 [1, 100_000] = Assumed 140,
+    /// The bandwidth of each node's memory, in GB a second
+    node_gb_per_s: f64 [1, 100_000] = Assumed 60,
+    /// The bandwidth from one socket to another
+    link_gb_per_s: f64 [1, 100_000] = Assumed 30,
 
     [core]
     /// A load or store of a line that the core holds
@@ -129,7 +149,15 @@ figures! {
     smt_slowdown: f64 [1, 16] = Assumed 1.49,
     /// How much longer it takes with every core busy than with one
     all_core_slowdown: f64 [1, 16] = Assumed 1,
-    /// How far each piece of it may be from its mean, as a part of that
+    /// The share of the cores that must be busy for that slowdown to apply in full
+    all_core_share: f64 [0.01, 1] = Assumed 1,
+    /// How much longer it takes while the core's caches hold nothing of the thread's
+    cold_l2_slowdown: f64 [1, 16] = Fitted 1.3,
+    /// How much longer again, while the L3 cache holds nothing of the thread's either
+    cold_l3_slowdown: f64 [1, 16] = Fitted 1.25,
+    /// The time in which private work fills the core's caches, and so empties them for other threads
+    warming_ns: u64 [1, 1_000_000_000] = Fitted 200_000,
+    /// How far each piece of private work may be from its mean, as a part of that
     work_spread: f64 [0, 1] = Assumed 0.25,
 
     [kernel]
@@ -145,6 +173,12 @@ figures! {
     deep_wake_ns: u64 [0, 10_000_000] = Assumed 40_000,
     /// How long a thread keeps a CPU that another is waiting for
     slice_ns: u64 [10_000, 1_000_000_000] = Assumed 3_000_000,
+
+    [server]
+    /// One of PostgreSQL's instructions, in picoseconds; only under client_model=pgbench
+    instruction_ps: u64 [0, 100_000] = Assumed 330,
+    /// The CPU time of a pgbench thread for each round trip; likewise
+    client_ns: u64 [0, 10_000_000] = Assumed 7000,
 
     [disk]
     /// The system call to read from the page cache
@@ -162,6 +196,10 @@ figures! {
 impl Costs {
     pub fn cores_per_socket(&self) -> usize {
         self.l3_groups_per_socket * self.cores_per_l3_group
+    }
+
+    pub fn l3_groups(&self) -> usize {
+        self.sockets * self.l3_groups_per_socket
     }
 
     pub fn cores(&self) -> usize {

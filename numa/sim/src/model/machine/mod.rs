@@ -11,11 +11,14 @@ pub(super) use figures::Costs;
 use figures::Figure;
 pub use probed::Latencies;
 
-const BUILT_IN: [&str; 5] = [
+const BUILT_IN: [&str; 8] = [
     include_str!("../../../machines/desktop-8t.toml"),
     include_str!("../../../machines/xeon-2s-32t.toml"),
+    include_str!("../../../machines/xeon-2s-32t-2024.toml"),
     include_str!("../../../machines/xeon-4s-64t.toml"),
+    include_str!("../../../machines/xeon-2s-88t.toml"),
     include_str!("../../../machines/xeon-8s-128t.toml"),
+    include_str!("../../../machines/epyc-1s-192t.toml"),
     include_str!("../../../machines/epyc-2s-384t.toml"),
 ];
 const LARGEST_FILE: u64 = 1 << 20;
@@ -146,7 +149,7 @@ impl Machine {
     /// Returns how many sockets, L3 groups, cores and hardware threads the machine has.
     pub fn layout(&self) -> Layout {
         let costs = self.costs();
-        let l3_groups = costs.sockets * costs.l3_groups_per_socket;
+        let l3_groups = costs.l3_groups();
         Layout { sockets: costs.sockets, l3_groups, cores: costs.cores(), cpus: costs.cpus() }
     }
 
