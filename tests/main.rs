@@ -19,6 +19,7 @@ mod oracle;
 mod pairs;
 mod pitfalls;
 mod placement;
+mod prediction;
 mod process;
 mod report;
 mod row_locks;

@@ -70,7 +70,7 @@ fn a_run_is_the_same_in_every_process_and_only_a_modelled_one_has_hot_lines() {
 fn a_run_takes_a_fifth_of_a_second_by_default() {
     let result = json("run --machine desktop-8t -b select-one --set work=1ms");
     assert!((0.2..0.21).contains(&number(&result["seconds"])), "{result:#}");
-    assert!(!warns(&result, "short-run"));
+    assert!(!warns(&result, "short-run") && number(&result["warmup_seconds"]) > 0.0);
 }
 
 #[test]
@@ -178,7 +178,8 @@ fn a_bad_machine_is_refused_with_its_cause() {
     for command in ["run", "compare", "topology"] {
         ended(&desk, &format!("{command} --machine auto")).assert_error(2, &["an experiment"]);
     }
-    ended(&desk, "experiment numa-memory --machine auto").assert_error(2, &["names no machine"]);
+    desk.write("e.toml", EXPERIMENT.replace("machine = \"mine.toml\"", ""));
+    ended(&desk, "experiment e.toml --machine auto").assert_error(2, &["names no machine"]);
     ended(&desk, "experiment --machine auto").assert_error(2, &["name an experiment"]);
 }
 
@@ -289,17 +290,16 @@ fn a_resumed_comparison_ends_as_if_it_had_not_stopped() {
 fn only_arms_that_differ_in_nothing_modelled_lose_their_verdict() {
     let compare = |flags: &str| json(&format!("compare {BUSY} -T 0.002 --runs 2 {flags}"));
     let is_judged = |results: &Value| results["comparisons"][0]["low"].is_number();
-    for varied in [
-        "memory=first-touch,interleave",
-        "huge_pages=transparent,off",
-        "prefetch=off,on",
-        "wal_mapped=off,on",
-    ] {
+    for varied in ["huge_pages=transparent,off", "prefetch=off,on", "wal_mapped=off,on"] {
         let results = compare(&format!("--vary {varied}"));
         assert!(!is_judged(&results) && warns(&results, "not-applied"), "{results:#}");
         assert!(!warns(&results, "identical-samples"));
     }
-    for varied in ["affinity=compact,scatter", "buffer_eviction=atomic-clock,node-clock"] {
+    for varied in [
+        "memory=bind:1,partitioned",
+        "affinity=compact,scatter",
+        "buffer_eviction=atomic-clock,node-clock",
+    ] {
         let results = compare(&format!("--set memory=interleave --vary {varied}"));
         assert!(is_judged(&results) && !warns(&results, "single-node"), "{results:#}");
     }
@@ -362,7 +362,7 @@ fn an_experiment_has_flags_for_a_modelled_machine_and_finds_one_beside_it() {
 #[test]
 fn each_built_in_runs_on_its_machine_with_some_work() {
     let list = json("experiment --list");
-    for entry in items(&list["experiments"]).iter().filter(|it| it["name"] != "numa-memory") {
+    for entry in items(&list["experiments"]) {
         let [name, main] =
             [&entry["name"], &entry["comparisons"][0]].map(|name| name.as_str().unwrap());
         let flags = format!("--machine auto --only {main} -s 1 -c 2 -t 2 --runs 1");

@@ -1,22 +1,14 @@
 //! Placement, as far as any machine can show it. `guest` has the tests that need several nodes.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::json;
 
 use crate::support::{
-    BINARY, Ended, allowed_cpus, items, latchlab, number, passed, region, run, warns,
+    Ended, allowed_cpus, items, latchlab, number, on_cpu, passed, region, run, warns,
 };
 
 const TWO_SOCKETS: &str = "pack:2 numa:1 core:2 pu:1";
-
-/// `latchlab`, confined to one CPU.
-fn on_cpu(cpu: u32, arguments: &str) -> Command {
-    let mut command = Command::new("taskset");
-    command.args(["-c", &cpu.to_string(), BINARY]).args(arguments.split_whitespace());
-    command
-}
 
 /// The nodes that the kernel knows.
 fn nodes() -> Vec<u32> {

@@ -30,6 +30,13 @@ pub fn limited(binary: &str, limit: &str, arguments: &str) -> Command {
     command
 }
 
+/// `latchlab`, confined to one CPU.
+pub fn on_cpu(cpu: u32, arguments: &str) -> Command {
+    let mut command = Command::new("taskset");
+    command.args(["-c", &cpu.to_string(), BINARY]).args(arguments.split_whitespace());
+    command
+}
+
 /// A temporary folder in which commands run, so that they can name its files without a path.
 pub struct Desk(TempDir);
 

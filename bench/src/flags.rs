@@ -1,19 +1,23 @@
 //! The flags that describe a measurement. Those that pgbench has keep its letters and names.
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
 use clap::{ArgAction, ArgMatches, Args};
 use latchlab_engine::{Protocol, Settings};
 use latchlab_workloads::{
-    Builtin, Group, Length, PartitionMethod, Plan, Script, SetupSql, TransactionLog,
+    Builtin, Event, Group, InlineFiles, Length, Location, PartitionMethod, Plan, Script, Series,
+    SetupSql, TransactionLog,
 };
 
 use crate::console;
-use crate::exit::Failure;
+use crate::exit::{Exit, Failure};
 
 /// `-b list` names the workloads, as in pgbench.
 pub const LIST: &str = "list";
+/// The setting that `--one-client-tps` chooses.
+pub const WORK: &str = "work";
 /// The flags that add a script to the mix. Their order on the command line matters.
 pub const SCRIPT_FLAGS: [&str; 4] = ["builtin", "file", "select_only", "skip_some_updates"];
 
@@ -107,7 +111,12 @@ impl WorkloadFlags {
         self.builtin.iter().any(|name| name == LIST)
     }
 
-    pub fn apply(self, plan: &mut Plan, matches: &ArgMatches) -> Result<(), Failure> {
+    pub fn apply(
+        self,
+        plan: &mut Plan,
+        matches: &ArgMatches,
+        files: &InlineFiles,
+    ) -> Result<(), Failure> {
         // The order on the command line decides which script a random draw picks.
         let places = |flag| matches.indices_of(flag).into_iter().flatten();
         let mut scripts: Vec<(usize, Script)> = Vec::new();
@@ -120,7 +129,7 @@ impl WorkloadFlags {
             scripts.push((place, text.parse()?));
         }
         for (place, text) in places("file").zip(&self.file) {
-            scripts.push((place, Script::from_file(text)?));
+            scripts.push((place, Script::among(text, files)?));
         }
         scripts.sort_by_key(|&(place, _)| place);
         if !scripts.is_empty() {
@@ -133,8 +142,8 @@ impl WorkloadFlags {
         plan.unlogged_tables = self.unlogged_tables;
         plan.foreign_keys = self.foreign_keys;
         plan.protocol = self.protocol.unwrap_or(plan.protocol);
-        plan.groups = self.group.iter().map(|text| group(text)).collect::<Result<_, _>>()?;
-        plan.setup = self.setup.as_deref().map(SetupSql::read).transpose()?;
+        plan.groups = self.group.iter().map(|text| group(text, files)).collect::<Result<_, _>>()?;
+        plan.setup = self.setup.as_deref().map(|path| SetupSql::among(path, files)).transpose()?;
         (plan.rate, plan.report_commands) = (self.rate, self.report_per_command);
         plan.latency_limit = self.latency_limit;
         plan.max_tries = self.max_tries.unwrap_or(plan.max_tries);
@@ -189,16 +198,38 @@ pub struct LengthFlags {
     /// Run this many transactions on each client
     #[arg(short, long, value_name = "N", conflicts_with = "time", allow_negative_numbers = true)]
     transactions: Option<u64>,
-    /// Run uncounted for this long first; not with -t
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
-    warmup: Option<Duration>,
+    /// Run uncounted for this long first, or with `auto` until the run is steady; not with -t
+    /// [default: auto if no length is given and the run is modelled or writes temporary data]
+    #[arg(long, value_name = "SECONDS|auto", value_parser = warmup, allow_negative_numbers = true)]
+    warmup: Option<Warmup>,
+}
+
+#[derive(Clone, Copy)]
+enum Warmup {
+    For(Duration),
+    UntilSteady,
+}
+
+fn warmup(text: &str) -> Result<Warmup, &'static str> {
+    match text {
+        "auto" => Ok(Warmup::UntilSteady),
+        _ => seconds(text).map(Warmup::For).or(Err("expected `auto`, or seconds such as 5 or 0.5")),
+    }
 }
 
 impl LengthFlags {
+    /// The plan must have its workload and its location already.
     pub fn apply(self, plan: &mut Plan) {
         let length = self.time.map(Length::Time).or(self.transactions.map(Length::Transactions));
         plan.length = length.unwrap_or(plan.length);
-        plan.warmup = self.warmup.unwrap_or(plan.warmup);
+        // Kept data gets no warm-up unasked, so that it holds only the transactions that are reported.
+        let is_temporary = matches!(plan.location, Location::Temporary(_));
+        let starts_cold = if plan.writes() { is_temporary } else { plan.machine.is_some() };
+        match self.warmup {
+            Some(Warmup::For(time)) => plan.warmup = time,
+            Some(Warmup::UntilSteady) => plan.warms_until_steady = true,
+            None => plan.warms_until_steady = length.is_none() && starts_cold,
+        }
     }
 }
 
@@ -213,6 +244,55 @@ pub struct EngineFlags {
     pub changes: Vec<(String, String)>,
 }
 
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Engine")]
+pub struct RateFlag {
+    /// Choose `work` so that one client of the baseline runs at this rate, as measured on a real
+    /// server. With --machine it implies client_model=pgbench
+    #[arg(long, value_name = "TPS", value_parser = rate, allow_negative_numbers = true)]
+    pub one_client_tps: Option<f64>,
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.parse().ok().filter(|rate| (0.001..=1e9).contains(rate));
+    rate.ok_or("expected transactions a second, from 0.001 to 1e9, such as 18500")
+}
+
+impl RateFlag {
+    /// Adds the setting that the flag implies, below those that the user gave.
+    pub fn imply(self, engine: &mut EngineFlags, plan: &Plan) {
+        if self.one_client_tps.is_some() && plan.machine.is_some() {
+            engine.changes.insert(0, ("client_model".into(), "pgbench".into()));
+        }
+    }
+
+    /// Refuses the flag beside a `--set` or `--vary` of `work`, which is among `assignments`.
+    pub fn refuse_work(self, assignments: &[(String, String)]) -> Result<(), Failure> {
+        let sets_work = assignments.iter().any(|(name, _)| name.eq_ignore_ascii_case(WORK));
+        if self.one_client_tps.is_some() && sets_work {
+            return Err(Failure::bad_input(
+                "--one-client-tps chooses work; leave one of the two out",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Returns the value of `work` for the flag's rate, if the flag was given.
+    pub fn work(
+        self,
+        series: &Series,
+        baseline: &Plan,
+        cancel: &AtomicBool,
+    ) -> Result<Option<String>, Failure> {
+        let Some(tps) = self.one_client_tps else { return Ok(None) };
+        console::note(format_args!("finding the work at which one client runs {tps} tps"));
+        let work = series.work_for_rate(baseline, tps, cancel, &mut |_: Event| {})?;
+        let message = "interrupted while finding the work for --one-client-tps".into();
+        let work = work.ok_or(Failure { exit: Exit::Interrupted, message })?;
+        Ok(Some(format!("{}ns", work.as_nanos())))
+    }
+}
+
 impl EngineFlags {
     pub fn settings(&self) -> Result<Settings, Failure> {
         let mut settings = Settings::preset(&self.preset)?;
@@ -223,8 +303,9 @@ impl EngineFlags {
     }
 }
 
-fn group(text: &str) -> Result<Group, Failure> {
-    text.parse().map_err(|error| Failure::bad_input(format!("--group {text}: {error}")))
+fn group(text: &str, files: &InlineFiles) -> Result<Group, Failure> {
+    Group::among(text, files)
+        .map_err(|error| Failure::bad_input(format!("--group {text}: {error}")))
 }
 
 pub fn assignment(text: &str) -> Result<(String, String), &'static str> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use latchlab_workloads::{Length, Machine, Plan};
+use latchlab_workloads::{Length, Machine, Outcome, Plan};
 use serde_json::{Value, json};
 
 use crate::console;
@@ -64,6 +64,14 @@ pub fn mark(is_modelled: bool) -> &'static str {
     if is_modelled { " (modelled)" } else { "" }
 }
 
+/// Says what a modelled run's clients stood for.
+pub fn stands_for(outcome: &Outcome) -> &'static str {
+    match outcome.settings.get("client_model").map(String::as_str) {
+        Some("pgbench") => "a PostgreSQL server under pgbench",
+        _ => "latchlab's own threads",
+    }
+}
+
 pub fn as_json(machine: &Machine) -> Value {
     let topology = machine.topology();
     json!({
@@ -83,7 +91,7 @@ pub fn list(json: bool) -> Result<Exit, Failure> {
     if json {
         console::json(json!({ "machines": all.iter().map(as_json).collect::<Vec<_>>() }))?;
     } else {
-        let line = |machine: &Machine| format!("{:<15}{}\n", machine.name(), machine.description());
+        let line = |machine: &Machine| format!("{:<18}{}\n", machine.name(), machine.description());
         console::result(all.iter().map(line).collect::<String>())?;
     }
     Ok(Exit::Success)

@@ -15,10 +15,12 @@
 //! # Ok::<(), latchlab_workloads::Error>(())
 //! ```
 
+mod accuracy;
 mod differences;
 mod driver;
 mod error;
 mod event;
+mod files;
 mod filesystem;
 mod kept_sql;
 mod language;
@@ -37,9 +39,11 @@ mod verify;
 mod warning;
 mod workload;
 
+pub use accuracy::Accuracy;
 pub use driver::{Fit, Series, fit, run};
 pub use error::{Error, Result};
 pub use event::{Event, Interval};
+pub use files::InlineFiles;
 pub use kept_sql::run_sql;
 pub use latchlab_numa::model::{Machine, MachineError};
 pub use layout::Layout;

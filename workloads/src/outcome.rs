@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use crate::accuracy::Accuracy;
 use crate::layout::Layout;
 use crate::warning::Warning;
 
@@ -37,7 +38,7 @@ pub struct Outcome {
     pub idle: usize,
     /// The seed that repeats the random streams.
     pub seed: u64,
-    /// The uncounted time asked for.
+    /// The uncounted time before the measurement.
     pub warmup_seconds: f64,
     /// From the clients' release until the last one stopped, less the pauses.
     pub seconds: f64,
@@ -66,6 +67,10 @@ pub struct Outcome {
     /// The rate over the run, in at most 40 steps: the second at which each step ended, and its
     /// rate.
     pub timeline: Vec<(f64, f64)>,
+    /// Present if the rate or the waits were still drifting: the rate in the last third of the run
+    /// over that in the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drift: Option<f64>,
     /// The transactions' latency. Absent if no transaction ended.
     pub latency_ns: Option<Latency>,
     /// How late transactions started. Present only at a set rate, where the latency includes this
@@ -122,6 +127,9 @@ pub struct Outcome {
     pub hot_lines: Option<Vec<HotLine>>,
     /// Reasons to doubt the figures.
     pub warnings: Vec<Warning>,
+    /// How many statements spent the setting `work`, those of the warm-up and the groups included.
+    #[serde(skip)]
+    pub(crate) statements_run: u64,
 }
 
 impl Outcome {
@@ -402,6 +410,12 @@ pub struct RegionSize {
     /// How much of the region was in huge pages after the run.
     #[serde(default)]
     pub huge_page_bytes: Option<u64>,
+    /// On a modelled machine, the region's cache lines that a core fetched from its own node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local_misses: Option<u64>,
+    /// Likewise, those that it fetched from another node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote_misses: Option<u64>,
 }
 
 /// Parses the node numbers from strings. JSON's keys are strings, and serde converts them to
@@ -441,6 +455,9 @@ pub struct MachineUse {
     pub latency_factor: f64,
     /// The factor by which this round multiplied the time that a core keeps a contended cache line.
     pub retention_factor: f64,
+    /// How far the model can be trusted. Results that an earlier release saved lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<Accuracy>,
 }
 
 /// One cache line of a modelled run.

@@ -57,6 +57,9 @@ pub struct Plan {
     pub length: Length,
     /// Uncounted time before a measurement whose length is a time.
     pub warmup: Duration,
+    /// Whether the warm-up then goes on until the rate, the waits and the WAL for each transaction
+    /// have settled, or for at most ten times the length of a modelled run, or twice a native one's.
+    pub warms_until_steady: bool,
     /// The total number of transactions that the measured clients are to start each second.
     pub rate: Option<f64>,
     /// The latency above which a measured client's transaction counts as late. At a set rate, a
@@ -100,6 +103,7 @@ impl Default for Plan {
             idle: 0,
             length: Length::Time(Duration::from_secs(5)),
             warmup: Duration::ZERO,
+            warms_until_steady: false,
             rate: None,
             latency_limit: None,
             max_tries: 1,
@@ -145,6 +149,11 @@ impl Plan {
         self.scripts.iter().chain(self.groups.iter().map(|group| &group.script))
     }
 
+    /// Whether any client's script could change or lock a row.
+    pub fn writes(&self) -> bool {
+        self.all_scripts().any(Script::writes)
+    }
+
     pub(crate) fn has_script_file(&self) -> bool {
         self.all_scripts().any(|script| script.program().is_some())
     }
@@ -188,7 +197,7 @@ impl Plan {
                 refuse("a group's delay must be shorter than the run, or it would never start")
             }
             Length::Time(_) => Ok(()),
-            Length::Transactions(_) if !self.warmup.is_zero() => {
+            Length::Transactions(_) if !self.warmup.is_zero() || self.warms_until_steady => {
                 refuse("a run of counted transactions has no warm-up, so that its data repeats")
             }
             Length::Transactions(each) => {

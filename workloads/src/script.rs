@@ -9,6 +9,7 @@ use std::time::Duration;
 use latchlab_engine::unknown_name;
 
 use crate::error::{Error, Result};
+use crate::files::InlineFiles;
 use crate::language::Program;
 
 /// A workload that comes with latchlab.
@@ -103,8 +104,9 @@ pub(crate) enum ScriptSource {
 }
 
 impl ScriptSource {
-    fn file(path: &str) -> Result<Self> {
-        Ok(Self::File(Arc::new(Program::read(Path::new(path))?)))
+    fn file(path: &str, files: &InlineFiles) -> Result<Self> {
+        let (name, text) = files.read(Path::new(path))?;
+        Ok(Self::File(Arc::new(Program::parse(&name, &text)?)))
     }
 
     fn name(&self) -> &str {
@@ -131,8 +133,14 @@ pub struct Script {
 impl Script {
     /// Reads a pgbench script, given as `FILE` or `FILE@WEIGHT`.
     pub fn from_file(text: &str) -> Result<Self> {
-        let (path, weight) = if Path::new(text).is_file() { (text, 1) } else { weighted(text)? };
-        Ok(Self { source: ScriptSource::file(path)?, weight })
+        Self::among(text, &InlineFiles::default())
+    }
+
+    /// As [`from_file`](Self::from_file), but looks among `files` first.
+    #[doc(hidden)]
+    pub fn among(text: &str, files: &InlineFiles) -> Result<Self> {
+        let (path, weight) = if files.exists(text) { (text, 1) } else { weighted(text)? };
+        Ok(Self { source: ScriptSource::file(path, files)?, weight })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -205,6 +213,14 @@ impl FromStr for Group {
 
     /// Reads `COUNT:SCRIPT` or `COUNT:SCRIPT:DELAY`. The script is a built-in one, or else a file.
     fn from_str(text: &str) -> Result<Self> {
+        Self::among(text, &InlineFiles::default())
+    }
+}
+
+impl Group {
+    /// Parses a group, and looks for its script among `files` first.
+    #[doc(hidden)]
+    pub fn among(text: &str, files: &InlineFiles) -> Result<Self> {
         let refuse = |expected: &str| Error::Refused(format!("expected {expected}"));
         let (count, rest) = text.split_once(':').ok_or_else(|| refuse("COUNT:SCRIPT[:DELAY]"))?;
         let (name, delay) = rest.rsplit_once(':').unwrap_or((rest, "0"));
@@ -212,16 +228,18 @@ impl FromStr for Group {
         let delay = delay.parse().ok().and_then(|delay| Duration::try_from_secs_f64(delay).ok());
         Ok(Self {
             clients: clients.ok_or_else(|| refuse("a COUNT of 1 or more clients"))?,
-            script: Script { source: builtin_or_file(name)?, weight: 1 },
+            script: Script { source: builtin_or_file(name, files)?, weight: 1 },
             delay: delay.ok_or_else(|| refuse("a DELAY in seconds, such as 5 or 0.5"))?,
         })
     }
 }
 
-fn builtin_or_file(name: &str) -> Result<ScriptSource> {
+fn builtin_or_file(name: &str, files: &InlineFiles) -> Result<ScriptSource> {
     match name.parse() {
         Ok(builtin) => Ok(ScriptSource::Builtin(builtin)),
-        Err(_) if name.contains(['.', '/']) || Path::new(name).exists() => ScriptSource::file(name),
+        Err(_) if name.contains(['.', '/']) || files.exists(name) => {
+            ScriptSource::file(name, files)
+        }
         Err(unknown) => Err(unknown),
     }
 }

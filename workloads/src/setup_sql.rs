@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicBool;
 
 use latchlab_engine::Database;
 use latchlab_numa::model::Model;
-use latchlab_sql::{Batch, Unsupported, source};
+use latchlab_sql::{Batch, Unsupported};
 use md5::{Digest, Md5};
 
 use crate::error::{Error, Result};
+use crate::files::InlineFiles;
 
 /// The property that holds the fingerprint of the last setup to finish.
 const FINISHED: &str = "setup";
@@ -25,8 +26,14 @@ impl SetupSql {
     /// Reads the file, and refuses a syntax error. A run refuses what is not supported, before it
     /// loads anything.
     pub fn read(path: &Path) -> Result<Self> {
-        let text = source::read(path)?;
-        let batch = Batch::parse(source::name(path), &text)?;
+        Self::among(path, &InlineFiles::default())
+    }
+
+    /// As [`read`](Self::read), but looks among `files` first.
+    #[doc(hidden)]
+    pub fn among(path: &Path, files: &InlineFiles) -> Result<Self> {
+        let (name, text) = files.read(path)?;
+        let batch = Batch::parse(name, &text)?;
         if let Some(left_open) = batch.warning() {
             return Err(Error::Refused(left_open));
         }

@@ -3,7 +3,8 @@
 use std::fs;
 
 use latchlab_engine::{
-    ByteSize, Capacity, Database, HugePages, MIN_BUFFERS_PER_CLIENT, PAGE_BYTES, Settings,
+    ByteSize, Capacity, Database, HugePages, MIN_BUFFERS_PER_CLIENT, MemoryPolicy, PAGE_BYTES,
+    Settings,
 };
 use latchlab_numa::host;
 use latchlab_numa::model::Model;
@@ -12,7 +13,6 @@ use crate::error::{Error, Result};
 use crate::filesystem::Filesystem;
 use crate::placement::{NodeRooms, Placement};
 use crate::plan::Plan;
-use crate::script::Script;
 use crate::setup_sql::SetupSql;
 use crate::store::{Location, StoredData};
 use crate::workload::Workload;
@@ -79,6 +79,8 @@ pub(crate) struct Sizes {
     pub capacity: Capacity,
     /// The plan's workload, with the limit of `bulk-insert` lowered to what the disk holds.
     pub workload: Workload,
+    /// How many such runs the host has room for at once, with half of each resource to spare.
+    pub side_by_side: usize,
 }
 
 impl Sizes {
@@ -107,7 +109,7 @@ impl Sizes {
 
         // Kept data already occupies its disk space.
         let mut files = loaded.0.saturating_sub(store.bytes.0);
-        if store.is_restored && plan.all_scripts().any(Script::writes) {
+        if store.is_restored && plan.writes() {
             // A restored database writes its pages beside those of the image.
             files += loaded.0;
         }
@@ -119,7 +121,7 @@ impl Sizes {
             files += clients as u64 * (transaction + open_pages);
         }
         let mut log = 0;
-        if plan.setup.is_some() || plan.all_scripts().any(Script::writes) {
+        if plan.setup.is_some() || plan.writes() {
             let space = if room.files_in_memory { room.disk.min(room.memory) } else { room.disk };
             log = fit_log(&mut settings, &capacity, space.saturating_sub(files))?;
             files += log;
@@ -153,8 +155,13 @@ impl Sizes {
             let most = spare / 2 + (data.0 - loaded.0);
             bulk.limit = ByteSize(bulk.limit.0.min((most / MB).max(1) * MB));
         }
-        require_handles(plan, store, &workload, room)?;
-        Ok(Self { settings, capacity, workload })
+        let [open_files, mappings] = require_handles(plan, store, &workload, room)?;
+        let disk = files + workload.bulk.map_or(0, |bulk| bulk.limit.0);
+        let needs = [memory, disk, open_files, mappings];
+        let free = [room.memory, room.disk, room.open_files, room.mappings];
+        let fitting = free.into_iter().zip(needs).map(|(free, need)| free / 2 / need.max(1));
+        let side_by_side = fitting.min().unwrap_or(1).max(1) as usize;
+        Ok(Self { settings, capacity, workload, side_by_side })
     }
 }
 
@@ -212,7 +219,11 @@ fn fit_memory(
     loop {
         let settings = with_pool(settings, pool)?;
         let placed = Database::regions_needed(&settings, capacity)?;
-        let placed: Vec<_> = placed.iter().map(|region| (region.policy, region.bytes)).collect();
+        // A modelled machine's policies do not apply to the host's nodes.
+        let on_host =
+            |policy| if plan.machine.is_some() { MemoryPolicy::FirstTouch } else { policy };
+        let placed: Vec<_> =
+            placed.iter().map(|region| (on_host(region.policy), region.bytes)).collect();
         let regions = ByteSize(if is_apart { 0 } else { placed.iter().map(|each| each.1).sum() });
         let model = plan.machine.as_ref().map_or(0, |_| Model::overhead(regions.0));
         let private = PROCESS_MEMORY + plan.active_clients() as u64 * CLIENT_MEMORY + model;
@@ -248,12 +259,13 @@ fn fit_memory(
     }
 }
 
+/// Returns the file descriptors and the memory mappings that the run needs, or refuses it.
 fn require_handles(
     plan: &Plan,
     store: &StoredData,
     workload: &Workload,
     room: FreeResources,
-) -> Result<()> {
+) -> Result<[u64; 2]> {
     let bulk_tables = workload.bulk.map_or(0, |bulk| bulk.tables as u64);
     let per_table = u64::from(store.layout.partitions.max(1));
     let in_image = if store.is_restored { 3 * per_table + BASE_FILES } else { 0 };
@@ -277,7 +289,7 @@ fn require_handles(
             room.mappings
         )));
     }
-    Ok(())
+    Ok([open_files, mappings])
 }
 
 #[cfg(test)]

@@ -27,6 +27,9 @@ impl Warning {
     /// The code for a placement that did not happen.
     pub const NOT_APPLIED: &str = "not-applied";
 
+    /// The code for a run whose rate or waits were still drifting.
+    pub const NOT_STEADY: &str = "not-steady";
+
     pub(crate) fn not_applied(cause: &str, remedy: &str) -> Self {
         Self::new(Self::NOT_APPLIED, format!("{cause}. To have it applied, {remedy}"))
     }

@@ -17,8 +17,10 @@ mod schedule;
 mod sweep;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use clap::{ArgMatches, Args};
+use latchlab_workloads::{InlineFiles, Series};
 
 use crate::exit::{Exit, Failure};
 use crate::machine::{self, MachineFlag};
@@ -81,7 +83,8 @@ pub fn execute(
     if machine.asks_for_list() {
         return machine::list(output.json);
     }
-    let sweep = sweep.into_sweep(matches, machine.load()?.as_ref())?;
+    sweep.refuse_conflicts()?;
+    let sweep = sweep.into_sweep(matches, machine.load()?.as_ref(), &InlineFiles::default())?;
     if sweep.arms.iter().any(|arm| arm.plan().is_some()) {
         flags::note_default_workload(matches);
     }
@@ -99,9 +102,10 @@ pub fn conduct(
     let cancel = signals::catch()?;
     let folder = output.output.as_deref().map(Folder::lock).transpose()?;
     let earlier = folder.as_ref().map(|folder| folder.earlier(output.resume)).transpose()?;
+    let series = Series::default();
     let mut results = match earlier.flatten() {
         Some(earlier) => resume::adopt(earlier, question.as_deref(), &mut sweeps)?,
-        None => begin(question, &mut sweeps, line)?,
+        None => begin(question, &mut sweeps, line, &series, &cancel)?,
     };
 
     let mut ending = Ok(());
@@ -110,7 +114,7 @@ pub fn conduct(
             // Nothing has run yet, so a folder that takes no file is bad input.
             folder.save(&results).map_err(|failure| Failure::bad_input(failure.message))?;
         }
-        ending = runner::run(&sweeps, &mut results, folder.as_ref(), &cancel);
+        ending = runner::run(&sweeps, &series, &mut results, folder.as_ref(), &cancel);
     }
 
     // The report is both saved and printed, even if one of the two fails.
@@ -123,15 +127,26 @@ pub fn conduct(
     Ok(output.fail_if_slower.map_or(Exit::Success, |percent| gate(&results, percent)))
 }
 
-/// Settles the size of the buffer pools, and returns results that have no runs yet.
+/// Settles the size of the buffer pools and the `work`, and returns results that have no runs yet.
 fn begin(
     question: Option<String>,
     sweeps: &mut [Sweep],
     line: &CommandLine,
+    series: &Series,
+    cancel: &AtomicBool,
 ) -> Result<Results, Failure> {
     sweeps.iter_mut().try_for_each(pool::settle)?;
     let seeding = sweeps.iter().find(|sweep| sweep.is_seeded).or(sweeps.first());
     let seed = seeding.ok_or_else(|| Failure::bad_input("there is nothing to compare"))?.plan.seed;
+    for sweep in &mut *sweeps {
+        let Some(mut baseline) = sweep.arms.iter().find_map(PlannedArm::plan).cloned() else {
+            continue;
+        };
+        baseline.seed = seed;
+        if let Some(work) = sweep.rate.work(series, &baseline, cancel)? {
+            sweep.set_for_all(flags::WORK, &work)?;
+        }
+    }
     let machine = host::testbed(sweeps);
     Ok(Results {
         source: machine.source(),
@@ -166,7 +181,7 @@ fn gate(results: &Results, percent: f64) -> Exit {
     if cells.is_empty() || cells.iter().any(|cell| cell.low.is_none()) {
         console::note(
             "warning: --fail-if-slower judges only where there is an interval, \
-             which takes two arms, two rounds, rates above zero and any placement applied",
+             which takes two arms, two rounds, steady rates above zero and any placement applied",
         );
     }
     let place = results.model().map_or(String::new(), |it| format!(" on the modelled {}", it.name));

@@ -3,9 +3,9 @@
 use std::fmt::Debug;
 
 use super::{Sweep, host, pool};
-use crate::console;
 use crate::exit::Failure;
 use crate::results::{Model, Part, Results, label};
+use crate::{console, flags};
 
 /// Gives the sweeps the saved pool size, and returns the results to add to.
 pub fn adopt(
@@ -28,6 +28,11 @@ pub fn adopt(
             if let Some(size) = arm.settings.get(pool::SETTING) {
                 pool::replace_auto(planned_arm, size)?;
             }
+        }
+        // Finding it again would give a slightly different `work`.
+        let work = part.arms.iter().find_map(|arm| arm.settings.get(flags::WORK));
+        if let Some(work) = work.filter(|_| sweep.rate.one_client_tps.is_some()) {
+            sweep.set_for_all(flags::WORK, work)?;
         }
         mismatches.note_part(part, &sweep.part());
     }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use latchlab_engine::MAX_CLIENTS;
-use latchlab_workloads::{Length, Machine, Plan};
+use latchlab_workloads::{InlineFiles, Length, Machine, Plan};
 
 use super::line;
 use crate::exit::Failure;
-use crate::flags::{self, EngineFlags, LengthFlags, SessionFlags, WorkloadFlags};
+use crate::flags::{self, EngineFlags, LengthFlags, RateFlag, SessionFlags, WorkloadFlags};
 use crate::results::{Arm, Part, label};
 use crate::{foreign, machine};
 
@@ -44,6 +44,8 @@ pub struct SweepFlags {
     length: LengthFlags,
     #[command(flatten)]
     engine: EngineFlags,
+    #[command(flatten)]
+    rate: RateFlag,
 }
 
 /// The client counts of `-c`. To clap they are one value, so that a later list replaces an earlier
@@ -81,6 +83,7 @@ pub struct Sweep {
     shared: Vec<String>,
     /// Whether the user chose the plan's seed. Otherwise the seed was drawn at random.
     pub(super) is_seeded: bool,
+    pub(super) rate: RateFlag,
 }
 
 /// An arm that is yet to run.
@@ -140,7 +143,11 @@ impl PlannedArm {
 impl Sweep {
     /// Parses flags that come from several layers. A later flag replaces any earlier flag that it
     /// contradicts.
-    pub fn parse(words: &[String], machine: Option<&Machine>) -> Result<Self, Failure> {
+    pub fn parse(
+        words: &[String],
+        machine: Option<&Machine>,
+        files: &InlineFiles,
+    ) -> Result<Self, Failure> {
         let matches = SweepFlags::definition()
             .mut_arg("transactions", |flag| flag.overrides_with("time"))
             .try_get_matches_from(words)
@@ -151,7 +158,7 @@ impl Sweep {
                 list[earlier] = list.remove(later);
             }
         }
-        flags.into_sweep(&matches, machine)
+        flags.into_sweep(&matches, machine, files)
     }
 
     /// Refuses to set a measured arm beside modelled ones.
@@ -165,6 +172,12 @@ impl Sweep {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// Gives every arm on latchlab's engine this value of a setting.
+    pub(super) fn set_for_all(&mut self, name: &str, value: &str) -> Result<(), Failure> {
+        let mut plans = self.arms.iter_mut().filter_map(PlannedArm::plan_mut);
+        Ok(plans.try_for_each(|plan| plan.settings.set(name, value))?)
     }
 
     /// The sweep as the results record it.
@@ -204,10 +217,17 @@ impl SweepFlags {
         self.workload.asks_for_list()
     }
 
+    /// Refuses flags that contradict each other on one command line. In an experiment, the later
+    /// layer would win instead.
+    pub(super) fn refuse_conflicts(&self) -> Result<(), Failure> {
+        self.rate.refuse_work(&self.engine.changes).and(self.rate.refuse_work(&self.vary))
+    }
+
     pub(super) fn into_sweep(
-        self,
+        mut self,
         matches: &ArgMatches,
         machine: Option<&Machine>,
+        files: &InlineFiles,
     ) -> Result<Sweep, Failure> {
         self.check_size()?;
         for (flag, list) in [("--vary", &self.vary), ("--command", &self.command)] {
@@ -216,9 +236,10 @@ impl SweepFlags {
             }
         }
         let mut plan = machine::default_plan(machine);
+        self.rate.imply(&mut self.engine, &plan);
         plan.settings = self.engine.settings()?;
         self.session.apply(&mut plan);
-        self.workload.apply(&mut plan, matches)?;
+        self.workload.apply(&mut plan, matches, files)?;
         self.length.apply(&mut plan);
 
         let commands = self.command.into_iter().map(|(name, text)| outsider(name, text, &plan));
@@ -239,6 +260,7 @@ impl SweepFlags {
             clients: self.client.0,
             rounds: self.runs,
             arms,
+            rate: self.rate,
             shared: line::given(&Self::definition(), matches, is_shared),
             is_seeded: seeds.any(|seed| seed.to_string_lossy().parse::<u64>().is_ok()),
         })
@@ -334,7 +356,7 @@ mod tests {
     use super::*;
 
     fn part(line: &str) -> Result<Part, String> {
-        let sweep = Sweep::parse(&shlex::split(line).unwrap(), None);
+        let sweep = Sweep::parse(&shlex::split(line).unwrap(), None, &InlineFiles::default());
         sweep.map(|sweep| sweep.part()).map_err(|failure| failure.message)
     }
 

@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
-use latchlab_workloads::Machine;
+use latchlab_workloads::{InlineFiles, Machine};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use toml::Spanned;
 
 use super::layer::{ARMS, CLIENTS, LENGTH, Layer, ROUNDS, SEED};
@@ -16,6 +16,7 @@ use crate::machine;
 
 /// The version of the file format. It rises only if a key changes its meaning.
 const FORMAT: i64 = 1;
+const RATE: &str = "--one-client-tps";
 
 pub struct Experiment {
     pub question: String,
@@ -35,6 +36,8 @@ pub struct ComparisonSpec {
     pub modelled: ModelledOverrides,
     /// The named arms. The list is empty if `--vary` or `--command` in the flags makes the arms.
     pub arms: Vec<ArmSpec>,
+    /// The scripts and setups that the experiment's file holds.
+    pub files: InlineFiles,
 }
 
 /// The parts of a comparison that apply only on a modelled machine.
@@ -75,6 +78,13 @@ struct FormatKey {
     format: Option<Spanned<i64>>,
 }
 
+/// The table `files` alone, which every set of flags needs.
+#[derive(Deserialize)]
+struct FilesKey {
+    #[serde(default)]
+    files: BTreeMap<String, String>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ExperimentTable {
@@ -84,6 +94,8 @@ struct ExperimentTable {
     source: Option<String>,
     machine: Option<Spanned<String>>,
     comparison: Spanned<Vec<ComparisonTable>>,
+    #[serde(rename = "files")]
+    _files: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -186,7 +198,11 @@ impl ExperimentFile {
     fn flags(&self, text: &str, span: Range<usize>) -> Result<Flags, Failure> {
         let place = self.place(span);
         let layer = Layer::parse(text).map_err(|failure| place.fault(failure.message))?;
-        Ok(Flags { layer: layer.relative_to(self.folder()), place })
+        Ok(Flags { layer: layer.relative_to(self.folder(), &self.files()?), place })
+    }
+
+    fn files(&self) -> Result<InlineFiles, Failure> {
+        self.read().map(|FilesKey { files }| InlineFiles(files))
     }
 
     /// Returns the folder in which the files that the experiment names are looked for.
@@ -246,7 +262,15 @@ impl ExperimentFile {
         self.check_names("arm", arm.iter().map(|table| &table.name))?;
         let arms = arm.into_iter().map(|table| self.arm(table)).collect::<Result<_, _>>()?;
         let note = note.as_deref().map(one_line);
-        Ok(ComparisonSpec { name: name.into_inner(), note, flags, quick, modelled, arms })
+        Ok(ComparisonSpec {
+            name: name.into_inner(),
+            note,
+            flags,
+            quick,
+            modelled,
+            arms,
+            files: self.files()?,
+        })
     }
 
     fn arm(&self, table: ArmTable) -> Result<ArmSpec, Failure> {
@@ -254,7 +278,8 @@ impl ExperimentFile {
         let shared = [CLIENTS, LENGTH, ROUNDS, SEED]
             .into_iter()
             .find(|subject| flags.layer.decides(subject));
-        if let Some(flag) = shared.or(flags.layer.varied().next().map(|_| "--vary")) {
+        let rate = flags.layer.words().iter().any(|word| word == RATE).then_some(RATE);
+        if let Some(flag) = shared.or(rate).or(flags.layer.varied().next().map(|_| "--vary")) {
             return Err(flags.place.fault(format_args!("{flag} is for a comparison, not one arm")));
         }
         let mut published = BTreeMap::new();

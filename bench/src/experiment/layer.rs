@@ -11,10 +11,11 @@ use clap::builder::Resettable;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 
-use latchlab_workloads::Builtin;
+use latchlab_workloads::{Builtin, InlineFiles};
 
 use crate::compare::SweepFlags;
 use crate::exit::Failure;
+use crate::flags;
 
 pub const ARMS: &str = "the arms";
 pub const CLIENTS: &str = "--client";
@@ -52,6 +53,7 @@ impl Flag {
             "time" | "transactions" => LENGTH.into(),
             "vary" | "command" => ARMS.into(),
             "set" => self.name().to_lowercase(),
+            "one-client-tps" => flags::WORK.into(),
             "preset" => "preset".into(),
             "define" => format!("-D {}", self.name()),
             long => format!("--{long}"),
@@ -131,9 +133,13 @@ impl Layer {
         Self(placed.into_iter().map(|(_, flag)| flag).collect())
     }
 
-    /// Returns these flags with their relative file names resolved against `folder`.
-    pub fn relative_to(mut self, folder: &Path) -> Self {
-        let placed = |name: &str| folder.join(name).to_string_lossy().into_owned();
+    /// Returns these flags with their relative file names resolved against `folder`, apart from
+    /// the names of `inline` files.
+    pub fn relative_to(mut self, folder: &Path, inline: &InlineFiles) -> Self {
+        let placed = |text: &str| match text.split(['@', ':']).next() {
+            Some(name) if inline.0.contains_key(name) => text.into(),
+            _ => folder.join(text).to_string_lossy().into_owned(),
+        };
         for Flag { long, value, .. } in &mut self.0 {
             let Some(value) = value else { continue };
             match (long.as_str(), value.split_once(':')) {
@@ -204,9 +210,11 @@ mod tests {
 
     #[test]
     fn files_are_looked_for_beside_the_experiment() {
-        let given = "-f a.sql@2 --setup /s.sql --group 1:b.sql:2 --group 1:tpcb:2";
-        let layer = Layer::parse(given).ok().unwrap().relative_to(Path::new("here"));
-        let placed = "-f here/a.sql@2 --setup /s.sql --group 1:here/b.sql:2 --group 1:tpcb:2";
+        let given = "-f a.sql@2 --setup /s.sql --group 1:b.sql:2 --group 1:tpcb:2 -f in.sql@3";
+        let inline = InlineFiles([("in.sql".into(), String::new())].into());
+        let layer = Layer::parse(given).ok().unwrap().relative_to(Path::new("here"), &inline);
+        let placed =
+            "-f here/a.sql@2 --setup /s.sql --group 1:here/b.sql:2 --group 1:tpcb:2 -f in.sql@3";
         assert_eq!(layer.words().join(" "), placed);
     }
 

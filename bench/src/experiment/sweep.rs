@@ -35,7 +35,7 @@ impl<'a> ComparisonOnMachine<'a> {
     }
 
     fn parse(self, flags: &Layer) -> Result<Sweep, Failure> {
-        Sweep::parse(&flags.words(), self.machine)
+        Sweep::parse(&flags.words(), self.machine, &self.comparison.files)
     }
 
     /// Checks the comparison as the file gives it, and also with its `quick` flags. An error names

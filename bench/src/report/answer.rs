@@ -7,7 +7,9 @@ use crate::results::{Comparison, Part, Results, Summary, Verdict};
 const NAMED_ARMS: usize = 2;
 const NAMED_COUNTS: usize = 4;
 /// The warnings that undermine the verdicts themselves.
-const DOUBTS: [(&str, &str); 4] = [
+const DOUBTS: [(&str, &str); 6] = [
+    ("known-miss", "the model misses this experiment's published result"),
+    ("not-steady", "some runs were still drifting"),
     ("not-applied", "some setting was not applied"),
     ("single-node", "one node can show nothing about NUMA"),
     ("identical-samples", "some arms have identical samples"),
@@ -54,6 +56,8 @@ fn finding(results: &Results, parts: &[Part]) -> String {
     };
     if cells.iter().all(|cell| cell.not_applied.is_some()) {
         "there is no verdict, since the arms did not run with the settings that they name".into()
+    } else if cells.iter().all(|cell| cell.not_steady.is_some()) {
+        "there is no verdict, since the runs had not reached a steady state".into()
     } else if cells.iter().all(|cell| cell.low.is_none()) {
         match ratios(&cells) {
             Some(ratios) => format!(

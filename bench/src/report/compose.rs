@@ -1,12 +1,14 @@
 //! What a report says, and in which order.
 
+use std::collections::BTreeSet;
+
 use latchlab_engine::ByteSize;
 
 use super::document::{Block, Document, Topic};
 use super::{answer, tables};
 use crate::figures::{count, number, percent};
-use crate::machine::mark;
-use crate::results::{Model, Part, Results, range};
+use crate::machine::{mark, stands_for};
+use crate::results::{Model, Part, Results, Run, range};
 
 pub fn document(results: &Results) -> Document<'_> {
     let mut blocks = Vec::new();
@@ -42,6 +44,11 @@ fn section<'a>(results: &'a Results, part: &'a Part) -> Vec<Block<'a>> {
     let name = if part.name.is_empty() { "Results" } else { &part.name };
     let mut facts = vec![("flags".to_owned(), part.flags.clone())];
     facts.push(("rounds".into(), part.rounds.to_string()));
+    let work = part.arms.iter().find_map(|arm| arm.settings.get("work"));
+    facts.extend(
+        work.filter(|_| part.flags.contains("--one-client-tps"))
+            .map(|it| ("work".into(), it.clone())),
+    );
     for arm in &part.arms {
         facts
             .extend(arm.command.iter().map(|line| ("arm".into(), format!("{}: {line}", arm.name))));
@@ -86,7 +93,7 @@ fn method(results: &Results) -> Vec<String> {
     if results.model().is_some() {
         paragraphs.push(
             "Every figure is modelled: the engine's code ran in virtual time, on a model of the \
-             machine's cache lines, scheduler and disk. The rounds vary its latencies, how long a \
+             machine's caches, memory, scheduler and disk. The rounds vary its latencies, how long a \
              core retains a contended line, and the seed. \"Faster\" and \"slower\" also need \
              agreement: a difference of over 2% in every round. The intervals do not cover what \
              the model leaves out, so trust a ranking more than a rate, and confirm it on hardware."
@@ -130,12 +137,22 @@ fn machine(results: &Results) -> Vec<(String, String)> {
 
 fn modelled(results: &Results, model: &Model) -> Vec<Fact> {
     let band = |(low, high)| format!("{low:.2} to {high:.2} times the file's, over the rounds");
-    vec![
+    let outcomes = || results.runs.iter().filter_map(Run::outcome);
+    let accuracies =
+        || outcomes().filter_map(|outcome| outcome.machine.as_ref()?.accuracy.as_ref());
+    let joined = |all: BTreeSet<&str>| Vec::from_iter(all).join(", ");
+    let unvalidated =
+        joined(accuracies().flat_map(|it| &it.unvalidated).map(String::as_str).collect());
+    let mut facts = vec![
         ("modelled", Some(format!("{}: {}", model.name, model.description))),
         ("CPUs", Some(results.machine.cpus.to_string())),
         ("latencies", range(&results.runs, |machine| machine.latency_factor).map(band)),
         ("retention", range(&results.runs, |machine| machine.retention_factor).map(band)),
-    ]
+        ("stands for", Some(joined(outcomes().map(stands_for).collect()))),
+    ];
+    facts.extend(accuracies().next().map(|it| ("model's error", Some(it.to_string()))));
+    facts.extend((!unvalidated.is_empty()).then_some(("not validated", Some(unvalidated))));
+    facts
 }
 
 fn host(results: &Results) -> Vec<Fact> {

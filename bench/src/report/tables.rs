@@ -86,6 +86,8 @@ fn needs(results: &Results, cell: &Comparison) -> Option<String> {
     (cell.verdict == Verdict::CannotTell).then(|| match cell.rounds_needed {
         Some(rounds) => format!("{rounds} rounds"),
         None if cell.not_applied.is_some() => "its setting".into(),
+        None if cell.known_miss => "a real server".into(),
+        None if cell.not_steady.is_some() => "steady runs".into(),
         None if cell.ratio.is_none() => "tps above 0".into(),
         None if cell.low.is_none() => "more rounds".into(),
         None if results.model().is_some() => "agreement".into(),

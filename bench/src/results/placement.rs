@@ -69,13 +69,17 @@ pub fn not_modelled(arm: &Arm, baseline: &Arm) -> Option<Warning> {
     })
 }
 
-/// Returns a warning if two arms differ only in `wal_mapped` under `fsync=on`, where the WAL is
-/// never mapped.
-pub fn not_mapped(arm: &Arm, baseline: &Arm) -> Option<Warning> {
+/// Returns a warning if two arms on the host differ only in `client_model`, or only in `wal_mapped`
+/// under `fsync=on`, where the WAL is never mapped.
+pub fn not_native(arm: &Arm, baseline: &Arm) -> Option<Warning> {
     let syncs = arm.settings.get("fsync").is_some_and(|value| value == "on");
-    let message = "they differ only in wal_mapped. To have it applied, add --set fsync=off";
-    (syncs && arm.differences(baseline).eq(["wal_mapped"]))
-        .then(|| Warning::new(Warning::NOT_APPLIED, message.to_owned()))
+    let (name, remedy) = match Vec::from_iter(arm.differences(baseline))[..] {
+        [name @ "client_model"] => (name, "--machine"),
+        [name @ "wal_mapped"] if syncs => (name, "--set fsync=off"),
+        _ => return None,
+    };
+    let message = format!("they differ only in {name}. To have it applied, add {remedy}");
+    Some(Warning::new(Warning::NOT_APPLIED, message))
 }
 
 /// Returns the warning that explains why some cells have no verdict.

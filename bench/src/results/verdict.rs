@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use latchlab_workloads::Outcome;
+use latchlab_workloads::{Outcome, Warning};
 use serde::Serialize;
 
 use super::statistics::{Estimate, Verdict, median};
@@ -10,6 +10,11 @@ use super::{Arm, LineTraffic, Part, Results, Run, hot_lines, placement};
 
 /// How many locks, and how many cache lines, are named beside a verdict.
 pub const REASONS: usize = 3;
+/// Most published rates are single runs, so a published ratio within this factor of 1 shows no
+/// difference.
+const PUBLISHED_NOISE: f64 = 1.15;
+/// A modelled ratio that points the right way still misses if it is off by more than this factor.
+const LARGEST_HIT: f64 = 1.5;
 
 /// One arm against the baseline, at one client count.
 #[derive(Clone, Debug, Serialize)]
@@ -32,8 +37,14 @@ pub struct Comparison {
     pub rounds_needed: Option<usize>,
     /// Why there is no verdict, if the arms differ in a placement that did not happen.
     pub not_applied: Option<String>,
+    /// Why there is no verdict, if most runs of either arm were still drifting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_steady: Option<String>,
     /// The same ratio from published figures, if there are any at this count.
     pub published_ratio: Option<f64>,
+    /// Whether the ratio is modelled, and contradicts the published one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub known_miss: bool,
     pub arm_summary: Summary,
     pub baseline_summary: Summary,
     /// The locks whose waiting changed most.
@@ -112,6 +123,22 @@ fn wait_changes(arm: &[&Run], baseline: &[&Run]) -> Vec<WaitChange> {
     changes
 }
 
+/// Returns the cause, if most runs of a series drifted the same way. On a noisy host a single run
+/// may seem to drift, and the interval already allows for that.
+fn drift(series: &[&Run]) -> Option<String> {
+    let drifting = series.iter().filter_map(|run| run.outcome().filter(|it| it.drift.is_some()));
+    let (rising, falling): (Vec<_>, _) = drifting.partition(|outcome| outcome.drift > Some(1.0));
+    let most = [rising, falling].into_iter().find(|runs| 2 * runs.len() > series.len())?;
+    let warning = most[0].warnings.iter().find(|warning| warning.code == Warning::NOT_STEADY)?;
+    Some(warning.message.clone())
+}
+
+fn contradicts(modelled: f64, published: f64) -> bool {
+    let side = |ratio: f64| (ratio > PUBLISHED_NOISE, ratio < 1.0 / PUBLISHED_NOISE);
+    let allowed = if side(modelled) == side(published) { LARGEST_HIT } else { PUBLISHED_NOISE };
+    (modelled / published).max(published / modelled) > allowed
+}
+
 /// Every cell of a part in which some round has both runs, by arm and then by client count.
 pub fn compare(results: &Results, part: &Part) -> Vec<Comparison> {
     let Some((baseline, others)) = part.arms.split_first() else { return Vec::new() };
@@ -136,15 +163,20 @@ fn cell(
         None => (
             Estimate::new(&pairs),
             placement::not_applied(part, arm, &[&ours[..], &theirs].concat())
-                .or_else(|| placement::not_mapped(arm, baseline)),
+                .or_else(|| placement::not_native(arm, baseline)),
         ),
     };
     let hottest =
         |series| results.model().map(|_| hot_lines(series).into_iter().take(REASONS).collect());
-    let judged = estimate.filter(|_| not_applied.is_none());
+    let not_steady = drift(&ours).or_else(|| drift(&theirs));
+    let judged = estimate.filter(|_| not_applied.is_none() && not_steady.is_none());
     let (low, high) = judged.and_then(Estimate::interval).unzip();
     let verdict = judged.map_or(Verdict::CannotTell, Estimate::verdict);
     let published = arm.published.get(&clients).zip(baseline.published.get(&clients));
+    let (ratio, published_ratio) =
+        (estimate.map(Estimate::ratio), published.map(|(arm, baseline)| arm / baseline));
+    let known_miss = results.model().is_some()
+        && ratio.zip(published_ratio).is_some_and(|(ours, theirs)| contradicts(ours, theirs));
     (!pairs.is_empty()).then(|| Comparison {
         source: results.source,
         part: part.name.clone(),
@@ -152,15 +184,17 @@ fn cell(
         baseline: baseline.name.clone(),
         clients,
         rounds: pairs.len(),
-        ratio: estimate.map(Estimate::ratio),
+        ratio,
         low,
         high,
         verdict,
         rounds_needed: judged
-            .filter(|_| verdict == Verdict::CannotTell)
+            .filter(|_| verdict == Verdict::CannotTell && !known_miss)
             .and_then(Estimate::rounds_needed),
         not_applied: not_applied.map(|warning| warning.message),
-        published_ratio: published.map(|(arm, baseline)| arm / baseline),
+        not_steady,
+        published_ratio,
+        known_miss,
         arm_summary: Summary::of(&ours),
         baseline_summary: Summary::of(&theirs),
         locks: wait_changes(&ours, &theirs),

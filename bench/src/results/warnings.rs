@@ -45,6 +45,8 @@ pub fn all(results: &Results) -> Vec<Warning> {
     let mut warnings: Vec<_> = [
         placement::withheld(results),
         placement::single_node(results),
+        known_miss(results),
+        not_steady(results),
         short_run(results),
         few_runs(&cells),
         oversubscribed(results),
@@ -59,7 +61,9 @@ pub fn all(results: &Results) -> Vec<Warning> {
     for warning in
         results.runs.iter().filter_map(Run::outcome).flat_map(|outcome| &outcome.warnings)
     {
-        if warnings.iter().all(|known| known.code != warning.code) {
+        // Where there are verdicts, drift matters only if it has cost one.
+        let is_stray = warning.code == Warning::NOT_STEADY && !results.comparisons.is_empty();
+        if !is_stray && warnings.iter().all(|known| known.code != warning.code) {
             warnings.push(warning.clone());
         }
     }
@@ -112,6 +116,31 @@ fn some_of(cases: impl IntoIterator<Item = String>) -> Option<String> {
         1..=NAMED => Some(cases.join("; ")),
         count => Some(format!("{}; and {} more", cases[..NAMED].join("; "), count - NAMED)),
     }
+}
+
+fn known_miss(results: &Results) -> Option<Warning> {
+    let cases =
+        some_of(results.comparisons.iter().filter(|cell| cell.known_miss).filter_map(|cell| {
+            let (arm, clients) = (label(&cell.part, &cell.arm), cell.clients);
+            let (ours, theirs) = (cell.ratio?, cell.published_ratio?);
+            Some(format!("{arm} with -c {clients} gives {ours:.2} for {theirs:.2}"))
+        }))?;
+    let message = format!(
+        "the model misses ratios that were measured on real PostgreSQL: {cases}. More or longer \
+         runs will not mend that; trust the published figures there"
+    );
+    Some(Warning::new("known-miss", message))
+}
+
+fn not_steady(results: &Results) -> Option<Warning> {
+    let drifting = || results.comparisons.iter().filter(|cell| cell.not_steady.is_some());
+    let cause = drifting().next()?.not_steady.as_ref()?;
+    let cases = some_of(
+        drifting().map(|cell| format!("{} with -c {}", label(&cell.part, &cell.arm), cell.clients)),
+    )?;
+    let message =
+        format!("most runs were drifting, so there is no verdict for {cases}. In one, {cause}");
+    Some(Warning::new(Warning::NOT_STEADY, message))
 }
 
 fn short_run(results: &Results) -> Option<Warning> {

@@ -9,11 +9,13 @@ mod text;
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Args};
-use latchlab_workloads::{Builtin, Location, Outcome, Warning};
+use latchlab_workloads::{Builtin, InlineFiles, Location, Outcome, Series, Warning};
 use serde::Serialize;
 
 use crate::exit::{Exit, Failure};
-use crate::flags::{self, EngineFlags, LengthFlags, LogFlags, SessionFlags, WorkloadFlags};
+use crate::flags::{
+    self, EngineFlags, LengthFlags, LogFlags, RateFlag, SessionFlags, WorkloadFlags,
+};
 use crate::machine::{self, MachineFlag};
 use crate::{check, console, signals};
 pub use progress::Progress;
@@ -38,7 +40,7 @@ pub struct Arguments {
     #[command(flatten)]
     machine: MachineFlag,
     /// Keep the data: load a missing or empty folder, or reopen one that latchlab filled
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with = "one_client_tps")]
     data_dir: Option<PathBuf>,
     /// Print the result as one JSON object
     #[arg(long)]
@@ -54,6 +56,8 @@ pub struct Arguments {
     log: LogFlags,
     #[command(flatten)]
     engine: EngineFlags,
+    #[command(flatten)]
+    rate: RateFlag,
 }
 
 #[derive(Serialize)]
@@ -75,7 +79,8 @@ pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failu
         workload,
         length,
         log,
-        engine,
+        mut engine,
+        rate,
     } = arguments;
     if let Some(builtin) = show_script {
         return print_script(builtin, json);
@@ -90,13 +95,18 @@ pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failu
     plan.clients = client;
     session.apply(&mut plan);
     plan.location = data_dir.map_or(plan.location, Location::Kept);
+    rate.refuse_work(&engine.changes)?;
+    rate.imply(&mut engine, &plan);
     plan.settings = engine.settings()?;
-    workload.apply(&mut plan, matches)?;
+    workload.apply(&mut plan, matches, &InlineFiles::default())?;
     length.apply(&mut plan);
     log.apply(&mut plan);
     flags::note_default_workload(matches);
 
     let cancel = signals::catch()?;
+    if let Some(work) = rate.work(&Series::default(), &plan, &cancel)? {
+        plan.settings.set(flags::WORK, &work)?;
+    }
     let mut outcome = {
         let mut progress = Progress::new(&plan);
         latchlab_workloads::run(&plan, &cancel, &mut |event| progress.show(event))?

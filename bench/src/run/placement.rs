@@ -12,6 +12,8 @@ use crate::machine::mark;
 /// The most nodes in one table. Further nodes go in another table, to keep within a terminal's
 /// width.
 const NODES_ACROSS: usize = 6;
+/// The same, beside a modelled machine's counts of misses.
+const MODELLED_NODES_ACROSS: usize = 4;
 
 fn nodes_with_memory(outcome: &Outcome) -> BTreeSet<u32> {
     outcome.regions.iter().flat_map(|region| region.bytes_by_node.keys().copied()).collect()
@@ -61,13 +63,22 @@ pub fn table(f: &mut Formatter, outcome: &Outcome) -> Result {
         return Ok(());
     }
     let nodes = Vec::from_iter(nodes_with_memory(outcome));
-    for nodes in nodes.chunks(NODES_ACROSS) {
-        write!(f, "\n{:<11} {:<11} {:>7} {:>5}", "region", "policy", "size", "huge")?;
+    let across = if outcome.machine.is_some() { MODELLED_NODES_ACROSS } else { NODES_ACROSS };
+    for nodes in nodes.chunks(across) {
+        write!(f, "\n{:<11} {:<11} {:>7}", "region", "policy", "size")?;
+        match outcome.machine {
+            None => write!(f, " {:>5}", "huge")?,
+            Some(_) => write!(f, " {:>12} {:>9}", "local misses", "remote")?,
+        }
         nodes.iter().try_for_each(|node| write!(f, " {:>7}", format!("node {node}")))?;
         for region in &outcome.regions {
             let RegionSize { name, policy, bytes, bytes_by_node, .. } = region;
+            write!(f, "\n{name:<11} {policy:<11} {:>7}", ByteSize(*bytes))?;
             let huge = huge_share(std::slice::from_ref(region)).unwrap_or("n/a".into());
-            write!(f, "\n{name:<11} {policy:<11} {:>7} {huge:>5}", ByteSize(*bytes))?;
+            match region.local_misses.zip(region.remote_misses) {
+                None => write!(f, " {huge:>5}")?,
+                Some((local, remote)) => write!(f, " {local:>12} {remote:>9}")?,
+            }
             for node in nodes {
                 let share = match bytes_by_node.get(node) {
                     None if bytes_by_node.is_empty() => "n/a".into(),

@@ -48,9 +48,16 @@ impl RunReport<'_> {
 
     fn conditions(&self, f: &mut Formatter) -> Result {
         let outcome = self.outcome;
-        if let Some(MachineUse { name, sockets, cores, cpus, .. }) = &outcome.machine {
+        if let Some(MachineUse { name, sockets, cores, cpus, accuracy, .. }) = &outcome.machine {
             let shape = [count(*sockets, "socket"), count(*cores, "core"), count(*cpus, "CPU")];
             line(f, "machine", format_args!("{name}, modelled: {}", shape.join(", ")))?;
+            line(f, "stands for", machine::stands_for(outcome))?;
+            if let Some(accuracy) = accuracy {
+                line(f, "model's error", accuracy)?;
+                if !accuracy.unvalidated.is_empty() {
+                    line(f, "not validated", accuracy.unvalidated.join(", "))?;
+                }
+            }
         }
         let scripts = outcome.scripts.iter().map(|script| match outcome.scripts.len() {
             1 => script.name.clone(),

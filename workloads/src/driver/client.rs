@@ -396,7 +396,8 @@ impl<'db, C: Cpu> Client<'db, C> {
     fn publish(&self, control: &RunControl, busy_in_leg: Duration) {
         let (transactions, busy) = (self.work.transactions, self.work.busy + busy_in_leg);
         if self.delay.is_none() {
-            control.publish(self.number, ProgressCounts { transactions, busy });
+            let waited_ns = self.connection.waited_ns();
+            control.publish(self.number, ProgressCounts { transactions, busy, waited_ns });
         }
     }
 

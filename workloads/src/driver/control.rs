@@ -21,12 +21,15 @@ const REPORTS_PER_CLIENT: u64 = 16;
 pub(super) struct ProgressCounts {
     pub transactions: u64,
     pub busy: Duration,
+    /// The time spent waiting for locks.
+    pub waited_ns: u64,
 }
 
 #[derive(Default)]
 struct PublishedProgress {
     transactions: AtomicU64,
     busy_ns: AtomicU64,
+    waited_ns: AtomicU64,
 }
 
 pub(super) struct RunControl<'a> {
@@ -118,6 +121,7 @@ impl<'a> RunControl<'a> {
         let published = &self.progress[client];
         published.transactions.store(reading.transactions, Relaxed);
         published.busy_ns.store(reading.busy.as_nanos() as u64, Relaxed);
+        published.waited_ns.store(reading.waited_ns, Relaxed);
     }
 
     /// Makes [`mark`](Self::mark) record the clients' progress at each multiple of `interval`.
@@ -152,6 +156,7 @@ impl<'a> RunControl<'a> {
         self.progress.iter().fold(ProgressCounts::default(), |sum, published| ProgressCounts {
             transactions: sum.transactions + published.transactions.load(Relaxed),
             busy: sum.busy + Duration::from_nanos(published.busy_ns.load(Relaxed)),
+            waited_ns: sum.waited_ns + published.waited_ns.load(Relaxed),
         })
     }
 }

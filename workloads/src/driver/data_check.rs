@@ -27,7 +27,7 @@ pub(super) struct DataCheck {
     pub recorded: Option<StatementUse>,
     /// Tables with changes that no tally records. Their pages and indexes are verified instead.
     untallied: BTreeSet<String>,
-    statements: u64,
+    pub statements: u64,
     wrong_rows: u64,
     wrong_row: (&'static str, i64),
 }

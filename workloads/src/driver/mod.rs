@@ -5,10 +5,11 @@
 //!    Groups and background workers run only during legs, and do not lengthen the window.
 //! 2. During a leg only a client's thread touches that client's state; between legs only the
 //!    driver does.
-//! 3. The warm-up is a leg whose figures are dropped. Reaching `bulk-insert`'s limit ends a leg
+//! 3. The warm-up is one or more legs whose figures are dropped. Reaching `bulk-insert`'s limit ends a leg
 //!    early, and the next leg has the time that is left.
 
 mod barrier;
+mod calibration;
 mod client;
 mod client_set;
 mod commands;
@@ -22,6 +23,7 @@ mod rehearsal;
 mod schedule;
 mod series;
 mod setup;
+mod steady;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -43,6 +45,7 @@ use modelled::ModelledClients;
 use progress::Phase;
 pub use series::{Fit, Series, fit};
 use setup::{FittedPlan, Setup};
+use steady::{Step, Tolerance};
 use threads::NativeClients;
 
 /// Loads or reopens a database, runs the plan on it, and checks the data.
@@ -106,7 +109,8 @@ impl Setup<'_> {
             data_check,
             window: MeasuredWindow::default(),
             pauses: 0,
-            timeline: Vec::new(),
+            warmed_up: Duration::ZERO,
+            steps: Vec::new(),
         };
         let reached_end = measurement.run(observer)?;
         Ok(measurement.into_outcome(reached_end))
@@ -121,7 +125,8 @@ struct Measurement<'a, K> {
     data_check: DataCheck,
     window: MeasuredWindow,
     pauses: u64,
-    timeline: Vec<(f64, f64)>,
+    warmed_up: Duration,
+    steps: Vec<Step>,
 }
 
 impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
@@ -132,10 +137,10 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
             return Ok(false);
         }
         let plan = self.setup.fitted.plan;
-        self.run_phase(&mut Phase::warmup(plan), observer)?;
-        self.client_set.clients().for_each(|client| client.reset_stats(&self.control));
-        self.client_set.reset_stats();
-        (self.window, self.pauses) = (MeasuredWindow::default(), 0);
+        self.warm_up(plan.warmup, observer)?;
+        if let (true, Length::Time(time)) = (plan.warms_until_steady, plan.length) {
+            self.settle(time, observer)?;
+        }
         let mut phase = Phase::measurement(plan);
         self.control.mark_every(phase.interval());
 
@@ -144,11 +149,41 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
         let logged = self.client_set.clients().try_for_each(|client| client.finish_log());
         let reached_end = reached_end?;
         logged?;
-        self.timeline = phase.timeline();
+        self.steps = phase.steps();
         observer(Event::Checking);
         self.collect_ledgers();
         self.data_check.finish(&self.setup.database, &self.control)?;
         Ok(reached_end)
+    }
+
+    /// Runs uncounted for `time`, and resets all statistics. Returns what the measured clients did,
+    /// with their bytes of WAL.
+    fn warm_up(&mut self, time: Duration, observer: Observer) -> Result<(Step, u64)> {
+        let plan = self.setup.fitted.plan;
+        self.run_phase(&mut Phase::warmup(plan, time), observer)?;
+        let (counts, seconds) = (self.control.read(), self.window.elapsed.as_secs_f64());
+        let measured = self.client_set.clients().take(plan.clients);
+        let logged = measured.map(|client| client.take_counters().wal().bytes).sum();
+        self.client_set.clients().for_each(|client| client.reset_stats(&self.control));
+        self.client_set.reset_stats();
+        (self.window, self.pauses) = (MeasuredWindow::default(), 0);
+        self.warmed_up += time;
+        let waited_each = counts.waited_ns as f64 / 1e9 / plan.clients as f64;
+        Ok((Step { end: seconds, seconds, transactions: counts.transactions, waited_each }, logged))
+    }
+
+    /// Warms up in steps until one is like the step before, ahead of a measurement of `measured`.
+    fn settle(&mut self, measured: Duration, observer: Observer) -> Result<()> {
+        let plan = self.setup.fitted.plan;
+        let ((time, most), mut last) = (steady::warmup_steps(plan, measured), None);
+        for _ in 0..most {
+            let step = self.warm_up(time, observer)?;
+            let has_settled = |before| Tolerance::of(plan).has_settled(before, step);
+            if step.0.transactions == 0 || last.replace(step).is_some_and(has_settled) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Runs legs until the phase is complete. Returns false if it was cancelled or a check failed.

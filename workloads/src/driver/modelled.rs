@@ -14,6 +14,7 @@ use super::client::{Client, Leg, LegLimits};
 use super::client_set::{ClientFactory, ClientSet, MeasuredWindow, ProgressCallback, serve};
 use super::control::RunControl;
 use super::setup::{FittedPlan, Setup};
+use crate::accuracy::Accuracy;
 use crate::error::{Error, Result};
 use crate::outcome::{ClientRate, HotLine, MachineUse, Outcome};
 use crate::store::Location;
@@ -60,10 +61,17 @@ impl<'db> ModelledClients<'db> {
         if matches!(plan.location, Location::Kept(_)) {
             model.flush_for_real();
         }
+        // latchlab faults its regions in from one thread. In a server, each backend faults in the
+        // pages that it is the first to use.
+        let first_touch = (!plan.settings.models_pgbench()).then_some(0);
+        model.place(|address| database.home_of(address).or(first_touch));
+        if plan.settings.models_pgbench() {
+            model.stand_for_server();
+        }
         let idle = factory.connect_idle()?;
         let client = |number| {
             let cpu = model.thread(format!("client {number}"), placement.cpus_of(number));
-            factory.client(number, database.connect_on(cpu)?)
+            factory.client(number, database.connect_near(cpu)?)
         };
         let clients: Vec<_> = (0..plan.active_clients()).map(client).collect::<Result<_>>()?;
         let with_thread = |worker: Worker| (worker, model.thread(worker.name().into(), &[]));
@@ -169,13 +177,15 @@ impl<'db> ClientSet<'db> for ModelledClients<'db> {
             cpus: self.machine.cpus(),
             latency_factor,
             retention_factor,
+            accuracy: Some(Accuracy::of(self.machine, outcome)),
         });
         outcome.cpu.available = self.machine.cpus() as f64;
         outcome.filesystem = "modelled".into();
         let (transfers, hottest) = self.model.traffic(HOT_LINES);
         outcome.line_transfers = Some(transfers);
         outcome.hot_lines = Some(hottest.into_iter().map(|line| self.hot_line(line)).collect());
-        placement.add_modelled_evidence(outcome, &plan.settings, database, &self.nodes, rates);
+        let (settings, memory) = (&plan.settings, self.model.memory());
+        placement.add_modelled_evidence(outcome, settings, database, memory, &self.nodes, rates);
     }
 }
 

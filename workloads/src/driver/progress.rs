@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::control::{ProgressCounts, RunControl};
+use super::steady::Step;
 use crate::event::{Event, Interval, Observer};
 use crate::plan::{Length, Plan};
 
@@ -17,8 +18,8 @@ pub(super) struct Phase {
     clients: usize,
     /// How often the caller wants an [`Interval`].
     progress: Option<Duration>,
-    /// The transactions so far at the end of each interval.
-    marks: Vec<(Duration, u64)>,
+    /// The progress so far at the end of each interval.
+    marks: Vec<(Duration, ProgressCounts)>,
     /// The end of the last interval.
     reported_at: Duration,
     reported: ProgressCounts,
@@ -31,15 +32,14 @@ impl Phase {
             clients: plan.clients,
             is_warmup: false,
             progress: plan.progress,
-            marks: vec![(Duration::ZERO, 0)],
+            marks: vec![Default::default()],
             reported_at: Duration::ZERO,
             reported: ProgressCounts::default(),
         }
     }
 
-    pub fn warmup(plan: &Plan) -> Self {
-        let length = Length::Time(plan.warmup);
-        Self { length, is_warmup: true, ..Self::measurement(plan) }
+    pub fn warmup(plan: &Plan, time: Duration) -> Self {
+        Self { length: Length::Time(time), is_warmup: true, ..Self::measurement(plan) }
     }
 
     /// How often the clients' progress counters are read.
@@ -50,18 +50,22 @@ impl Phase {
         })
     }
 
-    /// For each step of the timeline, the second at which it ended and its transaction rate.
-    pub fn timeline(&self) -> Vec<(f64, f64)> {
+    /// The steps of the timeline.
+    pub fn steps(&self) -> Vec<Step> {
         let stride = (self.marks.len() - 1).div_ceil(TIMELINE_STEPS).max(1);
         let marks = || self.marks.iter().step_by(stride);
-        let rate = |(from, to): (&(Duration, u64), &(Duration, u64))| {
-            (to.0.as_secs_f64(), (to.1 - from.1) as f64 / (to.0 - from.0).as_secs_f64())
-        };
         // The end of a run can leave a sliver of a step, whose rate means nothing.
-        let is_whole = |(from, to): &(&(Duration, u64), &(Duration, u64))| {
-            to.0 - from.0 >= self.interval() / 2
-        };
-        marks().zip(marks().skip(1)).filter(is_whole).map(rate).collect()
+        let whole =
+            marks().zip(marks().skip(1)).filter(|(from, to)| to.0 - from.0 >= self.interval() / 2);
+        let steps = whole.map(|(from, to)| Step {
+            end: to.0.as_secs_f64(),
+            seconds: (to.0 - from.0).as_secs_f64(),
+            transactions: to.1.transactions - from.1.transactions,
+            waited_each: to.1.waited_ns.saturating_sub(from.1.waited_ns) as f64
+                / 1e9
+                / self.clients as f64,
+        });
+        steps.collect()
     }
 
     /// Reports what is due at `elapsed`, and returns the time until the next report.
@@ -98,7 +102,7 @@ impl Phase {
                     latency: (transactions > 0.0).then(|| busy.div_f64(transactions)),
                 }));
             }
-            self.marks.push((elapsed, reading.transactions));
+            self.marks.push((elapsed, reading));
             (self.reported_at, self.reported) = (elapsed, reading);
         }
         self.progress.map_or(TICK, |_| TICK.min(control.time_to_mark(elapsed)))
@@ -120,7 +124,7 @@ mod tests {
             [(950, 95), (1000, 100), (1001, 101), (3500, 200), (3900, 250)]
         {
             let elapsed = Duration::from_millis(millis);
-            control.publish(0, ProgressCounts { transactions, busy: elapsed });
+            control.publish(0, ProgressCounts { transactions, busy: elapsed, waited_ns: 0 });
             control.mark(elapsed);
         }
 
@@ -135,6 +139,7 @@ mod tests {
         let nap = phase.report(Duration::from_millis(3950), &control, &mut observer);
         assert_eq!(intervals, [(100.0, 10), (40.0, 25)]);
         assert_eq!(nap, Duration::from_millis(50));
-        assert_eq!(phase.timeline(), [(1.0, 100.0), (3.5, 40.0)]);
+        let timeline: Vec<_> = phase.steps().iter().map(|step| (step.end, step.tps())).collect();
+        assert_eq!(timeline, [(1.0, 100.0), (3.5, 40.0)]);
     }
 }

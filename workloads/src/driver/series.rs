@@ -1,6 +1,7 @@
 //! Many runs on the same data, each with a fresh engine.
 
 use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, PoisonError};
 
 use latchlab_engine::{ByteSize, Image};
 
@@ -14,13 +15,15 @@ use crate::outcome::Outcome;
 use crate::pgbench::Tables;
 use crate::plan::Plan;
 use crate::setup_sql::SetupSql;
+use crate::sizing::Sizes;
 use crate::store::{Location, StoredData};
 
-/// Runs plans as [`run`](crate::run) does, but loads their data only once.
+/// Runs plans as [`run`](crate::run) does, but loads their data only once. Several threads may run
+/// plans at once, which suits only modelled runs.
 #[derive(Default)]
 pub struct Series {
     /// The images of loaded databases, with the most recently used last.
-    loaded: Vec<LoadedImage>,
+    loaded: Mutex<Vec<LoadedImage>>,
 }
 
 /// How many images are kept. The arms of a comparison may need different data, and run in turn.
@@ -51,6 +54,8 @@ pub struct Fit {
     pub shared_buffers: ByteSize,
     /// The loaded tables and their indexes.
     pub data: ByteSize,
+    /// How many such runs the host's memory and disk can hold at once.
+    pub side_by_side: usize,
 }
 
 /// Checks the plan as a run in a [`Series`] would, and returns its sizes without allocating them.
@@ -59,6 +64,7 @@ pub fn fit(plan: &Plan) -> Result<Fit> {
     Ok(Fit {
         shared_buffers: sizes.settings.shared_buffers().unwrap_or_default(),
         data: Tables::new(&store.layout).size()?,
+        side_by_side: sizes.side_by_side,
     })
 }
 
@@ -79,7 +85,7 @@ fn fit_for_series(plan: &Plan, is_loaded: bool) -> Result<FittedPlan<'_>> {
 impl Series {
     /// Runs one plan on a fresh copy of its loaded data.
     pub fn run(
-        &mut self,
+        &self,
         plan: &Plan,
         cancel: &AtomicBool,
         observer: &mut dyn FnMut(Event),
@@ -91,17 +97,16 @@ impl Series {
             first_xid: plan.settings.get("first_xid"),
             location: plan.location.clone(),
         };
-        let mut loaded = match self.loaded.iter().position(|loaded| loaded.key == key) {
+        let mut images = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = match images.iter().position(|loaded| loaded.key == key) {
             Some(position) => {
                 rehearse(plan, &StoredData::find(plan)?, None)?;
-                self.loaded.remove(position)
+                images.remove(position)
             }
             None => {
                 // Make room by forgetting data that earlier plans used.
-                while !self.loaded.is_empty()
-                    && (self.loaded.len() >= MOST_IMAGES || fit(plan).is_err())
-                {
-                    self.loaded.remove(0);
+                while !images.is_empty() && (images.len() >= MOST_IMAGES || fit(plan).is_err()) {
+                    images.remove(0);
                 }
                 let fitted = fit_for_series(plan, false)?;
                 let mut setup = Setup { database: fitted.open(observer)?, fitted };
@@ -112,25 +117,21 @@ impl Series {
                 LoadedImage { key, image: setup.database.into_image()?, data_check }
             }
         };
-        let outcome = self.fit_beside_images(plan).and_then(|fitted| {
-            let database = loaded.image.restore(
-                plan.location.path(),
-                &fitted.sizes.settings,
-                &fitted.sizes.capacity,
-            )?;
-            let mut setup = Setup { fitted, database };
-            let data_check = setup.ready(loaded.data_check.clone(), cancel)?;
-            setup.measure(data_check, cancel, observer)
-        });
-        self.loaded.push(loaded);
-        outcome
-    }
-
-    /// Fits the plan to the machine, and drops the other images if the plan needs their disk space.
-    fn fit_beside_images<'a>(&mut self, plan: &'a Plan) -> Result<FittedPlan<'a>> {
-        fit_for_series(plan, true).or_else(|_| {
-            self.loaded.clear();
+        // The other images are dropped if the plan needs their disk space.
+        let fitted = fit_for_series(plan, true).or_else(|_| {
+            images.clear();
             fit_for_series(plan, true)
-        })
+        });
+        let restored = fitted.and_then(|fitted| {
+            let Sizes { settings, capacity, .. } = &fitted.sizes;
+            let database = loaded.image.restore(plan.location.path(), settings, capacity)?;
+            Ok((Setup { fitted, database }, loaded.data_check.clone()))
+        });
+        images.push(loaded);
+        drop(images);
+
+        let (mut setup, data_check) = restored?;
+        let data_check = setup.ready(data_check, cancel)?;
+        setup.measure(data_check, cancel, observer)
     }
 }

@@ -9,6 +9,7 @@ use latchlab_engine::{Counters, Cpu, SlruCounters};
 use super::client::{Client, ClientStats};
 use super::client_set::ClientSet;
 use super::commands::CommandTotals;
+use super::steady::{Step, Tolerance};
 use super::{FittedPlan, Measurement};
 use crate::differences;
 use crate::outcome::{
@@ -174,10 +175,11 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
             clients: plan.clients,
             idle: plan.idle,
             seed: plan.seed,
-            warmup_seconds: plan.warmup.as_secs_f64(),
+            warmup_seconds: self.warmed_up.as_secs_f64(),
             seconds,
             pauses: self.pauses,
-            timeline: self.timeline,
+            timeline: self.steps.iter().map(|step| (step.end, step.tps())).collect(),
+            drift: None,
             transactions: work.transactions,
             rollbacks: work.rollbacks,
             failures: work.failures(),
@@ -221,6 +223,7 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
             line_transfers: None,
             hot_lines: None,
             warnings: Vec::new(),
+            statements_run: self.data_check.statements,
         };
         drop(clients);
         self.client_set.add_evidence(&mut outcome, rates);
@@ -229,6 +232,17 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
         let first_finish = finished.map(|rate| rate.seconds).reduce(f64::min);
         let in_memory = (filesystem.in_memory && plan.machine.is_none()).then_some(&plan.location);
         outcome.warnings.extend(warnings(&outcome, first_finish, in_memory));
+        // The load changes by design when a group starts, and when a client has run its count.
+        let last_start = plan.groups.iter().map(|group| group.delay).max().unwrap_or_default();
+        let is_under_full_load = |step: &Step| {
+            step.end - step.seconds >= last_start.as_secs_f64()
+                && step.end <= first_finish.unwrap_or(f64::MAX)
+        };
+        self.steps.retain(is_under_full_load);
+        if let Some((ratio, warning)) = Tolerance::of(plan).drift(&self.steps) {
+            outcome.drift = Some(ratio);
+            outcome.warnings.push(warning);
+        }
         outcome.warnings.extend(plan.rate.and_then(|rate| rate_not_reached(&outcome, rate)));
         outcome.warnings.extend(sizes.workload.unused_variables(plan));
         outcome.warnings.extend(measured.commands.misses(&plan.scripts));

@@ -264,7 +264,7 @@ fn a_series_loads_once_and_starts_each_run_from_the_same_data() {
     };
     plan.settings.set("fsync", "off").unwrap();
     plan.settings.set("autovacuum", "off").unwrap();
-    let (mut series, mut loads) = (Series::default(), 0);
+    let (series, mut loads) = (Series::default(), 0);
     let mut count = |event| loads += u32::from(matches!(event, Event::Loading(0.0)));
     let outcomes =
         [(); 3].map(|()| series.run(&plan, &AtomicBool::new(false), &mut count).unwrap());

@@ -19,6 +19,7 @@ use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
 use crate::outcome::{ClientRate, Outcome};
 use crate::placement::ThreadPlacement;
+use crate::warning::Warning;
 
 /// Enough stack for the deepest expression of a script, even in an unoptimised build. The stack is
 /// smaller than a huge page, so only the part in use takes memory.
@@ -64,6 +65,10 @@ impl<'db> ClientSet<'db> for NativeClients<'db> {
         outcome.filesystem = filesystem.name.clone();
         outcome.peak_memory_bytes = host::peak_memory().ok();
         placement.add_evidence(outcome, &plan.settings, database, &self.thread_placement, rates);
+        if plan.settings.models_pgbench() {
+            let cause = "client_model=pgbench did nothing, as it is only for a modelled machine";
+            outcome.warnings.push(Warning::not_applied(cause, "add --machine"));
+        }
     }
 
     fn run_leg(

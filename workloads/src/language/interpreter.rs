@@ -152,6 +152,7 @@ impl<'db> Interpreter<'db> {
                     let DirectStatement { compiled, values, .. } = &mut **direct;
                     let rows = self.executor.statement(connection, compiled, values, variables);
                     stage.stats.count(compiled, rows.map_err(here)?);
+                    connection.cpu().round_trip();
                 }
                 Shortcut::None => {
                     if !self.run_in_general(script, place, &mut cursor, connection, random)? {
@@ -222,6 +223,7 @@ impl<'db> Interpreter<'db> {
                 if is_implicit && connection.in_transaction() {
                     executor.statement(connection, commit, &[], variables).map_err(here)?;
                 }
+                connection.cpu().round_trip();
             }
             CommandAction::Sleep(count, unit) => {
                 let count = count.eval(frame, stack, random).and_then(Scalar::double);

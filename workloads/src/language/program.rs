@@ -1,9 +1,8 @@
 //! A script, parsed.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use latchlab_sql::{Result, Unsupported, source};
+use latchlab_sql::{Result, Unsupported};
 
 use super::command::{Command, CommandAction};
 use super::variables::Names;
@@ -20,12 +19,8 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// Reads a script, and refuses its syntax errors. Errors name the file and the line.
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&source::name(path), &source::read(path)?)
-    }
-
-    pub(super) fn parse(name: &str, text: &str) -> Result<Self> {
+    /// Parses a script, and refuses its syntax errors. Errors name the file and the line.
+    pub fn parse(name: &str, text: &str) -> Result<Self> {
         let (commands, names, unsupported) =
             reader::read(name, text).map_err(|error| locate(error, name, 1))?;
         Ok(Self {

@@ -43,6 +43,8 @@ impl Placement {
                 policy: policy_of(name, asked),
                 bytes_by_node: found.bytes_by_node,
                 huge_page_bytes: found.huge_page_bytes,
+                local_misses: None,
+                remote_misses: None,
             });
         }
         faults.extend(denied.into_iter().map(|(cause, regions)| {

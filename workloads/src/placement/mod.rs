@@ -3,7 +3,7 @@
 //! 1. Only clients' threads are pinned. The driver and the background workers keep the process's mask.
 //! 2. On a topology that is only described, nothing is pinned or bound.
 //! 3. Every figure is read back from the kernel, never taken from what was asked.
-//! 4. On a modelled machine, the model does the pinning, and nothing of the host is placed.
+//! 4. On a modelled machine, the model pins and places, and nothing of the host is placed.
 
 mod evidence;
 mod modelled;
@@ -26,11 +26,11 @@ fn is_memory_policy(setting: &str) -> bool {
     setting.split('.').next() == Some("memory")
 }
 
-/// Whether a model gives this setting no effect. It has no home nodes, TLB, cache capacity or
-/// mapped files.
+/// Whether a model gives this setting no effect. It has no TLB, prefetch instruction or mapped
+/// files.
 #[doc(hidden)]
 pub fn is_unmodelled(setting: &str) -> bool {
-    is_memory_policy(setting) || matches!(setting, "huge_pages" | "prefetch" | "wal_mapped")
+    matches!(setting, "huge_pages" | "prefetch" | "wal_mapped")
 }
 
 /// A plan's placement on its machine.
@@ -111,8 +111,10 @@ impl Placement {
     pub fn applicable(&self, asked: &Settings) -> Result<Settings> {
         let mut settings = asked.clone();
         if self.is_described {
+            let is_lost =
+                if self.modelled_nodes.is_some() { is_unmodelled } else { is_memory_policy };
             for (name, default) in Settings::default().iter() {
-                if is_memory_policy(name) || self.modelled_nodes.is_some() && is_unmodelled(name) {
+                if is_lost(name) {
                     settings.set(name, &default)?;
                 }
             }
@@ -121,9 +123,9 @@ impl Placement {
     }
 
     /// Adjusts `capacity` so that the node with the most clients has enough slots.
-    pub fn spread(&self, capacity: Capacity) -> Capacity {
+    pub fn spread(&self, mut capacity: Capacity) -> Capacity {
         if let Some(nodes) = self.modelled_nodes {
-            return capacity.modelled_nodes(nodes);
+            capacity = capacity.modelled_nodes(nodes);
         }
         let mut clients = BTreeMap::<u32, usize>::new();
         for node in self.seats.iter().filter_map(|seat| seat.node) {

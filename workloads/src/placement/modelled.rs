@@ -1,6 +1,7 @@
-//! Placement on a modelled machine, where clients can be pinned but memory has no home node.
+//! Placement on a modelled machine, where the model gives clients their CPUs and pages their homes.
 
 use latchlab_engine::{Database, Settings};
+use latchlab_numa::model::RegionMemory;
 
 use super::evidence::{policy_of, rates_by_node};
 use super::{Placement, is_unmodelled};
@@ -20,6 +21,7 @@ impl Placement {
         outcome: &mut Outcome,
         asked: &Settings,
         database: &Database,
+        memory: Vec<RegionMemory>,
         nodes: &[u32],
         rates: &[ClientRate],
     ) {
@@ -37,13 +39,16 @@ impl Placement {
         }
         outcome.settings.extend(ignored.into_iter().map(|(name, value)| (name.into(), value)));
 
-        let regions = database.regions().into_iter().map(|region| RegionSize {
-            name: region.name.into(),
-            bytes: region.addresses.len() as u64,
-            policy: policy_of(region.name, asked),
-            bytes_by_node: Default::default(),
-            huge_page_bytes: None,
-        });
+        let regions =
+            database.regions().into_iter().zip(memory).map(|(region, memory)| RegionSize {
+                name: region.name.into(),
+                bytes: region.addresses.len() as u64,
+                policy: policy_of(region.name, asked),
+                bytes_by_node: (0..).zip(memory.bytes_by_node).filter(|node| node.1 > 0).collect(),
+                local_misses: Some(memory.local_misses),
+                remote_misses: Some(memory.remote_misses),
+                huge_page_bytes: None,
+            });
         outcome.regions = regions.collect();
         outcome.numa_nodes = self.modelled_nodes.map(|nodes| nodes as usize);
         outcome.nodes = rates_by_node(nodes, rates, outcome.seconds);

@@ -18,10 +18,12 @@ pub(super) trait Recorder {
     #[inline(always)]
     fn start(&mut self, _cpu: &impl Cpu) {}
 
-    /// Notes that the transaction's next statement has succeeded. If no start was noted, the
-    /// statement began when the statement before it ended.
+    /// Notes that the transaction's next statement has succeeded, and answers the client. If no
+    /// start was noted, the statement began when the statement before it ended.
     #[inline(always)]
-    fn end(&mut self, _cpu: &impl Cpu, _rows: u64) {}
+    fn end(&mut self, cpu: &impl Cpu, _rows: u64) {
+        cpu.round_trip();
+    }
 
     /// Runs a statement and counts it. Returns the statement's row count.
     #[inline(always)]
@@ -77,6 +79,7 @@ impl Recorder for TimingRecorder<'_> {
     }
 
     fn end(&mut self, cpu: &impl Cpu, rows: u64) {
+        cpu.round_trip();
         let Some(stats) = self.statements.next() else { return };
         let now = cpu.now();
         stats.runs += 1;
