@@ -86,6 +86,7 @@ impl Config {
                 deadlock_timeout: settings.deadlock_timeout.0,
                 fast_path_slots,
                 weak: settings.relation_locks,
+                lazy_transaction_locks: settings.lazy_transaction_locks,
                 extension: settings.extension_lock,
                 extension_slots: settings.extension_lock_slots.0 as usize,
             },
@@ -102,7 +103,7 @@ impl Config {
                 io_locks: settings.buffer_io_locks,
             },
             wal: WalConfig {
-                insert_locks: settings.wal_insert_locks.0 as usize,
+                insert_locks: wal_insert_locks(settings, active),
                 reserve: settings.wal_reserve,
                 progress: settings.wal_progress,
                 buffer_bytes: settings
@@ -198,7 +199,7 @@ fn lwlocks(
         (LockName::LockFastPath, clients),
         (LockName::LockManager, settings.lock_partitions.0),
         (LockName::StatementEntry, MAX_ENTRIES),
-        (LockName::WalInsert, settings.wal_insert_locks.0 as usize),
+        (LockName::WalInsert, wal_insert_locks(settings, clients)),
         (LockName::XactSlru, slrus.clog),
         (LockName::XactBuffer, slrus.clog),
         (LockName::SubtransSlru, slrus.subtrans),
@@ -213,6 +214,10 @@ fn lwlocks(
     }
     let stripes = settings.lwlock_stripes.0 as usize;
     Ok(LwLockConfig { kinds: settings.lwlock_kinds(), most_locks, stripes })
+}
+
+fn wal_insert_locks(settings: &Settings, clients: usize) -> usize {
+    settings.wal_insert_locks.0.map_or(clients.clamp(8, 256), |locks| locks.0 as usize)
 }
 
 fn placement(settings: &Settings, capacity: &Capacity) -> Result<Placement> {

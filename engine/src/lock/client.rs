@@ -335,6 +335,11 @@ impl<'db> LockClient<'db> {
     ) -> Result<bool> {
         let key = tag.key();
         let partition = self.manager.table.partition(cx, key.hash());
+        if let (LockTag::Transaction(xid), LockMode::Share, Some(lazy)) =
+            (tag, mode, &self.manager.lazy_xids)
+        {
+            lazy.enter(&cx.cpu, &partition, xid)?;
+        }
         let request = partition.set_up_lock(key, cx.id)?;
         let available = partition.is_available(request, mode);
         match (available, queue) {

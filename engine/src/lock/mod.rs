@@ -31,6 +31,7 @@ mod table;
 mod tag;
 #[cfg(all(test, not(loom)))]
 mod tests;
+mod transaction;
 mod weak;
 
 use std::time::Duration;
@@ -60,6 +61,7 @@ pub struct LockConfig {
     pub extension: ExtensionLockKind,
     /// The number of extension locks, for a variant that has a fixed number. At least 1.
     pub extension_slots: usize,
+    pub lazy_transaction_locks: bool,
 }
 
 /// The shared state of the heavyweight locks.
@@ -68,6 +70,7 @@ pub struct LockManager {
     fast_path: fast_path::FastPath,
     weak: weak::WeakLocks,
     extension: extension::ExtensionLocks,
+    lazy_xids: Option<transaction::LazyXidLocks>,
     deadlock_timeout: Duration,
 }
 
@@ -79,6 +82,9 @@ impl LockManager {
             fast_path: fast_path::FastPath::new(arena, config.clients, config.fast_path_slots),
             weak: weak::WeakLocks::new(config.weak, arena, config.clients),
             extension: extension::ExtensionLocks::new(config.extension, arena, config),
+            lazy_xids: config
+                .lazy_transaction_locks
+                .then(|| transaction::LazyXidLocks::new(arena, config.clients)),
         }
     }
 }

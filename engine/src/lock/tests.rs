@@ -59,6 +59,7 @@ impl Fixture {
 
     fn with(kind: LwLockKind, seed: u64, fast_path_slots: usize, weak: WeakLockKind) -> Self {
         let config = LockConfig {
+            lazy_transaction_locks: false,
             partitions: 16,
             deadlock_timeout: std::time::Duration::from_secs(1),
             clients: CLIENTS,

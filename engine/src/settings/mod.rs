@@ -144,6 +144,8 @@ settings! {
     visibility_map: bool = true,
     /// Where weak relation locks are recorded first
     relation_locks: WeakLockKind = WeakLockKind::FastPathOnly,
+    /// Whether a transaction's lock on its id enters the lock table only once another client waits for it
+    lazy_transaction_locks: bool = false,
     /// Relation locks that each client can hold outside the shared table: 0, or from 16
     fastpath_slots: FastPathSlots = FastPathSlots::DEFAULT,
     /// Room in the lock table for each client; from pg18 it also sizes fastpath_slots, unless that is set
@@ -152,8 +154,8 @@ settings! {
     lock_partitions: PowerOfTwo<1, 65536> = PowerOfTwo(16),
     /// How long a client waits for a heavyweight lock before it looks for a deadlock
     deadlock_timeout: Time<MILLISECOND, MILLISECOND, { 24 * DAY }> = Time(Duration::from_secs(1)),
-    /// How many clients can copy records into the log at once
-    wal_insert_locks: Count<1, 1024> = Count(8),
+    /// How many clients can copy records into the log at once; auto is one for each client, from 8 to 256
+    wal_insert_locks: Auto<Count<1, 1024>> = Auto(Some(Count(8))),
     /// How a record gets its place in the log
     wal_reserve: ReserveKind = ReserveKind::SpinlockReserve,
     /// How clients share how far the log has been written, and should be

@@ -15,7 +15,7 @@ use super::subtrans::SubtransClient;
 use super::too_old::OldSnapshots;
 use super::{Transactions, TxnFiles};
 use crate::error::Result;
-use crate::lock::{LockClient, LockMode, LockTag};
+use crate::lock::LockClient;
 use crate::storage::{Lsn, Xid};
 use crate::sync::{Context, LwLock, Mode};
 use crate::wal::{Log, WalClient};
@@ -188,7 +188,7 @@ impl<'db> TxnClient<'db> {
         if self.xid.get() == Xid::NONE {
             wal.take_logged_pages();
             self.xid.set(self.assign_xid(cx, wal, &mut self.stack.borrow_mut().xids)?);
-            self.locks.acquire(cx, LockTag::Transaction(self.xid.get()), LockMode::Exclusive)?;
+            self.locks.lock_top_xid(cx, self.xid.get())?;
         }
         Ok(self.xid.get())
     }
@@ -212,12 +212,13 @@ impl<'db> TxnClient<'db> {
         wal: &WalClient<'_>,
         xids: &mut Vec<Xid>,
     ) -> Result<Xid> {
-        let xid = self.shared.procs.assign_xid(cx, |xid| {
+        let procs = &self.shared.procs;
+        let xid = procs.snapshots.assign_xid(procs, cx, |xid| {
             // Each new clog page is logged, so that recovery knows which xids may be on disk.
             self.clog(cx)
                 .cache
                 .extend(clog::page_of(xid), || wal.log_new_xids(cx, xid).map(drop))?;
-            self.shared.procs.snapshots.extend(&self.slrus(cx), xid)
+            procs.snapshots.extend(&self.slrus(cx), xid)
         })?;
         xids.push(xid);
         Ok(xid)
@@ -281,9 +282,10 @@ impl<'db> TxnClient<'db> {
             }
             self.clog(cx).record(XidTreeStatus { xids: &stack.xids, status, lsn: Lsn::default() })
         };
-        let announced = self.shared.procs.snapshots.announce_end(&self.slrus(cx), &stack.xids);
-        self.shared.procs.end_transaction(cx, latest);
-        self.locks.release(cx, LockTag::Transaction(xid), LockMode::Exclusive);
+        let procs = &self.shared.procs;
+        let announced = procs.snapshots.announce_end(&self.slrus(cx), &stack.xids);
+        procs.snapshots.end_transaction(procs, cx, latest);
+        self.locks.unlock_top_xid(cx, xid);
         stack.xids.clear();
         self.locks.end_transaction(cx);
         self.end_multixacts(&cx.cpu);

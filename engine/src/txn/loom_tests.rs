@@ -53,15 +53,15 @@ fn reuse_against_commit(snapshot: SnapshotKind, weaken: Weaken) {
             [READER, WRITER].map(|id| Context::new(clients, ClientId::new(id), cpu.clone()));
         array.join(&reader);
         array.join(&writer);
-        let xid = array.assign_xid(&writer, |_| Ok(())).unwrap();
+        let xid = array.snapshots.assign_xid(array, &writer, |_| Ok(())).unwrap();
         let mut snapshot = Snapshot::default();
         take(array, &reader, &mut snapshot);
         array.snapshots.xmin(reader.id, array.proc(reader.id)).store(&cpu, 0, Release);
 
         let pruner = cpu.spawn(&shared, move |cpu, (clients, array)| {
             let writer = Context::new(clients, ClientId::new(WRITER), cpu);
-            array.end_transaction(&writer, xid);
-            array.horizon(&writer)
+            array.snapshots.end_transaction(array, &writer, xid);
+            array.snapshots.horizon(array, &writer)
         });
         take(array, &reader, &mut snapshot);
         assert!(pruner.join().unwrap() <= snapshot.xmin(), "the horizon passed a live snapshot");
@@ -77,6 +77,41 @@ fn the_horizon_never_passes_a_reused_snapshot() {
 #[should_panic(expected = "the horizon passed a live snapshot")]
 fn unlocked_reuse_without_its_fences_fails() {
     reuse_against_commit(SnapshotKind::UnlockedReuse, Weaken::Fences(SeqCst));
+}
+
+#[test]
+#[should_panic(expected = "the horizon passed a live snapshot")]
+fn the_csn_ring_without_its_fences_fails() {
+    reuse_against_commit(SnapshotKind::CsnRing, Weaken::Fences(SeqCst));
+}
+
+fn assignment_against_horizon(snapshot: SnapshotKind, weaken: Weaken) {
+    check_pages(weaken, 2, move |cpu| {
+        let config = TxnConfig { snapshot, ..CONFIG };
+        let construct = |arena: &mut Arena| {
+            (Clients::new(arena, 2, LwLockKind::Atomic), ProcArray::new(arena, config))
+        };
+        let shared = Rc::new(Arena::build(construct).unwrap().0);
+        let (clients, array) = &*shared;
+        let writer = Context::new(clients, ClientId::new(WRITER), cpu.clone());
+        array.join(&writer);
+        let pruner = cpu.spawn(&shared, move |cpu, (clients, array)| {
+            array.snapshots.horizon(array, &Context::new(clients, ClientId::new(READER), cpu))
+        });
+        let xid = array.snapshots.assign_xid(array, &writer, |_| Ok(())).unwrap();
+        assert!(pruner.join().unwrap() <= xid, "the horizon passed a running xid");
+    });
+}
+
+#[test]
+fn the_horizon_never_passes_an_xid_that_is_being_assigned() {
+    SnapshotKind::ALL.iter().for_each(|&kind| assignment_against_horizon(kind, Weaken::Nothing));
+}
+
+#[test]
+#[should_panic(expected = "the horizon passed a running xid")]
+fn the_csn_ring_without_its_acquires_fails() {
+    assignment_against_horizon(SnapshotKind::CsnRing, Weaken::Acquires);
 }
 
 /// All that a [`TxnClient`] needs.
@@ -100,6 +135,7 @@ impl TxnFixture {
             weak: WeakLockKind::FastPathOnly,
             extension: ExtensionLockKind::Heavyweight,
             extension_slots: 1,
+            lazy_transaction_locks: false,
         };
         Self {
             clients: Clients::new(arena, CONFIG.clients, LwLockKind::Atomic),

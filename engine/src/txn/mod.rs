@@ -4,6 +4,7 @@
 //!
 //! 1. A transaction is assigned its xid at its first write, and the xid is in the proc array before
 //!    `XidGen` is released. So a snapshot lists every running xid below its `xmax`.
+//!    `snapshot=csn-ring` has its own rule in place of this one.
 //! 2. A commit writes its WAL record, sets the clog, leaves the proc array and releases its locks,
 //!    in that order. So a reader asks its snapshot first and the clog second; an xid that is
 //!    neither running nor committed has aborted.

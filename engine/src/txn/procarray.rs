@@ -17,7 +17,11 @@ use crate::storage::Xid;
 use crate::sync::{ClientId, Context, Group, LockName, LwGuard, LwLock, Mode};
 
 /// How far beyond the xmin horizon xids may be assigned.
-const XID_WINDOW: u64 = 1 << 30;
+pub const XID_WINDOW: u64 = 1 << 30;
+
+pub fn too_many_xids() -> Error {
+    Error::new(ErrorKind::Resources, "a transaction has been open for 2^30 others; end it to go on")
+}
 
 /// Whether an xid is running, according to the proc array or a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +50,7 @@ pub struct TransamVariables {
 
 pub struct ProcArray {
     pub lock: Shared<LwLock>,
-    xid_gen: Shared<LwLock>,
+    pub xid_gen: Shared<LwLock>,
     pub transam: Shared<TransamVariables>,
     procs: SharedSlice<CachePadded<Proc>>,
     connected: Shared<Word<u32>>,
@@ -186,10 +190,7 @@ impl ProcArray {
         let limit = Xid(self.horizon(cx).0 + XID_WINDOW);
         self.transam.xid_limit.set(&cx.cpu, limit);
         if self.transam.next_xid.get(&cx.cpu) >= limit {
-            return Err(Error::new(
-                ErrorKind::Resources,
-                "a transaction has been open for 2^30 others; end it to go on",
-            ));
+            return Err(too_many_xids());
         }
         Ok(())
     }

@@ -31,7 +31,7 @@ impl TxnClient<'_> {
     ) -> Result<(Xid, MultiXactCheckpoint)> {
         let (procs, cache) = (&self.shared.procs, self.clog(cx).cache);
         procs.wait_for_commits(&cx.cpu);
-        let next = procs.next_xid(cx);
+        let next = self.next_xid(cx);
         cache.write_all()?;
         if fsync {
             cache.file.sync(&cx.cpu)?;

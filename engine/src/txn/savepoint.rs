@@ -179,8 +179,9 @@ impl TxnClient<'_> {
                 status: XidStatus::Aborted,
                 lsn: Lsn::default(),
             })?;
-            self.shared.procs.snapshots.announce_end(&self.slrus(cx), xids)?;
-            self.shared.procs.remove_aborted_subxids(cx, first, latest);
+            let procs = &self.shared.procs;
+            procs.snapshots.announce_end(&self.slrus(cx), xids)?;
+            procs.snapshots.remove_aborted_subxids(procs, cx, first, latest);
             stack.xids.truncate(kept);
         }
         self.close_savepoints(cx, stack, depth);

@@ -73,10 +73,11 @@ impl TxnClient<'_> {
             return Ok(false);
         }
         let procs = &self.shared.procs;
-        let is_running = match procs.progress_of(cx, xid) {
+        let progress_of = |xid| procs.snapshots.progress_of(procs, &self.slrus(cx), xid);
+        let is_running = match progress_of(xid)? {
             XidProgress::LookUp if self.clog(cx).status(xid)?.0 != XidStatus::Aborted => {
                 let top = self.subtrans(cx).top(xid, snapshot.xmin())?;
-                top != xid && procs.progress_of(cx, top) == XidProgress::Running
+                top != xid && progress_of(top)? == XidProgress::Running
             }
             progress => progress == XidProgress::Running,
         };
@@ -114,13 +115,14 @@ impl TxnClient<'_> {
     /// Follows `GetOldestNonRemovableTransactionId` in `storage/ipc/procarray.c`.
     #[doc(alias = "GetOldestNonRemovableTransactionId")]
     pub fn horizon<C: Cpu>(&self, cx: &Context<'_, C>) -> Xid {
-        self.status_cache.horizon.set(self.known_horizon().max(self.shared.procs.horizon(cx)));
+        let procs = &self.shared.procs;
+        self.status_cache.horizon.set(self.known_horizon().max(procs.snapshots.horizon(procs, cx)));
         self.known_horizon()
     }
 
     /// The first xid that has not been assigned.
     pub fn next_xid<C: Cpu>(&self, cx: &Context<'_, C>) -> Xid {
-        self.shared.procs.next_xid(cx)
+        self.shared.procs.snapshots.next_xid(&self.shared.procs, cx)
     }
 
     /// The xmin horizon for logged tables under `old_snapshot_threshold`, which ignores snapshots

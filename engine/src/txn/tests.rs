@@ -85,6 +85,7 @@ impl Fixture {
             weak: crate::lock::WeakLockKind::FastPathOnly,
             extension: crate::lock::ExtensionLockKind::Heavyweight,
             extension_slots: 1,
+            lazy_transaction_locks: seed % 2 == 1,
         };
         let (clients, locks, shared) = build(|arena| {
             (
@@ -300,9 +301,10 @@ fn committers_that_miss_a_lock_are_served_in_groups() {
         let followers = lock_counters(&counters, "IPC:ProcarrayGroupUpdate").acquisitions;
         assert!(fixture.config.group_clear || followers == 0);
         // A follower takes no lock. Each client also takes `ProcArray` to join and to leave.
+        let ends = if fixture.config.snapshot == SnapshotKind::CsnRing { 0 } else { 30 };
         assert_eq!(
-            lock_counters(&counters, "LWLock:ProcArray").acquisitions + followers,
-            32 * CLIENTS as u64
+            lock_counters(&counters, "LWLock:ProcArray").exclusive + followers,
+            (2 + ends) * CLIENTS as u64
         );
         cleared_by_leaders += followers;
         recorded_by_leaders += lock_counters(&counters, "IPC:XactGroupUpdate").acquisitions;
@@ -420,4 +422,69 @@ fn a_wait_for_an_open_subtransaction_lasts_until_the_commit() {
         went_on.update(|count| count + lock_counters(&counters, "LWLock:SubtransSLRU").shared);
     }
     assert!(went_on.get() > 0);
+}
+
+/// Under `csn-ring`, the first writer and the snapshot both outlast many laps of the ring.
+#[test]
+fn an_old_snapshot_and_a_long_writer_keep_their_answers() {
+    for_each_fixture(4, |fixture| {
+        let history = History::default();
+        fixture.run(3, |cx| {
+            fixture.connected(cx, |client| {
+                let (wal, mut snapshot) = (WalClient::new(client.log, cx.id), Snapshot::default());
+                if cx.id.index() > 0 {
+                    return (0..60).for_each(|_| history.write(cx, client));
+                }
+                client.begin(cx);
+                let own = client.writer_xid(cx, &wal).unwrap();
+                let await_ends = |count| {
+                    while history.ended.borrow().len() < count {
+                        cx.cpu.sleep(std::time::Duration::from_micros(1));
+                    }
+                };
+                await_ends(20);
+                let before = history.ended.borrow().clone();
+                client.take_snapshot(cx, &mut snapshot);
+                let later = client.next_xid(cx);
+                await_ends(120);
+                let was_running = |xid| match snapshot.progress_of(xid) {
+                    XidProgress::LookUp => client.was_running(cx, &snapshot, xid).unwrap(),
+                    progress => progress == XidProgress::Running,
+                };
+                assert!(!before.into_iter().any(was_running));
+                assert!(
+                    history.ended.take().into_iter().filter(|&it| it >= later).all(was_running)
+                );
+                assert!(client.is_running(cx, &snapshot, own).unwrap());
+                client.end(cx, &wal, XidStatus::Committed).unwrap();
+                assert!(!client.is_running(cx, &snapshot, own).unwrap());
+            });
+        });
+    });
+}
+
+#[test]
+fn a_wait_for_a_transaction_ends_with_it_however_the_two_race() {
+    for (lwlock, seed) in lwlocks_and_seeds(60) {
+        let (fixture, running) = (Fixture::new(seed, lwlock, CONFIG), Cell::new(Xid::NONE));
+        fixture.run(4, |cx| {
+            fixture.connected(cx, |client| {
+                let (wal, mut snapshot) = (WalClient::new(client.log, cx.id), Snapshot::default());
+                for _ in 0..20 {
+                    if cx.id.index() == 0 {
+                        client.begin(cx);
+                        running.set(client.writer_xid(cx, &wal).unwrap());
+                        dawdle(cx);
+                        client.end(cx, &wal, XidStatus::Committed).unwrap();
+                    } else if let xid @ Xid(1..) = running.get() {
+                        let tag = crate::lock::LockTag::Transaction(xid);
+                        drop(client.locks.hold(cx, tag, crate::lock::LockMode::Share).unwrap());
+                        client.take_snapshot(cx, &mut snapshot);
+                        assert!(!client.is_running(cx, &snapshot, xid).unwrap(), "seed {seed}");
+                    }
+                    dawdle(cx);
+                }
+            })
+        });
+    }
 }

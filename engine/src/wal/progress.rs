@@ -112,7 +112,12 @@ impl Log<'_> {
     #[inline]
     pub fn request_flush<C: Cpu>(self, cx: &Context<'_, C>, end: Lsn) {
         if self.wal.config.progress == ProgressKind::LockFree {
-            self.wal.info.async_end.fetch_max(&cx.cpu, end.0, Relaxed);
+            // The writer is woken for each eighth of the buffer, so that inserters find room in it.
+            let before = self.wal.info.async_end.fetch_max(&cx.cpu, end.0, Relaxed);
+            if before < end.0 && before ^ end.0 >= (self.wal.buffer_bytes() / 8).next_power_of_two()
+            {
+                self.wake_writer(&cx.cpu);
+            }
         } else {
             self.request_flush_and_wake(cx, end);
         }

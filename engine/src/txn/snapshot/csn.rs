@@ -21,8 +21,10 @@ use crate::sync::{LockName, SlruName, SpinDelay};
 use crate::txn::slru::{Slru, SlruClient, SlruConfig};
 
 const SLOTS: usize = 128;
-const RUNNING: u64 = 0;
-const ENDING: u64 = u64::MAX;
+/// In place of a CSN: the xid has not begun to end.
+pub(super) const RUNNING: u64 = 0;
+/// In place of a CSN: the xid's transaction is about to draw one. CSNs have 48 bits.
+pub(super) const ENDING: u64 = (1 << 48) - 1;
 
 #[repr(C)]
 struct CsnCounters {
@@ -35,7 +37,7 @@ struct CsnCounters {
 pub struct Csn {
     dense: Dense,
     counters: Shared<CsnCounters>,
-    csn_log: Slru,
+    csn_log: CsnLog,
 }
 
 impl Variant for Csn {
@@ -47,13 +49,16 @@ pub fn page_of(xid: Xid) -> u64 {
     xid.0 / PAGE_WORDS as u64
 }
 
-fn word_of(xid: Xid) -> usize {
+pub(super) fn word_of(xid: Xid) -> usize {
     (xid.0 % PAGE_WORDS as u64) as usize
 }
 
-impl Csn {
+/// The CSN of each xid, a word each.
+pub(super) struct CsnLog(Slru);
+
+impl CsnLog {
     pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
-        let csn_log = SlruConfig {
+        let config = SlruConfig {
             name: "CSN log",
             counted_as: SlruName::Csn,
             slots: SLOTS,
@@ -62,6 +67,57 @@ impl Csn {
             io_lock: LockName::CsnBuffer,
             lsns_per_page: 0,
         };
+        Self(Slru::new(arena, config))
+    }
+
+    pub fn client<'a, C>(&'a self, slrus: &SnapshotSlrus<'a, C>) -> SlruClient<'a, C> {
+        SlruClient { slru: &self.0, file: slrus.sequence, ..slrus.subtrans.0 }
+    }
+
+    /// Stores `csn` as the CSN of each xid. An entry is a whole word that only its own
+    /// transaction writes, so the shared bank lock is enough.
+    pub fn store<C: Cpu>(
+        &self,
+        slrus: &SnapshotSlrus<'_, C>,
+        xids: &[Xid],
+        csn: u64,
+    ) -> Result<()> {
+        xids.chunk_by(|a, b| page_of(*a) == page_of(*b)).try_for_each(|xids| {
+            let (bank, slot) = self.client(slrus).read(page_of(xids[0]))?;
+            let page = bank.page_mut(slot);
+            xids.iter().for_each(|&xid| page.set(word_of(xid), csn));
+            Ok(())
+        })
+    }
+
+    pub fn load<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xid: Xid) -> Result<u64> {
+        let (bank, slot) = self.client(slrus).read(page_of(xid))?;
+        Ok(bank.page(slot).word(word_of(xid)))
+    }
+}
+
+/// Whether an xid had no CSN up to `as_of`. `load` reads its entry, and is repeated while that
+/// says [`ENDING`].
+#[inline(always)]
+pub(super) fn was_running_at<C: Cpu>(
+    slrus: &SnapshotSlrus<'_, C>,
+    as_of: u64,
+    load: impl Fn() -> Result<u64>,
+) -> Result<bool> {
+    let (SlruClient { log, cx, .. }, mut delay) = (slrus.subtrans.0, None);
+    loop {
+        let csn = load()?;
+        if csn != ENDING {
+            return Ok(csn == RUNNING || csn > as_of);
+        }
+        // A transaction that fails to store its CSN poisons the WAL, which ends this wait.
+        log.check(&cx.cpu)?;
+        delay.get_or_insert_with(|| SpinDelay::new(cx)).spin();
+    }
+}
+
+impl Csn {
+    pub fn new(arena: &mut Arena, config: TxnConfig) -> Self {
         Self {
             dense: Dense::new(arena, config),
             counters: arena.one(
@@ -70,23 +126,8 @@ impl Csn {
                     .fields(fields!(CsnCounters { sequence, oldest })),
                 || CsnCounters { sequence: Word::default(), oldest: Word::new(config.next_xid) },
             ),
-            csn_log: Slru::new(arena, csn_log),
+            csn_log: CsnLog::new(arena, config),
         }
-    }
-
-    fn log<'a, C>(&'a self, slrus: &SnapshotSlrus<'a, C>) -> SlruClient<'a, C> {
-        SlruClient { slru: &self.csn_log, file: slrus.sequence, ..slrus.subtrans.0 }
-    }
-
-    /// Stores `csn` as the CSN of each xid. An entry is a whole word that only its own
-    /// transaction writes, so the shared bank lock is enough.
-    fn store<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xids: &[Xid], csn: u64) -> Result<()> {
-        xids.chunk_by(|a, b| page_of(*a) == page_of(*b)).try_for_each(|xids| {
-            let (bank, slot) = self.log(slrus).read(page_of(xids[0]))?;
-            let page = bank.page_mut(slot);
-            xids.iter().for_each(|&xid| page.set(word_of(xid), csn));
-            Ok(())
-        })
     }
 }
 
@@ -115,13 +156,13 @@ impl SnapshotVariant for Csn {
     }
 
     fn extend<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xid: Xid) -> Result<()> {
-        self.log(slrus).extend(page_of(xid), || Ok(()))
+        self.csn_log.client(slrus).extend(page_of(xid), || Ok(()))
     }
 
     fn announce_end<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xids: &[Xid]) -> Result<()> {
-        self.store(slrus, xids, ENDING)?;
+        self.csn_log.store(slrus, xids, ENDING)?;
         let csn = self.counters.sequence.fetch_add(&slrus.subtrans.0.cx.cpu, 1, AcqRel) + 1;
-        self.store(slrus, xids, csn)
+        self.csn_log.store(slrus, xids, csn)
     }
 
     fn after_end(&self, array: &ProcArray, cpu: &impl Cpu, ended: Xid) {
@@ -140,16 +181,6 @@ impl SnapshotVariant for Csn {
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
-        let (log, mut delay) = (self.log(slrus), None);
-        loop {
-            let (bank, slot) = log.read(page_of(xid))?;
-            match bank.page(slot).word(word_of(xid)) {
-                ENDING => drop(bank),
-                csn => return Ok(csn == RUNNING || csn > snapshot.completions),
-            }
-            // A transaction that fails to store its CSN poisons the WAL, which ends this wait.
-            log.log.check(&log.cx.cpu)?;
-            delay.get_or_insert_with(|| SpinDelay::new(log.cx)).spin();
-        }
+        was_running_at(slrus, snapshot.completions, || self.csn_log.load(slrus, xid))
     }
 }

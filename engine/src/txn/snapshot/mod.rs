@@ -1,6 +1,7 @@
 //! Snapshots, and the ways to take one.
 
 mod csn;
+mod csn_ring;
 mod dense;
 mod full_scan;
 mod pgproc;
@@ -32,13 +33,14 @@ mechanism! { $
         reuse::Reuse,
         unlocked_reuse::UnlockedReuse,
         csn::Csn,
+        csn_ring::CsnRing,
     }
 }
 
 /// One client's access to the SLRUs that answer for the xids that a snapshot does not list.
 pub struct SnapshotSlrus<'a, C> {
     pub subtrans: SubtransClient<'a, C>,
-    /// The file of the CSN log, which only `snapshot=csn` uses.
+    /// The file of the CSN log, which only the CSN variants use.
     pub sequence: &'a SectorFile,
 }
 
@@ -63,7 +65,8 @@ trait XidLayout {
     );
 }
 
-/// How a snapshot is taken.
+/// How a snapshot is taken. The default methods keep track of xids in the proc array, as
+/// PostgreSQL does; see the methods of [`ProcArray`] that have the same names.
 trait SnapshotVariant {
     fn layout(&self) -> &impl XidLayout;
 
@@ -75,6 +78,46 @@ trait SnapshotVariant {
         own_xmin: &Word<u32>,
         snapshot: &mut Snapshot,
     );
+
+    fn assign_xid<C: Cpu>(
+        &self,
+        array: &ProcArray,
+        cx: &Context<'_, C>,
+        make_room: impl Fn(Xid) -> Result<()>,
+    ) -> Result<Xid> {
+        array.assign_xid(cx, make_room)
+    }
+
+    fn end_transaction<C: Cpu>(&self, array: &ProcArray, cx: &Context<'_, C>, latest: Xid) {
+        array.end_transaction(cx, latest);
+    }
+
+    fn remove_aborted_subxids<C: Cpu>(
+        &self,
+        array: &ProcArray,
+        cx: &Context<'_, C>,
+        first: Xid,
+        latest: Xid,
+    ) {
+        array.remove_aborted_subxids(cx, first, latest);
+    }
+
+    fn progress_of<C: Cpu>(
+        &self,
+        array: &ProcArray,
+        slrus: &SnapshotSlrus<'_, C>,
+        xid: Xid,
+    ) -> Result<XidProgress> {
+        Ok(array.progress_of(slrus.subtrans.0.cx, xid))
+    }
+
+    fn next_xid<C: Cpu>(&self, array: &ProcArray, cx: &Context<'_, C>) -> Xid {
+        array.next_xid(cx)
+    }
+
+    fn horizon<C: Cpu>(&self, array: &ProcArray, cx: &Context<'_, C>) -> Xid {
+        array.horizon(cx)
+    }
 
     /// Extends the variant's own SLRU to cover a new xid. The caller holds `XidGen`.
     fn extend<C: Cpu>(&self, _: &SnapshotSlrus<'_, C>, _: Xid) -> Result<()> {
@@ -103,6 +146,46 @@ trait SnapshotVariant {
 }
 
 impl Snapshots {
+    pub fn assign_xid<C: Cpu>(
+        &self,
+        array: &ProcArray,
+        cx: &Context<'_, C>,
+        make_room: impl Fn(Xid) -> Result<()>,
+    ) -> Result<Xid> {
+        with_variant!(self, variant => variant.assign_xid(array, cx, make_room))
+    }
+
+    pub fn end_transaction<C: Cpu>(&self, array: &ProcArray, cx: &Context<'_, C>, latest: Xid) {
+        with_variant!(self, variant => variant.end_transaction(array, cx, latest));
+    }
+
+    pub fn remove_aborted_subxids<C: Cpu>(
+        &self,
+        array: &ProcArray,
+        cx: &Context<'_, C>,
+        first: Xid,
+        latest: Xid,
+    ) {
+        with_variant!(self, variant => variant.remove_aborted_subxids(array, cx, first, latest));
+    }
+
+    pub fn progress_of<C: Cpu>(
+        &self,
+        array: &ProcArray,
+        slrus: &SnapshotSlrus<'_, C>,
+        xid: Xid,
+    ) -> Result<XidProgress> {
+        with_variant!(self, variant => variant.progress_of(array, slrus, xid))
+    }
+
+    pub fn next_xid<C: Cpu>(&self, array: &ProcArray, cx: &Context<'_, C>) -> Xid {
+        with_variant!(self, variant => variant.next_xid(array, cx))
+    }
+
+    pub fn horizon<C: Cpu>(&self, array: &ProcArray, cx: &Context<'_, C>) -> Xid {
+        with_variant!(self, variant => variant.horizon(array, cx))
+    }
+
     pub fn extend<C: Cpu>(&self, slrus: &SnapshotSlrus<'_, C>, xid: Xid) -> Result<()> {
         slrus.subtrans.extend(xid)?;
         with_variant!(self, variant => variant.extend(slrus, xid))
