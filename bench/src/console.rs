@@ -11,6 +11,8 @@ use crate::exit::Failure;
 
 /// The version of the JSON format. It rises only when a field changes its meaning.
 pub const JSON_FORMAT: u32 = 1;
+/// The commit that this program was built from, if the build could tell.
+pub const COMMIT: Option<&str> = option_env!("LATCHLAB_COMMIT");
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Prints a result. It is no failure if the reader has closed the pipe, as `head` does.

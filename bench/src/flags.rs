@@ -18,6 +18,8 @@ use crate::exit::{Exit, Failure};
 pub const LIST: &str = "list";
 /// The setting that `--one-client-tps` chooses.
 pub const WORK: &str = "work";
+/// Stands for `--preset` where the names of settings are expected.
+pub const PRESET: &str = "preset";
 /// The flags that add a script to the mix. Their order on the command line matters.
 pub const SCRIPT_FLAGS: [&str; 4] = ["builtin", "file", "select_only", "skip_some_updates"];
 
@@ -293,7 +295,24 @@ impl RateFlag {
     }
 }
 
+/// Returns the flags that make these changes, each of a setting or of the [`PRESET`].
+pub fn spell_changes<'a>(changes: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    let flags = changes.map(|(name, value)| match name.eq_ignore_ascii_case(PRESET) {
+        true => format!("--preset {value}"),
+        false => format!("--set {name}={value}"),
+    });
+    flags.collect::<Vec<_>>().join(" ")
+}
+
 impl EngineFlags {
+    /// Changes a setting, or the [`PRESET`] under all the changes.
+    pub fn change(&mut self, name: &str, value: &str) {
+        match name.eq_ignore_ascii_case(PRESET) {
+            true => self.preset = value.into(),
+            false => self.changes.push((name.into(), value.into())),
+        }
+    }
+
     pub fn settings(&self) -> Result<Settings, Failure> {
         let mut settings = Settings::preset(&self.preset)?;
         for (name, value) in &self.changes {

@@ -4,7 +4,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `experiment` | Reads comparisons from a file, and has `compare` run them |
+//! | `experiment`, `explain` | Have `compare` run the comparisons of a file, or of a search for remedies |
 //! | `compare` | Runs arms in interleaved rounds |
 //! | `run`, `report`, `topology` | Makes one measurement; writes reports; describes the host |
 //! | `check`, `sql`, `settings`, `results`, `machine` | The small subcommands, saved results, `--machine` |
@@ -17,6 +17,7 @@ mod console;
 mod decode;
 mod exit;
 mod experiment;
+mod explain;
 mod figures;
 mod flags;
 mod foreign;
@@ -55,6 +56,9 @@ enum CliCommand {
     /// Run a saved set of comparisons: a built-in thread from pgsql-hackers, or a file
     #[command(after_help = experiment::EXAMPLES)]
     Experiment(Box<experiment::Arguments>),
+    /// Say what limits a run, and which settings would lift it
+    #[command(after_help = explain::EXAMPLES)]
+    Explain(Box<explain::Arguments>),
     /// Print the report of saved results again, as text, Markdown, CSV or HTML
     Report(report::Arguments),
     /// Recover kept data, and verify its pages, indexes and catalog
@@ -94,6 +98,7 @@ fn execute(command: CliCommand, all_matches: &ArgMatches) -> Result<Exit, Failur
         CliCommand::Run(arguments) => run::execute(*arguments, matches),
         CliCommand::Compare(arguments) => compare::execute(*arguments, matches, &line()),
         CliCommand::Experiment(arguments) => experiment::execute(&arguments, matches, &line()),
+        CliCommand::Explain(arguments) => explain::execute(*arguments, matches, &line()),
         CliCommand::Report(arguments) => report::execute(&arguments),
         CliCommand::Check(arguments) => check::execute(&arguments),
         CliCommand::Sql(arguments) => sql::execute(&arguments),

@@ -73,6 +73,6 @@ pub use statements::{Protocol, Query, QueryId, QueryStats, StatementStats, Timin
 pub use storage::PAGE_BYTES;
 #[doc(hidden)]
 pub use storage::lock_patiently;
-pub use sync::{BufferCounters, Counters, LockCounters, SlruCounters, WalCounters};
+pub use sync::{BufferCounters, Counters, HoldCounters, LockCounters, SlruCounters, WalCounters};
 pub use txn::Savepoint;
 pub use units::ByteSize;

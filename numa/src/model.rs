@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use latchlab_sim::model::{self as sim, Latencies, Layout};
 pub use latchlab_sim::model::{
-    MachineError, Model, Modelled, RegionMemory, Role, Session, Stuck, Traffic,
+    Expense, MachineError, Model, Modelled, RegionMemory, Role, Session, Stuck, Traffic, Waiver,
 };
 
 use crate::probe::{Probe, Relation};

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::accuracy::Accuracy;
+use crate::driver::LineWait;
 use crate::layout::Layout;
+use crate::time_use::{Holder, TimeUse};
 use crate::warning::Warning;
 
 /// The result of one run. Every count covers the same window, of [`seconds`](Self::seconds), and
@@ -67,6 +69,9 @@ pub struct Outcome {
     /// The rate over the run, in at most 40 steps: the second at which each step ended, and its
     /// rate.
     pub timeline: Vec<(f64, f64)>,
+    /// For each step of the `timeline`, the share of the clients' time that they waited for locks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wait_timeline: Vec<f64>,
     /// Present if the rate or the waits were still drifting: the rate in the last third of the run
     /// over that in the first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -83,6 +88,9 @@ pub struct Outcome {
     pub fastest_client: Option<ClientRate>,
     /// The process's use of the processors.
     pub cpu: CpuUse,
+    /// Where the clients' time went. Results that an earlier release saved lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<TimeUse>,
     /// The clients' use of the buffer pool.
     pub buffers: BufferUse,
     /// The use of the WAL, including that by groups and background workers.
@@ -130,6 +138,9 @@ pub struct Outcome {
     /// How many statements spent the setting `work`, those of the warm-up and the groups included.
     #[serde(skip)]
     pub(crate) statements_run: u64,
+    /// Only in a run that looks for limits.
+    #[serde(skip)]
+    pub(crate) line_waits: Vec<LineWait>,
 }
 
 impl Outcome {
@@ -367,6 +378,9 @@ pub struct LockUse {
     pub contended: u64,
     /// How long the waits took.
     pub wait_ns: u64,
+    /// The functions that held an LWLock most, on a modelled machine or under `track_holds`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
 }
 
 /// The use of one SLRU cache, summed over the clients.

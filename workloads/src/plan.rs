@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use latchlab_engine::{MAX_CLIENTS, Protocol, Settings, unknown_name};
-use latchlab_numa::model::Machine;
+use latchlab_numa::model::{Machine, Waiver};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, require_count};
@@ -84,6 +84,8 @@ pub struct Plan {
     pub location: Location,
     /// The machine to model, in place of the real machine. Times are then virtual.
     pub machine: Option<Machine>,
+    /// What the model leaves out, in a run that looks for limits.
+    pub(crate) waiver: Option<Waiver>,
 }
 
 impl Default for Plan {
@@ -115,6 +117,7 @@ impl Default for Plan {
             seed: RandomState::new().hash_one(()) >> 11,
             settings: Settings::default(),
             machine: None,
+            waiver: None,
             location: Location::Temporary(
                 Some(std::env::temp_dir())
                     .filter(|directory| !directory.as_os_str().is_empty())
@@ -152,6 +155,12 @@ impl Plan {
     /// Whether any client's script could change or lock a row.
     pub fn writes(&self) -> bool {
         self.all_scripts().any(Script::writes)
+    }
+
+    /// The name and the text of the setup and of each script file.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        let scripts = self.all_scripts().filter_map(Script::program);
+        self.setup.iter().map(SetupSql::file).chain(scripts.map(|it| (it.name(), it.text())))
     }
 
     pub(crate) fn has_script_file(&self) -> bool {

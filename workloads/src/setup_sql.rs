@@ -20,6 +20,8 @@ const FINISHED: &str = "setup";
 pub struct SetupSql {
     batch: Arc<Batch>,
     fingerprint: String,
+    name: String,
+    text: Arc<str>,
 }
 
 impl SetupSql {
@@ -33,12 +35,17 @@ impl SetupSql {
     #[doc(hidden)]
     pub fn among(path: &Path, files: &InlineFiles) -> Result<Self> {
         let (name, text) = files.read(path)?;
-        let batch = Batch::parse(name, &text)?;
+        let batch = Batch::parse(name.clone(), &text)?;
         if let Some(left_open) = batch.warning() {
             return Err(Error::Refused(left_open));
         }
         let fingerprint = format!("{:032x}", u128::from_be_bytes(Md5::digest(&text).into()));
-        Ok(Self { batch: batch.into(), fingerprint })
+        Ok(Self { batch: batch.into(), fingerprint, name, text: text.into() })
+    }
+
+    /// The file's name and text.
+    pub(crate) fn file(&self) -> (&str, &str) {
+        (&self.name, &self.text)
     }
 
     /// The lock table entries to allow for the tables and indexes that the file creates.

@@ -24,6 +24,11 @@ impl CommandLine {
         Self(words.join(" "))
     }
 
+    /// The flags alone, without the program and the subcommand.
+    pub fn flags(&self) -> &str {
+        self.0.splitn(3, ' ').nth(2).unwrap_or_default()
+    }
+
     /// Returns the command that repeats the comparison with this seed.
     pub fn with_seed(&self, seed: u64) -> String {
         format!("{} --random-seed {seed}", self.0)
@@ -75,7 +80,7 @@ fn spell(flag: &Arg, value: &str) -> String {
 
 /// Quotes a word for a shell. Unlike `shlex`, this leaves a word such as `snapshot=csn,reuse`
 /// unquoted.
-fn quote(word: &str) -> String {
+pub fn quote(word: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_=,.:/@+%".contains(letter);
     if !word.is_empty() && word.chars().all(is_plain) {
         return word.into();

@@ -7,6 +7,7 @@
 
 mod folder;
 mod host;
+pub mod layer;
 mod line;
 mod outside;
 mod pool;
@@ -28,7 +29,7 @@ use crate::report::{self, Format};
 use crate::results::{Comparison, Results, Verdict, label};
 use crate::{console, flags, run, signals};
 use folder::Folder;
-pub use line::CommandLine;
+pub use line::{CommandLine, quote};
 pub use sweep::{PlannedArm, Subject, Sweep, SweepFlags};
 
 pub const EXAMPLES: &str = "\
@@ -36,6 +37,7 @@ Examples:
   latchlab compare -S -c 1,8,32 --vary preset=pg18,tuned -o results
   latchlab compare -S -c 2 --idle 5000 --vary snapshot=pgxact,reuse
   latchlab compare -S -c 16,64 --vary preset=pg9.6,pg18 --machine xeon-4s-64t
+  latchlab compare -S -c 8 --arm old='--preset pg13' --arm new='--set snapshot=csn'
   latchlab compare -c 1,4 --vary preset=pg18 \\
       --command 'postgres=pgbench -S -M prepared -c {clients} -T {seconds}'";
 
@@ -127,6 +129,18 @@ pub fn conduct(
     Ok(output.fail_if_slower.map_or(Exit::Success, |percent| gate(&results, percent)))
 }
 
+/// Runs one sweep for another subcommand, and prints and saves nothing but its progress.
+pub fn measure(
+    sweep: Sweep,
+    line: &CommandLine,
+    series: &Series,
+    cancel: &AtomicBool,
+) -> Result<Results, Failure> {
+    let sweeps = &mut [sweep];
+    let mut results = begin(None, sweeps, line, series, cancel)?;
+    runner::run(sweeps, series, &mut results, None, cancel).map(|()| results)
+}
+
 /// Settles the size of the buffer pools and the `work`, and returns results that have no runs yet.
 fn begin(
     question: Option<String>,
@@ -151,6 +165,7 @@ fn begin(
     Ok(Results {
         source: machine.source(),
         measured_by: console::VERSION.into(),
+        commit: console::COMMIT.map(Into::into),
         command: line.with_seed(seed),
         seed,
         question,

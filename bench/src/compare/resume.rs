@@ -89,6 +89,11 @@ impl Mismatches {
         let same_flags = self.note(&named("the flags"), &saved.flags, &now.flags);
         self.note(&named("-c"), &saved.clients, &now.clients);
         self.note(&named("--runs"), saved.rounds, now.rounds);
+        for (name, text) in &saved.files {
+            if now.files.get(name).is_some_and(|now| now != text) {
+                self.0.push(named(&format!("{name} has been edited")));
+            }
+        }
         let [before, after] =
             [saved, now].map(|part| part.arms.iter().map(|arm| &arm.name).collect::<Vec<_>>());
         if !self.note(&named("the arms"), before, after) {
@@ -98,6 +103,9 @@ impl Mismatches {
             let of_arm = |what: &str| named(&format!("{what} of {}", saved.name));
             let [before, after] =
                 [saved, now].map(|arm| arm.command.as_deref().unwrap_or_default());
+            if !saved.flags.is_empty() {
+                self.note(&of_arm("the flags"), &saved.flags, &now.flags);
+            }
             // Settings are compared only if the flags and the command agree, since a mismatch in
             // those already explains different settings.
             if self.note(&of_arm("the command"), before, after) && same_flags {

@@ -6,6 +6,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 use latchlab_engine::MAX_CLIENTS;
 use latchlab_workloads::{InlineFiles, Length, Machine, Plan};
 
+use super::layer::{ARMS, Layer};
 use super::line;
 use crate::exit::Failure;
 use crate::flags::{self, EngineFlags, LengthFlags, RateFlag, SessionFlags, WorkloadFlags};
@@ -15,10 +16,8 @@ use crate::{foreign, machine};
 /// The limit on the number of arms times the number of client counts.
 const MAX_CELLS: usize = 4096;
 const MAX_RUNS: usize = 100_000;
-/// What `--vary` takes beside the names of settings.
-const PRESET: &str = "preset";
 /// Flags that a [`Part`] holds in other fields, that come from the plan, or that change no figure.
-const NOT_SHARED: &str = "client vary command runs random_seed scale time transactions \
+const NOT_SHARED: &str = "client vary command arm runs random_seed scale time transactions \
                           progress jobs no_vacuum";
 
 #[derive(Args)]
@@ -33,6 +32,9 @@ pub struct SweepFlags {
     /// Make an arm of a shell command that prints `tps = N`; {clients} and {seconds} are filled in
     #[arg(long, value_name = "NAME=COMMAND", value_parser = flags::assignment)]
     command: Vec<(String, String)>,
+    /// Make an arm with flags of its own, which go over the others
+    #[arg(long, value_name = "NAME=FLAGS", value_parser = flags::assignment)]
+    arm: Vec<(String, String)>,
     /// Run each arm this often at each number of clients
     #[arg(long, value_name = "N", default_value_t = 6, allow_negative_numbers = true)]
     runs: usize,
@@ -73,6 +75,7 @@ pub struct Sweep {
     /// The name of an experiment's comparison. It is empty for `compare`.
     pub name: String,
     pub notes: Vec<String>,
+    pub links: Vec<String>,
     /// The plan that the arms have in common.
     pub plan: Plan,
     pub clients: Vec<usize>,
@@ -90,6 +93,10 @@ pub struct Sweep {
 #[derive(Clone)]
 pub struct PlannedArm {
     pub name: String,
+    /// What the arm changes, as a phrase for the report's first sentence.
+    pub change: Option<String>,
+    /// The flags that the arm adds to the shared ones.
+    pub flags: String,
     /// The rates that others have published for this arm, by client count.
     pub published: BTreeMap<usize, f64>,
     pub subject: Subject,
@@ -107,8 +114,8 @@ pub enum Subject {
 }
 
 impl PlannedArm {
-    fn new(name: String, subject: Subject) -> Self {
-        Self { name, published: BTreeMap::new(), subject }
+    pub fn new(name: String, subject: Subject) -> Self {
+        Self { name, change: None, flags: String::new(), published: BTreeMap::new(), subject }
     }
 
     /// Returns the arm's plan, unless the arm is an outside program.
@@ -130,6 +137,8 @@ impl PlannedArm {
         let settings = self.plan().into_iter().flat_map(|plan| plan.settings.iter());
         Arm {
             name: self.name.clone(),
+            change: self.change.clone(),
+            flags: self.flags.clone(),
             command: match &self.subject {
                 Subject::Command(command) => Some(command.clone()),
                 Subject::Engine { .. } => None,
@@ -141,6 +150,22 @@ impl PlannedArm {
 }
 
 impl Sweep {
+    /// A sweep of these arms, at the plan's client count and with its seed.
+    pub fn of(plan: &Plan, arms: Vec<PlannedArm>, rounds: usize) -> Self {
+        Self {
+            name: String::new(),
+            notes: Vec::new(),
+            links: Vec::new(),
+            plan: plan.clone(),
+            clients: vec![plan.clients],
+            rounds,
+            arms,
+            shared: Vec::new(),
+            is_seeded: true,
+            rate: RateFlag { one_client_tps: None },
+        }
+    }
+
     /// Parses flags that come from several layers. A later flag replaces any earlier flag that it
     /// contradicts.
     pub fn parse(
@@ -153,7 +178,7 @@ impl Sweep {
             .try_get_matches_from(words)
             .map_err(|error| foreign::in_comparison(&error).unwrap_or_else(|| error.into()))?;
         let mut flags = SweepFlags::from_arg_matches(&matches)?;
-        for list in [&mut flags.vary, &mut flags.command] {
+        for list in [&mut flags.vary, &mut flags.command, &mut flags.arm] {
             while let Some((earlier, later)) = repeated(list) {
                 list[earlier] = list.remove(later);
             }
@@ -189,7 +214,10 @@ impl Sweep {
             _ => None,
         };
         let flags: Vec<_> = self.shared.iter().cloned().chain(scale).chain(length).collect();
+        let files = self.arms.iter().filter_map(PlannedArm::plan).flat_map(Plan::files);
         Part {
+            files: files.map(|(name, text)| (name.into(), text.into())).collect(),
+            links: self.links.clone(),
             name: self.name.clone(),
             flags: flags.join(" "),
             notes: self.notes.clone(),
@@ -230,7 +258,9 @@ impl SweepFlags {
         files: &InlineFiles,
     ) -> Result<Sweep, Failure> {
         self.check_size()?;
-        for (flag, list) in [("--vary", &self.vary), ("--command", &self.command)] {
+        for (flag, list) in
+            [("--vary", &self.vary), ("--command", &self.command), ("--arm", &self.arm)]
+        {
             if let Some((_, later)) = repeated(list) {
                 return Err(Failure::bad_input(format!("{flag} names {} twice", list[later].0)));
             }
@@ -244,25 +274,28 @@ impl SweepFlags {
 
         let commands = self.command.into_iter().map(|(name, text)| outsider(name, text, &plan));
         let mut arms = commands.collect::<Result<Vec<_>, _>>()?;
-        if arms.is_empty() || !self.vary.is_empty() {
+        if arms.is_empty() && self.arm.is_empty() || !self.vary.is_empty() {
             for choices in combinations(&self.vary) {
                 arms.push(variant(&choices, &self.engine, &plan)?);
             }
+        }
+        for (name, text) in self.arm {
+            let arm = own_arm(&name, &text, matches, machine, files);
+            arms.push(arm.map_err(|it| Failure {
+                message: format!("--arm {name}: {}", it.message),
+                ..it
+            })?);
         }
         number_twins(&mut arms);
 
         let is_shared = |id: &str| !NOT_SHARED.split(' ').any(|other| other == id);
         let mut seeds = matches.get_raw("random_seed").into_iter().flatten();
         Ok(Sweep {
-            name: String::new(),
-            notes: Vec::new(),
-            plan,
             clients: self.client.0,
-            rounds: self.runs,
-            arms,
             rate: self.rate,
             shared: line::given(&Self::definition(), matches, is_shared),
             is_seeded: seeds.any(|seed| seed.to_string_lossy().parse::<u64>().is_ok()),
+            ..Sweep::of(&plan, arms, self.runs)
         })
     }
 
@@ -270,7 +303,7 @@ impl SweepFlags {
     fn check_size(&self) -> Result<(), Failure> {
         let values = self.vary.iter().map(|(_, values)| values.split(',').count());
         let ours = values.reduce(usize::saturating_mul).unwrap_or(0);
-        let arms = ours.saturating_add(self.command.len()).max(1);
+        let arms = ours.saturating_add(self.command.len() + self.arm.len()).max(1);
         let cells = arms.saturating_mul(self.client.0.len());
         let cause = if cells > MAX_CELLS {
             format!(
@@ -283,6 +316,26 @@ impl SweepFlags {
             return Ok(());
         };
         Err(Failure::bad_input(cause))
+    }
+}
+
+/// Builds the arm of `--arm NAME=FLAGS`, whose flags override those in `matches`.
+fn own_arm(
+    name: &str,
+    text: &str,
+    matches: &ArgMatches,
+    machine: Option<&Machine>,
+    files: &InlineFiles,
+) -> Result<PlannedArm, Failure> {
+    if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) {
+        return Err(Failure::bad_input("expected a NAME of one line, and then `=` and the flags"));
+    }
+    let own = Layer::parse(text)?;
+    own.check_for_one_arm()?;
+    let flags = Layer::given(matches).without(&[ARMS]).under(&own);
+    match <[_; 1]>::try_from(Sweep::parse(&flags.words(), machine, files)?.arms) {
+        Ok([arm]) => Ok(PlannedArm { name: name.into(), flags: own.line(), ..arm }),
+        Err(_) => Err(Failure::bad_input("its flags make several arms")),
     }
 }
 
@@ -322,22 +375,23 @@ fn variant(
 ) -> Result<PlannedArm, Failure> {
     let mut engine = base.clone();
     for &(name, value) in choices {
-        if name.eq_ignore_ascii_case(PRESET) {
-            engine.preset = value.into();
-        } else if name.eq_ignore_ascii_case("machine") {
+        if name.eq_ignore_ascii_case("machine") {
             return Err(Failure::bad_input(
                 "--vary machine: all arms run on one machine; make a comparison for each --machine",
             ));
-        } else {
-            engine.changes.push((name.into(), value.into()));
         }
+        engine.change(name, value);
     }
 
     let mut plan = Box::new(plan.clone());
     plan.settings = engine.settings()?;
     let words: Vec<_> = choices.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let name = if words.is_empty() { engine.preset.clone() } else { words.join(",") };
-    Ok(PlannedArm::new(name, Subject::Engine { preset: engine.preset, plan }))
+    let flags = flags::spell_changes(choices.iter().copied());
+    Ok(PlannedArm {
+        flags,
+        ..PlannedArm::new(name, Subject::Engine { preset: engine.preset, plan })
+    })
 }
 
 /// Numbers arms that share a name: the second arm called `a` becomes `a#2`.

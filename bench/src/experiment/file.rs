@@ -10,18 +10,18 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use toml::Spanned;
 
-use super::layer::{ARMS, CLIENTS, LENGTH, Layer, ROUNDS, SEED};
+use crate::compare::layer::{ARMS, Layer};
 use crate::exit::Failure;
 use crate::machine;
 
 /// The version of the file format. It rises only if a key changes its meaning.
 const FORMAT: i64 = 1;
-const RATE: &str = "--one-client-tps";
 
 pub struct Experiment {
     pub question: String,
     /// Where the question and the published figures are from.
     pub source: Option<String>,
+    pub links: Vec<String>,
     /// The machine that `--machine auto` selects.
     pub machine: Option<Machine>,
     pub comparisons: Vec<ComparisonSpec>,
@@ -52,6 +52,7 @@ pub struct ModelledOverrides {
 
 pub struct ArmSpec {
     pub name: String,
+    pub change: Option<String>,
     pub flags: Flags,
     pub published: BTreeMap<usize, f64>,
 }
@@ -92,6 +93,8 @@ struct ExperimentTable {
     _format: Option<i64>,
     question: Spanned<String>,
     source: Option<String>,
+    #[serde(default)]
+    links: Vec<String>,
     machine: Option<Spanned<String>>,
     comparison: Spanned<Vec<ComparisonTable>>,
     #[serde(rename = "files")]
@@ -130,6 +133,7 @@ enum Quick {
 #[serde(deny_unknown_fields)]
 struct ArmTable {
     name: Spanned<String>,
+    change: Option<String>,
     flags: Option<Spanned<String>>,
     #[serde(default)]
     published: BTreeMap<String, Spanned<f64>>,
@@ -148,7 +152,7 @@ impl ExperimentFile {
             let cause = format!("this latchlab reads format {FORMAT}, not {}", format.get_ref());
             return Err(self.place(format.span()).fault(cause));
         }
-        let ExperimentTable { question, source, machine, comparison, .. } = self.read()?;
+        let ExperimentTable { question, source, links, machine, comparison, .. } = self.read()?;
         if question.get_ref().trim().is_empty() {
             return Err(self.place(question.span()).fault("the question is empty"));
         }
@@ -160,6 +164,7 @@ impl ExperimentFile {
         Ok(Experiment {
             question: one_line(question.get_ref()),
             source: source.as_deref().map(one_line),
+            links,
             machine: machine.map(|name| self.machine(&name)).transpose()?,
             comparisons: comparisons.collect::<Result<_, _>>()?,
         })
@@ -275,13 +280,7 @@ impl ExperimentFile {
 
     fn arm(&self, table: ArmTable) -> Result<ArmSpec, Failure> {
         let flags = self.flags_of(table.flags, &table.name)?;
-        let shared = [CLIENTS, LENGTH, ROUNDS, SEED]
-            .into_iter()
-            .find(|subject| flags.layer.decides(subject));
-        let rate = flags.layer.words().iter().any(|word| word == RATE).then_some(RATE);
-        if let Some(flag) = shared.or(rate).or(flags.layer.varied().next().map(|_| "--vary")) {
-            return Err(flags.place.fault(format_args!("{flag} is for a comparison, not one arm")));
-        }
+        flags.layer.check_for_one_arm().map_err(|failure| flags.place.fault(failure.message))?;
         let mut published = BTreeMap::new();
         for (count, rate) in table.published {
             let (place, rate) = (self.place(rate.span()), rate.into_inner());
@@ -297,7 +296,8 @@ impl ExperimentFile {
                 return Err(place.fault(format_args!("a second rate for {clients} clients")));
             }
         }
-        Ok(ArmSpec { name: table.name.into_inner(), flags, published })
+        let change = table.change.as_deref().map(one_line);
+        Ok(ArmSpec { name: table.name.into_inner(), change, flags, published })
     }
 }
 

@@ -1,12 +1,11 @@
 //! `latchlab experiment`: a question and its comparisons, from a file.
 //!
-//! `file` reads the question and the comparisons. `layer` lets one set of flags override another.
+//! `file` reads the question and the comparisons.
 //! `sweep` turns each comparison into a sweep for `compare` to run, and `scale` fits the sweep to
 //! the host.
 
 mod builtin;
 mod file;
-mod layer;
 mod scale;
 mod sweep;
 
@@ -19,13 +18,13 @@ use latchlab_engine::unknown_name;
 use latchlab_workloads::{Length, Machine, Plan};
 use serde::Serialize;
 
+use crate::compare::layer::{self, Layer};
 use crate::compare::{self, CommandLine, OutputFlags, Sweep, SweepFlags};
 use crate::exit::{Exit, Failure};
 use crate::figures::count;
 use crate::machine::{self, MachineFlag};
 use crate::{console, decode};
 use file::{Experiment, ExperimentFile};
-use layer::Layer;
 use sweep::ComparisonOnMachine;
 
 pub const EXAMPLES: &str = "\
@@ -106,6 +105,7 @@ pub fn execute(
     if let Some((first, source)) = sweeps.first_mut().zip(experiment.source) {
         first.notes.insert(0, format!("Source: {source}"));
     }
+    sweeps[0].links = experiment.links;
     compare::conduct(Some(experiment.question), sweeps, &arguments.output, line)
 }
 

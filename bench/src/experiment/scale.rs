@@ -4,8 +4,8 @@
 use latchlab_engine::ByteSize;
 use latchlab_workloads::{Error, Plan};
 
-use super::layer::{Layer, POOL, SCALE};
 use crate::compare::Sweep;
+use crate::compare::layer::{Layer, POOL, SCALE};
 use crate::exit::Failure;
 
 const MB: u64 = 1 << 20;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use latchlab_workloads::Machine;
 
 use super::file::{ArmSpec, ComparisonSpec, Flags};
-use super::layer::{ARMS, CLIENTS, LENGTH, Layer, ROUNDS, SEED, WARMUP, WORKLOAD};
 use super::scale::{self, check_plan};
+use crate::compare::layer::{ARMS, CLIENTS, LENGTH, Layer, ROUNDS, SEED, WARMUP, WORKLOAD};
 use crate::compare::{PlannedArm, Sweep};
 use crate::exit::Failure;
 
@@ -131,6 +131,8 @@ impl<'a> ComparisonOnMachine<'a> {
             return Err(Failure::bad_input(message));
         };
         planned_arm.name.clone_from(&arm.name);
+        planned_arm.change.clone_from(&arm.change);
+        planned_arm.flags = arm.flags.layer.line();
         // The published rates are dropped if `upper` changes the workload, since they would
         // mislead.
         if flags.about(WORKLOAD) == own.about(WORKLOAD) {

@@ -6,8 +6,11 @@ use crate::results::{Comparison, Part, Results, Summary, Verdict};
 /// With more arms than this, or more client counts in a phrase, the sentence counts them instead.
 const NAMED_ARMS: usize = 2;
 const NAMED_COUNTS: usize = 4;
+/// The most arms whose effects one sentence gives.
+const NAMED_EFFECTS: usize = 3;
 /// The warnings that undermine the verdicts themselves.
-const DOUBTS: [(&str, &str); 6] = [
+const DOUBTS: [(&str, &str); 7] = [
+    ("unequal-work", "the arms do different work"),
     ("known-miss", "the model misses this experiment's published result"),
     ("not-steady", "some runs were still drifting"),
     ("not-applied", "some setting was not applied"),
@@ -58,6 +61,8 @@ fn finding(results: &Results, parts: &[Part]) -> String {
         "there is no verdict, since the arms did not run with the settings that they name".into()
     } else if cells.iter().all(|cell| cell.not_steady.is_some()) {
         "there is no verdict, since the runs had not reached a steady state".into()
+    } else if cells.iter().all(|cell| cell.unequal_work.is_some() && cell.low.is_none()) {
+        "there is no verdict, since a transaction of one arm is not a transaction of another".into()
     } else if cells.iter().all(|cell| cell.low.is_none()) {
         match ratios(&cells) {
             Some(ratios) => format!(
@@ -66,11 +71,11 @@ fn finding(results: &Results, parts: &[Part]) -> String {
             ),
             None => "there is no verdict, since runs with a rate of zero have no ratio".into(),
         }
-    } else if parts.len() == 1 && arms.len() <= NAMED_ARMS {
+    } else if results.question.is_none() && arms.len() <= NAMED_ARMS {
         let clauses: Vec<_> = arms.into_iter().map(of_arm).collect();
         format!("against {baseline}, {}", clauses.join("; "))
     } else {
-        tally(&cells, baseline, parts.len() > 1)
+        effects(&cells, parts)
     }
 }
 
@@ -142,29 +147,46 @@ fn with_interval(cell: &Comparison) -> Option<String> {
     Some(format!("{ratio} times, 95% interval {low} to {high}"))
 }
 
-/// Counts the cells with each verdict, and names the difference whose interval is furthest from 1.
-fn tally(cells: &[&Comparison], baseline: &str, names_part: bool) -> String {
-    let counts = VERDICTS.into_iter().filter_map(|(verdict, word)| {
-        let count = having(cells, verdict).len();
-        (count > 0).then(|| format!("{count} {} {word}", if count == 1 { "is" } else { "are" }))
-    });
-    let (all, counts) = (count(cells.len(), "comparison"), list(&counts.collect::<Vec<_>>()));
-    let tally = format!("of {all} with {baseline}, {counts}");
+/// How far from 1 a cell's interval is, if its verdict is a difference.
+fn margin(cell: &Comparison) -> f64 {
+    let margin = cell.low.zip(cell.high).map(|(low, high)| low.ln().max(-high.ln()));
+    margin.filter(|_| cell.verdict.is_difference()).unwrap_or(0.0)
+}
 
-    let margin = |cell: &Comparison| Some(cell.low?.ln().max(-cell.high?.ln()));
-    let differences = cells.iter().filter(|cell| cell.verdict.is_difference());
-    let clearest = differences
-        .filter_map(|cell| Some((margin(cell)?, cell, cell.ratio?)))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    let Some((_, cell, ratio)) = clearest else {
-        return format!("no difference was shown: {tally}");
+/// Says what the arms do to the rate. It speaks of the first part with any verdict, which is an
+/// experiment's main one, at the client count with the clearest difference, or else the highest.
+fn effects(cells: &[&Comparison], parts: &[Part]) -> String {
+    let first = cells.iter().find(|cell| cell.verdict != Verdict::CannotTell).unwrap_or(&cells[0]);
+    let in_part = || cells.iter().copied().filter(|cell| cell.part == first.part);
+    let clearest =
+        in_part().max_by(|a, b| margin(a).total_cmp(&margin(b)).then(a.clients.cmp(&b.clients)));
+    let Comparison { clients, baseline, part, .. } = clearest.unwrap_or(first);
+    let mut row: Vec<_> = in_part().filter(|cell| cell.clients == *clients).collect();
+    row.sort_by(|a, b| margin(b).total_cmp(&margin(a)));
+    let others = row.split_off(row.len().min(NAMED_EFFECTS)).len();
+
+    let arms = || parts.iter().filter(|it| it.name == *part).flat_map(|it| &it.arms);
+    let phrase = |name: &String| {
+        let change = arms().find(|arm| arm.name == *name).and_then(|arm| arm.change.clone());
+        change.unwrap_or_else(|| format!("\"{name}\""))
     };
-    let place = if names_part { format!(" ({})", cell.part) } else { String::new() };
-    format!(
-        "{tally}; the clearest is {}, at {} times the rate of {} with {}{place}",
-        cell.arm,
-        factor(ratio),
-        cell.baseline,
-        count(cell.clients, "client")
-    )
+    let clause = |cell: &&Comparison| {
+        let effect = match (cell.verdict, cell.ratio.unwrap_or(1.0)) {
+            (Verdict::Faster, ratio @ 2.0..) => format!("multiplies the rate by {}", number(ratio)),
+            (Verdict::Faster, ratio) => format!("raises the rate by {:.0}%", 100.0 * (ratio - 1.0)),
+            (Verdict::Slower, ratio) => format!("cuts the rate by {:.0}%", 100.0 * (1.0 - ratio)),
+            (Verdict::Same, _) => "makes no difference".into(),
+            (Verdict::CannotTell, _) => "shows no clear difference".into(),
+        };
+        format!("{} {effect}", phrase(&cell.arm))
+    };
+    let (clients, clauses) =
+        (count(*clients, "client"), list(&row.iter().map(clause).collect::<Vec<_>>()));
+    let place = if parts.len() > 1 { format!(" in {part}") } else { String::new() };
+    let rest = if others > 0 {
+        format!(" (see below for the other {})", count(others, "arm"))
+    } else {
+        String::new()
+    };
+    format!("with {clients}{place}, {clauses}, against {}{rest}", phrase(baseline))
 }

@@ -37,6 +37,12 @@ pub fn document(results: &Results) -> Document<'_> {
         Block::Heading("To repeat this".into()),
         Block::Command(results.command.clone()),
     ]);
+    for (name, text) in results.parts.iter().flat_map(|part| &part.files).collect::<BTreeSet<_>>() {
+        blocks.extend([Block::Subheading(name.clone()), Block::Code(text.clone())]);
+    }
+    let links: Vec<_> = results.parts.iter().flat_map(|part| &part.links).collect();
+    blocks.extend(links.first().map(|_| Block::Heading("Sources".into())));
+    blocks.extend(links.into_iter().cloned().map(Block::Link));
     Document { answer: answer::overall(results), blocks }
 }
 
@@ -50,8 +56,8 @@ fn section<'a>(results: &'a Results, part: &'a Part) -> Vec<Block<'a>> {
             .map(|it| ("work".into(), it.clone())),
     );
     for arm in &part.arms {
-        facts
-            .extend(arm.command.iter().map(|line| ("arm".into(), format!("{}: {line}", arm.name))));
+        let own = arm.command.as_ref().or(Some(&arm.flags).filter(|flags| !flags.is_empty()));
+        facts.extend(own.map(|line| ("arm".into(), format!("{}: {line}", arm.name))));
     }
     facts.extend(part.notes.iter().map(|note| ("note".into(), note.clone())));
     facts.retain(|(_, text)| !text.is_empty());
@@ -128,6 +134,7 @@ type Fact = (&'static str, Option<String>);
 fn machine(results: &Results) -> Vec<(String, String)> {
     let mut facts = results.model().map_or_else(|| host(results), |it| modelled(results, it));
     facts.push(("version", Some(results.measured_by.clone())));
+    facts.push(("commit", results.commit.clone()));
     facts.push(("random seed", Some(results.seed.to_string())));
     facts
         .into_iter()

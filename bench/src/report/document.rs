@@ -19,6 +19,10 @@ pub enum Block<'a> {
     Charts(Topic, &'a Results, &'a Part),
     /// A command line for `sh`.
     Command(String),
+    /// The text of a script.
+    Code(String),
+    /// The address of a source.
+    Link(String),
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +62,22 @@ pub struct Row {
     pub verdict: Option<Verdict>,
 }
 
+/// Whether a format may make a link of this text. Any other scheme could run a script.
+pub fn is_web_address(text: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_graphic() && !"<>\"".contains(letter);
+    (text.starts_with("https://") || text.starts_with("http://")) && text.chars().all(is_plain)
+}
+
 impl Table {
+    /// A table of one group, which has no name.
+    pub fn plain(
+        columns: &[(&'static str, ColumnKind)],
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Self {
+        let rows = rows.into_iter().map(|cells| Row { cells, verdict: None }).collect();
+        Self::new(columns, vec![RowGroup { name: String::new(), rows }])
+    }
+
     /// Leaves out the groups and columns that have nothing in them.
     pub fn new(columns: &[(&'static str, ColumnKind)], mut groups: Vec<RowGroup>) -> Self {
         groups.retain(|group| !group.rows.is_empty());

@@ -1,7 +1,7 @@
 //! A document as one page, which has no scripts and loads nothing.
 
 use super::chart::{self, escape};
-use super::document::{Block, ColumnKind, Document, Row, Table};
+use super::document::{Block, ColumnKind, Document, Row, Table, is_web_address};
 use super::shell;
 
 const STYLE: &str = include_str!("page.css");
@@ -32,11 +32,17 @@ fn block(block: &Block) -> String {
         Block::Charts(topic, results, part) => {
             format!("<div class=\"charts\">\n{}</div>\n", chart::draw(*topic, results, part))
         }
-        Block::Command(command) => {
-            let lines: Vec<_> = shell::fold(command).split('\n').map(escape).collect();
-            format!("<pre>{}</pre>\n", lines.join("\n"))
+        Block::Command(command) => code(&shell::fold(command)),
+        Block::Code(text) => code(text),
+        Block::Link(address) if is_web_address(address) => {
+            format!("<p><a href=\"{0}\">{0}</a></p>\n", escape(address))
         }
+        Block::Link(text) => format!("<p>{}</p>\n", escape(text)),
     }
+}
+
+fn code(text: &str) -> String {
+    format!("<pre>{}</pre>\n", text.lines().map(escape).collect::<Vec<_>>().join("\n"))
 }
 
 fn class(kind: ColumnKind) -> &'static str {
@@ -55,8 +61,10 @@ fn table(table: &Table) -> String {
     html += "</tr></thead>\n";
     for group in &table.groups {
         let (span, name) = (table.columns.len(), escape(&group.name));
-        html +=
-            &format!("<tbody>\n<tr><th scope=\"rowgroup\" colspan=\"{span}\">{name}</th></tr>\n");
+        html += "<tbody>\n";
+        if !name.is_empty() {
+            html += &format!("<tr><th scope=\"rowgroup\" colspan=\"{span}\">{name}</th></tr>\n");
+        }
         html.extend(group.rows.iter().map(|row| format!("<tr>{}</tr>\n", cells(table, row))));
         html += "</tbody>\n";
     }

@@ -1,6 +1,6 @@
 //! A document as Markdown, with GitHub's tables.
 
-use super::document::{Block, ColumnKind, Document, Table};
+use super::document::{Block, ColumnKind, Document, Table, is_web_address};
 use super::shell;
 use crate::figures::printable;
 
@@ -14,7 +14,12 @@ pub fn render(document: &Document) -> String {
         Block::Facts(list) => Some(list.iter().map(fact).collect()),
         Block::Table(rows) => Some(table(rows)),
         Block::Charts(..) => None,
-        Block::Command(command) => Some(fenced(&shell::fold(command))),
+        Block::Command(command) => Some(fenced("sh", &shell::fold(command))),
+        Block::Code(text) => {
+            Some(fenced("sql", &text.lines().map(printable).collect::<Vec<_>>().join("\n")))
+        }
+        Block::Link(address) if is_web_address(address) => Some(format!("<{address}>\n")),
+        Block::Link(text) => Some(escape(text) + "\n"),
     });
     let answer = format!("**{}**\n", escape(&document.answer));
     [answer].into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
@@ -46,10 +51,10 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-fn fenced(code: &str) -> String {
+fn fenced(language: &str, code: &str) -> String {
     let longest = code.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}sh\n{code}\n{fence}\n")
+    format!("{fence}{language}\n{code}\n{fence}\n")
 }
 
 fn table(table: &Table) -> String {

@@ -8,7 +8,7 @@
 mod answer;
 mod chart;
 mod compose;
-mod document;
+pub mod document;
 mod html;
 mod markdown;
 mod shell;
@@ -23,6 +23,8 @@ use clap::{Args, ValueEnum};
 use crate::console;
 use crate::exit::{Exit, Failure};
 use crate::results::{Results, saved};
+pub use html::render as as_html;
+pub use text::render as as_text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {

@@ -8,19 +8,8 @@ use crate::results::{
     self, Arm, Comparison, LineTraffic, Part, REASONS, Results, Summary, Verdict,
 };
 
-/// The client counts that were planned, and those with a published ratio.
 pub fn client_counts(part: &Part) -> Vec<usize> {
-    let published = part.arms.iter().flat_map(|arm| {
-        arm.published.keys().filter(|&&clients| published_ratio(part, arm, clients).is_some())
-    });
-    part.clients.iter().chain(published).copied().collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-/// Returns the ratio of the arm's published rate to the baseline's. Unlike
-/// `Comparison::published_ratio`, it also exists at client counts that were not run.
-pub fn published_ratio(part: &Part, arm: &Arm, clients: usize) -> Option<f64> {
-    let baseline = part.arms.first().filter(|baseline| baseline.name != arm.name)?;
-    Some(arm.published.get(&clients)? / baseline.published.get(&clients)?)
+    part.clients.iter().copied().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 pub fn comparison<'a>(
@@ -56,24 +45,26 @@ pub fn verdicts(results: &Results, part: &Part) -> Table {
     let columns = [
         ("clients", ColumnKind::Number),
         (if results.model().is_some() { "modelled tps" } else { "tps" }, ColumnKind::Number),
+        ("rows/s", ColumnKind::Number),
         ("ratio", ColumnKind::Number),
         ("95% interval", ColumnKind::Number),
         ("published", ColumnKind::Number),
         ("verdict", ColumnKind::Verdict),
         ("needs", ColumnKind::Number),
     ];
+    let shows_rows =
+        results.comparisons.iter().any(|it| it.part == part.name && it.unequal_work.is_some());
     let groups = groups(part, |arm, clients| {
-        let tps = Summary::of(&results.series(part, arm, clients)).tps;
-        let published = published_ratio(part, arm, clients);
-        tps.or(published)?;
+        let Summary { tps, rows_per_second, .. } = Summary::of(&results.series(part, arm, clients));
         let cell = comparison(results, part, arm, clients);
         let verdict = cell.map(|cell| cell.verdict);
         let cells = [
             Some(clients.to_string()),
-            Some(tps.map_or("not run".into(), number)),
+            Some(number(tps?)),
+            rows_per_second.filter(|_| shows_rows).map(number),
             cell.and_then(|cell| cell.ratio).map(factor),
             cell.and_then(|cell| Some(format!("{}-{}", factor(cell.low?), factor(cell.high?)))),
-            published.map(factor),
+            cell.and_then(|cell| cell.published_ratio).map(factor),
             verdict.map(|verdict| verdict.name().into()),
             cell.and_then(|cell| needs(results, cell)),
         ];
@@ -88,6 +79,7 @@ fn needs(results: &Results, cell: &Comparison) -> Option<String> {
         None if cell.not_applied.is_some() => "its setting".into(),
         None if cell.known_miss => "a real server".into(),
         None if cell.not_steady.is_some() => "steady runs".into(),
+        None if cell.unequal_work.is_some() && cell.low.is_none() => "equal work".into(),
         None if cell.ratio.is_none() => "tps above 0".into(),
         None if cell.low.is_none() => "more rounds".into(),
         None if results.model().is_some() => "agreement".into(),

@@ -20,6 +20,11 @@ pub fn render(document: &Document) -> String {
         Block::Table(rows) => Some(table(rows)),
         Block::Charts(..) => None,
         Block::Command(command) => Some(shell::fold(command) + "\n"),
+        // Wrapping would change a script or break an address, so these alone may pass the width.
+        Block::Code(text) => {
+            Some(text.lines().map(|line| format!("{GAP}{}\n", printable(line))).collect())
+        }
+        Block::Link(address) => Some(printable(address) + "\n"),
     });
     [wrap(&document.answer, "", "")].into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
 }
@@ -78,7 +83,9 @@ fn table(table: &Table) -> String {
     };
     let mut text = row(&titles);
     for group in &table.groups {
-        text += &wrap(&group.name, "", "");
+        if !group.name.is_empty() {
+            text += &wrap(&group.name, "", "");
+        }
         text.extend(group.rows.iter().map(|each| row(&each.cells)));
     }
     text

@@ -4,6 +4,7 @@
 //! again whenever results are read.
 
 mod hot_lines;
+mod mechanisms;
 mod placement;
 pub mod saved;
 mod statistics;
@@ -28,6 +29,9 @@ pub struct Results {
     pub source: &'static str,
     /// The version of latchlab that made the runs.
     pub measured_by: String,
+    /// The commit that it was built from, if known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     /// The command line that repeats the comparison, with the seed.
     pub command: String,
     pub seed: u64,
@@ -88,7 +92,7 @@ pub struct Model {
 }
 
 /// A set of arms that are compared with each other. `compare` has one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     /// The name of an experiment's comparison. It is empty for `compare`.
     pub name: String,
@@ -96,6 +100,12 @@ pub struct Part {
     pub flags: String,
     /// What a reader must know, such as that the scale was reduced, or where published figures are from.
     pub notes: Vec<String>,
+    /// The addresses of the sources.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<String>,
+    /// The text of each script and setup, by its name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
     pub clients: Vec<usize>,
     pub rounds: usize,
     /// The arms, of which the first is the baseline.
@@ -103,9 +113,15 @@ pub struct Part {
 }
 
 /// One configuration.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Arm {
     pub name: String,
+    /// What the arm changes, as a phrase.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<String>,
+    /// The flags that the arm adds to those of its part.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub flags: String,
     /// The shell command, if the arm is an outside program.
     pub command: Option<String>,
     /// Every setting of the engine. The map is empty for an outside program.

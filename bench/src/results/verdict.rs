@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use latchlab_workloads::{Outcome, Warning};
 use serde::Serialize;
 
+use super::mechanisms::locks_of;
 use super::statistics::{Estimate, Verdict, median};
 use super::{Arm, LineTraffic, Part, Results, Run, hot_lines, placement};
 
@@ -15,6 +16,9 @@ pub const REASONS: usize = 3;
 const PUBLISHED_NOISE: f64 = 1.15;
 /// A modelled ratio that points the right way still misses if it is off by more than this factor.
 const LARGEST_HIT: f64 = 1.5;
+
+/// Arms do unequal work if the rows that a transaction inserts differ by more than this factor.
+const EQUAL_ROWS: f64 = 1.25;
 
 /// One arm against the baseline, at one client count.
 #[derive(Clone, Debug, Serialize)]
@@ -40,6 +44,9 @@ pub struct Comparison {
     /// Why there is no verdict, if most runs of either arm were still drifting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_steady: Option<String>,
+    /// How the arm's transactions differ from the baseline's, if they do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unequal_work: Option<String>,
     /// The same ratio from published figures, if there are any at this count.
     pub published_ratio: Option<f64>,
     /// Whether the ratio is modelled, and contradicts the published one.
@@ -47,7 +54,7 @@ pub struct Comparison {
     pub known_miss: bool,
     pub arm_summary: Summary,
     pub baseline_summary: Summary,
-    /// The locks whose waiting changed most.
+    /// The locks whose waiting changed most, and the lock that the arms' settings differ in.
     pub locks: Vec<WaitChange>,
     /// On a modelled machine, the cache lines that moved most.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,6 +67,8 @@ pub struct Comparison {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Summary {
     pub tps: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows_per_second: Option<f64>,
     pub p50_ns: Option<f64>,
     pub p99_ns: Option<f64>,
     pub p999_ns: Option<f64>,
@@ -77,6 +86,9 @@ impl Summary {
         };
         Self {
             tps: median(series.iter().map(|run| run.tps())),
+            rows_per_second: middle(|it| {
+                (it.rows_inserted > 0).then(|| it.rows_inserted as f64 / it.seconds)
+            }),
             p50_ns: middle(|outcome| Some(outcome.latency_ns?.p50 as f64)),
             p99_ns: middle(|outcome| Some(outcome.latency_ns?.p99 as f64)),
             p999_ns: middle(|outcome| Some(outcome.latency_ns?.p999 as f64)),
@@ -106,7 +118,8 @@ pub fn wait_ns(series: &[&Run], lock: &str) -> f64 {
     waits.fold(0.0, |sum, lock| sum + lock.wait_ns as f64) / transactions.max(1.0)
 }
 
-fn wait_changes(arm: &[&Run], baseline: &[&Run]) -> Vec<WaitChange> {
+/// `subjects` has parts of the names of the locks that the arms differ in.
+fn wait_changes(arm: &[&Run], baseline: &[&Run], subjects: &[&str]) -> Vec<WaitChange> {
     let outcomes = arm.iter().chain(baseline).map(|run| run.outcome()).collect::<Option<Vec<_>>>();
     let locks = outcomes.into_iter().flatten().flat_map(|outcome| &outcome.locks);
     let names: BTreeSet<_> = locks.map(|lock| &lock.name).collect();
@@ -116,11 +129,31 @@ fn wait_changes(arm: &[&Run], baseline: &[&Run]) -> Vec<WaitChange> {
         arm_wait_ns: wait_ns(arm, name),
     };
     let size = |change: &WaitChange| (change.arm_wait_ns - change.baseline_wait_ns).abs();
-    let mut changes: Vec<_> =
-        names.into_iter().map(change).filter(|change| size(change) >= 1.0).collect();
+    let mut changes: Vec<_> = names.into_iter().map(change).collect();
     changes.sort_by(|a, b| size(b).total_cmp(&size(a)));
-    changes.truncate(REASONS);
-    changes
+    let subject = changes.iter().position(|it| subjects.iter().any(|name| it.name.contains(name)));
+    let shown = (0..)
+        .zip(changes)
+        .filter(|(at, it)| Some(*at) == subject || *at < REASONS && size(it) >= 1.0);
+    shown.map(|(_, change)| change).collect()
+}
+
+/// Says how an arm's transactions differ from the baseline's, and whether that is in their rows.
+fn unequal_work(arm: &[&Run], baseline: &[&Run]) -> Option<(String, bool)> {
+    let (ours, theirs) = (arm.first()?.outcome()?, baseline.first()?.outcome()?);
+    let [our_mix, their_mix] =
+        [ours, theirs].map(|it| Vec::from_iter(it.scripts.iter().map(|it| (&it.name, it.weight))));
+    let [our_rows, their_rows] =
+        [ours, theirs].map(|it| it.rows_inserted as f64 / it.transactions.max(1) as f64);
+    // With the same scripts and options, only chance makes the rows differ.
+    let is_same_plan = our_mix == their_mix && ours.variables == theirs.variables;
+    if !is_same_plan && our_rows.max(their_rows) > EQUAL_ROWS * our_rows.min(their_rows).max(1.0) {
+        return Some((
+            format!("inserts {our_rows:.0} rows for the baseline's {their_rows:.0}"),
+            true,
+        ));
+    }
+    (our_mix != their_mix).then(|| ("runs other scripts".into(), false))
 }
 
 /// Returns the cause, if most runs of a series drifted the same way. On a noisy host a single run
@@ -169,7 +202,10 @@ fn cell(
     let hottest =
         |series| results.model().map(|_| hot_lines(series).into_iter().take(REASONS).collect());
     let not_steady = drift(&ours).or_else(|| drift(&theirs));
-    let judged = estimate.filter(|_| not_applied.is_none() && not_steady.is_none());
+    let (unequal_work, has_other_rows) = unequal_work(&ours, &theirs).unzip();
+    let judged = estimate
+        .filter(|_| not_applied.is_none() && not_steady.is_none() && has_other_rows != Some(true));
+    let subjects: Vec<_> = arm.differences(baseline).flat_map(locks_of).collect();
     let (low, high) = judged.and_then(Estimate::interval).unzip();
     let verdict = judged.map_or(Verdict::CannotTell, Estimate::verdict);
     let published = arm.published.get(&clients).zip(baseline.published.get(&clients));
@@ -193,11 +229,12 @@ fn cell(
             .and_then(Estimate::rounds_needed),
         not_applied: not_applied.map(|warning| warning.message),
         not_steady,
+        unequal_work,
         published_ratio,
         known_miss,
         arm_summary: Summary::of(&ours),
         baseline_summary: Summary::of(&theirs),
-        locks: wait_changes(&ours, &theirs),
+        locks: wait_changes(&ours, &theirs, &subjects),
         arm_hot_lines: hottest(&ours),
         baseline_hot_lines: hottest(&theirs),
     })

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use latchlab_workloads::{Warning, is_unmodelled};
 
+use super::mechanisms::locks_of;
 use super::{Arm, Part, Results, Run, placement, range};
 
 const SOUND_ROUNDS: usize = 5;
@@ -18,27 +19,6 @@ const RARE: u64 = 100_000;
 /// worker.
 const STRAY: u64 = 3;
 
-/// For each prefix of a setting's name, parts of the names of the locks through which the setting
-/// acts.
-const MECHANISMS: &[(&str, &[&str])] = &[
-    ("lwlock", &["LWLock"]),
-    ("buffer_mapping", &["BufferMapping"]),
-    ("buffer_partitions", &["BufferMapping"]),
-    ("buffer_pin", &["BufferHeader", "BufferContent"]),
-    ("buffer_lock", &["BufferContent"]),
-    ("buffer_eviction", &["BufFreelist", "BufferStrategy", "BufferHeader"]),
-    ("snapshot", &["ProcArray", "CSNLog"]),
-    ("procarray_group_clear", &["ProcArray"]),
-    ("old_snapshot_", &["OldSnapshot"]),
-    ("clog", &["Xact"]),
-    ("extension_", &["Lock:extend"]),
-    ("index_extension", &["Lock:extend"]),
-    ("fastpath_slots", &["LockManager"]),
-    ("wal_", &["WALInsert"]),
-    ("statement_stats", &["StatementEntry", "pg_stat_statements"]),
-    ("track_planning", &["StatementEntry", "pg_stat_statements"]),
-];
-
 /// Returns at most one warning of each kind. Each warning names its first few cases.
 pub fn all(results: &Results) -> Vec<Warning> {
     let cells = cells(results);
@@ -47,6 +27,7 @@ pub fn all(results: &Results) -> Vec<Warning> {
         placement::single_node(results),
         known_miss(results),
         not_steady(results),
+        unequal_work(results),
         short_run(results),
         few_runs(&cells),
         oversubscribed(results),
@@ -141,6 +122,18 @@ fn not_steady(results: &Results) -> Option<Warning> {
     let message =
         format!("most runs were drifting, so there is no verdict for {cases}. In one, {cause}");
     Some(Warning::new(Warning::NOT_STEADY, message))
+}
+
+fn unequal_work(results: &Results) -> Option<Warning> {
+    let cases = results.comparisons.iter().filter_map(|cell| {
+        Some(format!("{} {}", label(&cell.part, &cell.arm), cell.unequal_work.as_ref()?))
+    });
+    let cases = some_of(cases.collect::<BTreeSet<_>>())?;
+    let message = format!(
+        "the arms do different work for each transaction, so their rates do not say which design \
+         is faster: {cases}. Give them one workload, or compare their rows a second"
+    );
+    Some(Warning::new("unequal-work", message))
 }
 
 fn short_run(results: &Results) -> Option<Warning> {
@@ -279,15 +272,9 @@ fn uncontended(results: &Results) -> Option<Warning> {
 fn idle_mechanisms(results: &Results, part: &Part, arms: [&Arm; 2]) -> Vec<String> {
     let (mut settings, mut locks) = (Vec::new(), Vec::<&str>::new());
     for name in arms[0].differences(arms[1]) {
-        if let Some(lock) = name.strip_prefix("lwlock.") {
-            settings.push(name);
-            locks.push(lock);
-        } else if let Some((_, names)) =
-            MECHANISMS.iter().find(|(prefix, _)| name.starts_with(prefix))
-        {
-            settings.push(name);
-            locks.extend(*names);
-        }
+        let own = locks_of(name);
+        settings.extend((!own.is_empty()).then_some(name));
+        locks.extend(own);
     }
     let runs = results
         .runs
@@ -328,6 +315,7 @@ fn single_client(results: &Results) -> Option<Warning> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::mechanisms::MECHANISMS;
     use super::*;
     use crate::results::statistics::tests::noise;
     use crate::results::{Figures, Testbed};
@@ -337,16 +325,13 @@ mod tests {
         let arm = |index: usize| Arm {
             name: index.to_string(),
             command: Some("true".into()),
-            settings: [].into(),
-            published: [].into(),
+            ..Arm::default()
         };
         let part = Part {
-            name: String::new(),
-            flags: String::new(),
-            notes: Vec::new(),
             clients: vec![clients],
             rounds: arms[0].len(),
             arms: (0..arms.len()).map(arm).collect(),
+            ..Part::default()
         };
         let runs = arms.iter().enumerate().flat_map(|(index, rates)| {
             (1..).zip(*rates).map(move |(round, &tps)| Run {
@@ -360,6 +345,7 @@ mod tests {
         let mut results = Results {
             source: "",
             measured_by: String::new(),
+            commit: None,
             command: String::new(),
             seed: 0,
             question: None,

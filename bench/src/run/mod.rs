@@ -5,11 +5,13 @@ mod pgbench;
 mod placement;
 mod progress;
 mod text;
+pub mod time_use;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use clap::{ArgMatches, Args};
-use latchlab_workloads::{Builtin, InlineFiles, Location, Outcome, Series, Warning};
+use latchlab_workloads::{Builtin, InlineFiles, Location, Outcome, Plan, Series, Warning};
 use serde::Serialize;
 
 use crate::exit::{Exit, Failure};
@@ -44,7 +46,7 @@ pub struct Arguments {
     data_dir: Option<PathBuf>,
     /// Print the result as one JSON object
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     /// Print a built-in workload as a script for -f, and run nothing
     #[arg(long, value_name = "NAME")]
     show_script: Option<Builtin>,
@@ -68,45 +70,59 @@ struct Json<'a> {
     outcome: &'a Outcome,
 }
 
-pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failure> {
-    let Arguments {
-        client,
-        session,
-        machine,
-        data_dir,
-        json,
-        show_script,
-        workload,
-        length,
-        log,
-        mut engine,
-        rate,
-    } = arguments;
-    if let Some(builtin) = show_script {
-        return print_script(builtin, json);
+impl Arguments {
+    /// Prints the list or the script that the flags ask for in place of a run, if they do.
+    pub fn answer_inquiry(&self) -> Option<Result<Exit, Failure>> {
+        match self.show_script {
+            Some(builtin) => Some(print_script(builtin, self.json)),
+            None if self.workload.asks_for_list() => Some(list_workloads(self.json)),
+            None => self.machine.asks_for_list().then(|| machine::list(self.json)),
+        }
     }
-    if workload.asks_for_list() {
-        return list_workloads(json);
-    }
-    if machine.asks_for_list() {
-        return machine::list(json);
-    }
-    let mut plan = machine::default_plan(machine.load()?.as_ref());
-    plan.clients = client;
-    session.apply(&mut plan);
-    plan.location = data_dir.map_or(plan.location, Location::Kept);
-    rate.refuse_work(&engine.changes)?;
-    rate.imply(&mut engine, &plan);
-    plan.settings = engine.settings()?;
-    workload.apply(&mut plan, matches, &InlineFiles::default())?;
-    length.apply(&mut plan);
-    log.apply(&mut plan);
-    flags::note_default_workload(matches);
 
-    let cancel = signals::catch()?;
-    if let Some(work) = rate.work(&Series::default(), &plan, &cancel)? {
-        plan.settings.set(flags::WORK, &work)?;
+    /// Builds the plan. The flags that come with it include any `work` that `--one-client-tps` chose.
+    pub fn into_plan(
+        self,
+        matches: &ArgMatches,
+        cancel: &AtomicBool,
+    ) -> Result<(Plan, EngineFlags), Failure> {
+        let Self {
+            client,
+            session,
+            machine,
+            data_dir,
+            workload,
+            length,
+            log,
+            mut engine,
+            rate,
+            ..
+        } = self;
+        let mut plan = machine::default_plan(machine.load()?.as_ref());
+        plan.clients = client;
+        session.apply(&mut plan);
+        plan.location = data_dir.map_or(plan.location, Location::Kept);
+        rate.refuse_work(&engine.changes)?;
+        rate.imply(&mut engine, &plan);
+        plan.settings = engine.settings()?;
+        workload.apply(&mut plan, matches, &InlineFiles::default())?;
+        length.apply(&mut plan);
+        log.apply(&mut plan);
+        flags::note_default_workload(matches);
+        if let Some(work) = rate.work(&Series::default(), &plan, cancel)? {
+            plan.settings.set(flags::WORK, &work)?;
+            engine.change(flags::WORK, &work);
+        }
+        Ok((plan, engine))
     }
+}
+
+pub fn execute(arguments: Arguments, matches: &ArgMatches) -> Result<Exit, Failure> {
+    if let Some(answer) = arguments.answer_inquiry() {
+        return answer;
+    }
+    let (json, cancel) = (arguments.json, signals::catch()?);
+    let (plan, engine) = arguments.into_plan(matches, &cancel)?;
     let mut outcome = {
         let mut progress = Progress::new(&plan);
         latchlab_workloads::run(&plan, &cancel, &mut |event| progress.show(event))?

@@ -5,7 +5,7 @@ use std::fmt::{Display, Formatter, Result};
 use latchlab_engine::ByteSize;
 use latchlab_workloads::{CommandUse, GroupOutcome, MachineUse, Outcome, Plan, StatementUse};
 
-use super::{hot_lines, pgbench, placement};
+use super::{hot_lines, pgbench, placement, time_use};
 use crate::figures::{count, layout, line, percent, printable, ratio, time, verdict};
 use crate::flags::EngineFlags;
 use crate::machine;
@@ -31,6 +31,7 @@ impl Display for RunReport<'_> {
         line(f, "check", verdict(self.outcome.check))?;
         self.commands(f)?;
         self.locks(f)?;
+        time_use::tables(f, self.outcome)?;
         hot_lines::table(f, self.outcome)?;
         placement::table(f, self.outcome)
     }

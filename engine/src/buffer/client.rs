@@ -97,6 +97,7 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
         self.read_locked(page, copy_out)
     }
 
+    /// Part of `LockBuffer`.
     #[inline(never)]
     fn read_locked<T>(
         &self,

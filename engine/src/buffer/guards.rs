@@ -51,6 +51,7 @@ impl<'a, C: Cpu> Pin<'a, C> {
 
     /// Runs `read` under the shared content lock, and keeps the pin.
     #[inline(always)]
+    #[track_caller]
     pub fn shared<T>(&self, read: impl FnOnce(Page<'_, C>, Hints<'_, C>) -> T) -> T {
         self.handle().lock_content(Mode::Shared);
         let _lock = SharedLock(self);
@@ -59,6 +60,7 @@ impl<'a, C: Cpu> Pin<'a, C> {
 
     /// Runs `read` under the shared content lock, and then gives up the lock and the pin together.
     #[inline(always)]
+    #[track_caller]
     pub fn read_and_unpin<T>(self, read: impl FnOnce(Page<'_, C>, Hints<'_, C>) -> T) -> T {
         self.handle().lock_content(Mode::Shared);
         let locked = LockedBuffer::<C, false> { pin: ManuallyDrop::new(self) };
@@ -66,19 +68,23 @@ impl<'a, C: Cpu> Pin<'a, C> {
     }
 
     /// Takes the shared content lock only if that needs no wait.
+    #[inline(always)]
+    #[track_caller]
     pub(super) fn try_shared(&self) -> Option<SharedLock<'_, C>> {
         self.handle().try_lock_content(Mode::Shared).then(|| SharedLock(self))
     }
 
     /// Takes the exclusive content lock.
-    #[inline]
+    #[inline(always)]
+    #[track_caller]
     pub fn exclusive(self) -> Exclusive<'a, C> {
         self.handle().lock_content(Mode::Exclusive);
         LockedBuffer { pin: ManuallyDrop::new(self) }
     }
 
     /// Takes the exclusive content lock if that needs no wait, and otherwise returns the pin.
-    #[inline]
+    #[inline(always)]
+    #[track_caller]
     pub fn try_exclusive(self) -> Result<Exclusive<'a, C>, Self> {
         if self.handle().try_lock_content(Mode::Exclusive) {
             Ok(LockedBuffer { pin: ManuallyDrop::new(self) })

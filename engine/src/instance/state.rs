@@ -72,7 +72,10 @@ impl Config {
         let slrus = SlruSizes::new(settings, buffers)?;
         Ok(Self {
             placement,
-            lwlocks: lwlocks(settings, buffers, slrus, clients)?,
+            lwlocks: LwLockConfig {
+                tracks_holds: settings.track_holds || capacity.nodes.is_some(),
+                ..lwlocks(settings, buffers, slrus, clients)?
+            },
             wait_spins: settings.wait_spins.0 as u32,
             statements: settings.statement_stats,
             locks: LockConfig {
@@ -213,7 +216,7 @@ fn lwlocks(
         most_locks[name as usize] += count;
     }
     let stripes = settings.lwlock_stripes.0 as usize;
-    Ok(LwLockConfig { kinds: settings.lwlock_kinds(), most_locks, stripes })
+    Ok(LwLockConfig { kinds: settings.lwlock_kinds(), most_locks, stripes, tracks_holds: false })
 }
 
 fn wal_insert_locks(settings: &Settings, clients: usize) -> usize {

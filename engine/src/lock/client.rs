@@ -143,6 +143,8 @@ impl<'db> LockClient<'db> {
 
     /// Records a weak lock in the fast path, and returns whether that was possible. If the
     /// relation's group is known to be full, `LockFastPath` is not taken.
+    ///
+    /// Part of `FastPathGrantRelationLock`.
     #[inline(always)]
     fn try_fast_path<C: Cpu>(&self, cx: &Context<'_, C>, relation: FileId, mode: LockMode) -> bool {
         let (fast_path, group) = (&self.manager.fast_path, self.group_of(relation));
@@ -326,6 +328,8 @@ impl<'db> LockClient<'db> {
 
     /// Grants a lock if it is available, and returns whether it was. If it was not and `queue` is
     /// set, the client joins the wait queue and must then call [`wait`](Self::wait).
+    ///
+    /// Part of `LockAcquire`.
     fn request<C: Cpu>(
         &self,
         cx: &Context<'_, C>,

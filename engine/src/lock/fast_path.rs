@@ -104,6 +104,7 @@ impl FastPath {
 
     /// Takes the `LockFastPath` of `owner`, which gives access to that client's slots.
     #[inline(always)]
+    #[track_caller]
     pub fn lock<'a, C: Cpu>(
         &'a self,
         cx: &'a Context<'a, C>,

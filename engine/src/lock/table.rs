@@ -136,6 +136,8 @@ impl LockTable {
     ///
     /// The caller's fast-path slots must be empty. No other client can then add to the caller's
     /// lists, so their heads are read without a lock.
+    ///
+    /// Part of `LockReleaseAll`.
     pub fn release_relations<C: Cpu>(
         &self,
         cx: &Context<'_, C>,
@@ -162,6 +164,8 @@ impl LockTable {
 
     /// Locks the partition that `hash` falls in. As in PostgreSQL, the partition's LWLock is always
     /// taken exclusively, whatever mode the heavyweight lock is wanted in.
+    #[inline(always)]
+    #[track_caller]
     pub fn partition<'a, C: Cpu>(
         &'a self,
         cx: &'a Context<'a, C>,

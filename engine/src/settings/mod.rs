@@ -184,6 +184,8 @@ settings! {
     statement_stats: StatsKind = StatsKind::Off,
     /// Whether the statistics count planning too, which only -M simple repeats
     track_planning: bool = false,
+    /// Whether a native run times each hold of an LWLock, and names its holder; a modelled run always does
+    track_holds: bool = false,
     /// Whether an update drops its own row locks, and NOWAIT and SKIP LOCKED skip the lock table
     row_lock_shortcuts: bool = false,
     /// Whether inserts consult the free space map

@@ -9,8 +9,8 @@ use latchlab_cpu::{
     Arena, Cpu, Packed, RegionName, Shared, SharedSlice, Word, fields, packed_newtype,
 };
 
-use super::counters::{Counters, LockName};
-use super::lwlock::{LwLockChoices, LwLockConfig, PartLocks, QueueLink, ReadMarks};
+use super::counters::{Counters, Event, LockName};
+use super::lwlock::{HoldTracker, LwLockChoices, LwLockConfig, PartLocks, QueueLink, ReadMarks};
 use super::spinlock::SpinTuning;
 
 /// A client's slot in every per-client array: PostgreSQL's `ProcNumber`.
@@ -134,6 +134,7 @@ pub struct Context<'db, C> {
     pub(crate) id: ClientId,
     pub(crate) counters: Counters,
     pub(super) lwlocks: LwLockChoices,
+    pub(super) holds: HoldTracker,
     /// How many parts of an LWLock the client's last failed attempt left it holding.
     pub(super) parts_held: Cell<usize>,
     pub(super) spin: Cell<SpinTuning>,
@@ -153,6 +154,7 @@ impl<'db, C: Cpu> Context<'db, C> {
             id,
             counters: Counters::default(),
             lwlocks: clients.lwlocks,
+            holds: HoldTracker::new(),
             parts_held: Cell::new(0),
             spin,
             spins: clients.most_spins.into(),
@@ -269,12 +271,15 @@ impl<'db, C: Cpu> Context<'db, C> {
         wake_on(&self.cpu, &self.sleeper(client).state);
     }
 
-    /// Runs the contended part of an acquisition, and counts its time against `name`.
+    /// Runs the contended part of an acquisition, and counts its time against `name`. A wait within
+    /// it counts only under its own name, so that the waits add up.
     pub(crate) fn timed_wait<T>(&self, name: LockName, wait: impl FnOnce() -> T) -> T {
         self.cpu.awaits(name.as_str());
-        let start = self.cpu.now();
+        let (start, before) = (self.cpu.now(), self.counters.event(Event::WaitNanos));
         let result = wait();
-        self.counters.waited(name, self.cpu.now().saturating_sub(start));
+        let within = Duration::from_nanos(self.counters.event(Event::WaitNanos) - before);
+        self.counters.waited(name, self.cpu.now().saturating_sub(start + within));
+        self.cpu.ends_wait();
         result
     }
 }

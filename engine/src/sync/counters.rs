@@ -1,10 +1,11 @@
 //! What each client counts. A client's counters are private to it, and are summed after a run.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use super::lwlock::Mode;
+use super::lwlock::{Function, Mode};
 
 macro_rules! lock_names {
     (lwlocks { $($lwlock:ident = $bare:literal,)+ } others { $($other:ident = $name:literal,)+ }) => {
@@ -140,6 +141,24 @@ pub struct LockCounters {
     pub wait_ns: u64,
 }
 
+/// One function's holds of one kind of LWLock, under `track_holds`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HoldCounters {
+    /// The lock's wait-event name.
+    pub lock: &'static str,
+    /// The function that took the lock, under PostgreSQL's name if it has a counterpart there.
+    pub function: &'static str,
+    /// How often it held the lock.
+    pub holds: u64,
+    /// The total time of those holds.
+    pub held_ns: u64,
+    /// How many of the counting clients' waits began while this function had the lock.
+    pub waits: u64,
+    /// The total time of those waits.
+    pub wait_ns: u64,
+}
+
 /// The use of the buffer pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -184,6 +203,8 @@ pub struct Counters {
     events: [Cell<u64>; EVENTS],
     contended: [Cell<u64>; LOCKS],
     wait_ns: [Cell<u64>; LOCKS],
+    /// By lock and function, the four sums of [`HoldCounters`].
+    holds: RefCell<BTreeMap<(usize, Function), [u64; 4]>>,
 }
 
 impl Default for Counters {
@@ -195,6 +216,7 @@ impl Default for Counters {
             events: Default::default(),
             contended: zeros(),
             wait_ns: zeros(),
+            holds: RefCell::default(),
         }
     }
 }
@@ -210,6 +232,22 @@ impl Counters {
         (0..LOCKS)
             .map(|index| self.lock_at(index))
             .filter(|lock| lock.acquisitions + lock.contended > 0)
+    }
+
+    /// Each function that held an LWLock or was waited for. Empty unless holds are tracked.
+    pub fn holds(&self) -> Vec<HoldCounters> {
+        let mut named = BTreeMap::<_, HoldCounters>::new();
+        for (&(lock, function), [holds, held_ns, waits, wait_ns]) in self.holds.borrow().iter() {
+            let (lock, function) = (LOCK_NAMES[lock], function.name());
+            let sum = named.entry((lock, function)).or_insert(HoldCounters {
+                lock,
+                function,
+                ..<_>::default()
+            });
+            (sum.holds, sum.held_ns) = (sum.holds + holds, sum.held_ns + held_ns);
+            (sum.waits, sum.wait_ns) = (sum.waits + waits, sum.wait_ns + wait_ns);
+        }
+        named.into_values().collect()
     }
 
     /// Buffer hits, misses and writes.
@@ -280,10 +318,24 @@ impl Counters {
         self.count(Event::WaitNanos, time.as_nanos() as u64);
     }
 
+    pub(super) fn held(&self, name: LockName, by: Function, time: Duration) {
+        self.add_holds((name as usize, by), [1, time.as_nanos() as u64, 0, 0]);
+    }
+
+    pub(super) fn blocked(&self, name: LockName, by: Function, time: Duration) {
+        self.add_holds((name as usize, by), [0, 0, 1, time.as_nanos() as u64]);
+    }
+
+    fn add_holds(&self, key: (usize, Function), amounts: [u64; 4]) {
+        let mut holds = self.holds.borrow_mut();
+        holds.entry(key).or_default().iter_mut().zip(amounts).for_each(|(sum, more)| *sum += more);
+    }
+
     /// Returns the counts so far, and resets them to zero.
     pub(crate) fn take(&self) -> Self {
         let taken = self.clone();
         self.cells().for_each(|cell| cell.set(0));
+        self.holds.take();
         taken
     }
 
@@ -296,5 +348,6 @@ impl Counters {
 impl AddAssign<&Counters> for Counters {
     fn add_assign(&mut self, other: &Counters) {
         self.cells().zip(other.cells()).for_each(|(sum, part)| add(sum, part.get()));
+        other.holds.borrow().iter().for_each(|(&key, &amounts)| self.add_holds(key, amounts));
     }
 }

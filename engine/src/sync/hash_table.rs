@@ -60,7 +60,8 @@ impl PartitionLocks {
     }
 
     /// Locks the partition that a hash falls in.
-    #[inline]
+    #[inline(always)]
+    #[track_caller]
     pub fn lock<'a, C: Cpu>(
         &'a self,
         cx: &'a Context<'a, C>,

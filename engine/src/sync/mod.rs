@@ -34,7 +34,8 @@ mod version;
 
 pub use context::{Awoken, ClientId, ClientLink, Clients, Context};
 pub use counters::{
-    BufferCounters, Counters, Event, LockCounters, LockName, SlruCounters, SlruName, WalCounters,
+    BufferCounters, Counters, Event, HoldCounters, LockCounters, LockName, SlruCounters, SlruName,
+    WalCounters,
 };
 pub use group::{Group, GroupMember};
 pub use hash_table::{EntryId, HashKey, HashTable, Partition, PartitionLocks};

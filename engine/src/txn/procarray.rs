@@ -256,6 +256,8 @@ impl ProcArray {
     }
 
     /// Scans the proc array for `xid`, under the shared lock.
+    ///
+    /// Part of `TransactionIdIsInProgress`.
     pub fn progress_of<C: Cpu>(&self, cx: &Context<'_, C>, xid: Xid) -> XidProgress {
         let (cpu, _lock) = (&cx.cpu, self.lock.acquire(cx, Mode::Shared));
         if xid > self.transam.latest_completed.get(cpu) {

@@ -96,14 +96,20 @@ impl<C> Clone for SlruClient<'_, C> {
 impl<C> Copy for SlruClient<'_, C> {}
 
 impl<'a, C: Cpu> SlruClient<'a, C> {
+    #[inline(always)]
+    #[track_caller]
     pub fn lock(self, page: u64, mode: Mode) -> Bank<'a, C> {
         self.lock_bank(self.slru.bank_of(page), mode)
     }
 
+    #[inline(always)]
+    #[track_caller]
     fn lock_bank(self, index: usize, mode: Mode) -> Bank<'a, C> {
         Bank { client: self, index, _guard: self.slru.banks[index].acquire(self.cx, mode) }
     }
 
+    #[inline(always)]
+    #[track_caller]
     pub fn try_lock(self, page: u64) -> Option<Bank<'a, C>> {
         let index = self.slru.bank_of(page);
         Some(Bank {
@@ -355,6 +361,8 @@ impl<'a, C: Cpu> Bank<'a, C> {
 
     /// Runs `io` with the slot's I/O lock held and the bank lock released, then locks the bank
     /// again.
+    ///
+    /// Part of `SimpleLruReadPage`.
     fn unlocked_io<T>(self, slot: SlruSlot, io: impl FnOnce() -> T) -> (Self, T) {
         let (client, index) = (self.client, self.index);
         let _io_lock = client.slru.io_locks[slot.0].acquire(client.cx, Mode::Exclusive);

@@ -130,6 +130,8 @@ impl Log<'_> {
 
     /// Writes or flushes the WAL up to `end`, or waits while another client does so. With
     /// `LOCK_FREE`, the caller knows that to be the value of `wal_progress`.
+    ///
+    /// Part of `XLogFlush`.
     pub(super) fn advance<const LOCK_FREE: bool, C: Cpu>(
         self,
         cx: &Context<'_, C>,

@@ -134,6 +134,21 @@ pub trait Cpu: Clone {
     #[inline(always)]
     fn awaits(&self, _: &'static str) {}
 
+    /// Ends the wait that the last unended [`awaits`](Cpu::awaits) began.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn ends_wait(&self) {}
+
+    /// Announces the start of a named stretch of code, which a model can be asked to make free.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn enter_section(&self, _: &'static str) {}
+
+    /// Announces the end of such a stretch. Stretches may overlap.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn leave_section(&self, _: &'static str) {}
+
     /// Wakes every client that waits on `word`.
     #[doc(hidden)]
     fn wake(&self, word: &Word<u32>);
@@ -168,6 +183,13 @@ pub trait Cpu: Clone {
     /// Monotonic time since an arbitrary start that all clients share.
     #[doc(hidden)]
     fn now(&self) -> Duration;
+
+    /// As [`now`](Cpu::now), for bookkeeping that a model must not charge for.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn peek_time(&self) -> Duration {
+        self.now()
+    }
 
     /// The node that the client is running on. It may have moved by the time that this returns.
     #[doc(hidden)]

@@ -3,6 +3,7 @@
 mod cgroup;
 #[cfg(test)]
 mod tests;
+mod thread;
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use nix::sys::time::{TimeVal, TimeValLike};
 use nix::unistd::Pid;
 
 pub use latchlab_cpu::CpuTime;
+pub use thread::ThreadUse;
 
 /// How many more bytes the process can map and fill, without swapping or meeting a limit.
 ///

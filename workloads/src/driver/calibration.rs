@@ -45,6 +45,7 @@ impl Series {
             rate: None,
             max_tries: 1,
             log: None,
+            waiver: None,
             progress: None,
             ..*plan
         };

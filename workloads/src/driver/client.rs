@@ -153,6 +153,10 @@ impl<'db, C: Cpu> Client<'db, C> {
         Self { number, delay, connection, mix, rules, unreported_rows: 0, work }
     }
 
+    pub fn is_measured(&self) -> bool {
+        self.delay.is_none()
+    }
+
     pub fn cpu(&self) -> &C {
         self.connection.cpu()
     }
@@ -409,6 +413,10 @@ impl<'db, C: Cpu> Client<'db, C> {
         self.rules.iter_mut().flat_map(|rules| &mut rules.schedule).for_each(Schedule::restart);
         self.work = ClientStats::new(self.mix.scripts());
         self.publish(control, Duration::ZERO);
+    }
+
+    pub fn waited_ns(&self) -> u64 {
+        self.connection.waited_ns()
     }
 
     pub fn take_counters(&mut self) -> Counters {

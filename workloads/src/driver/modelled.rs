@@ -8,18 +8,22 @@ use std::time::Duration;
 use std::{io, mem, thread};
 
 use latchlab_engine::{Connection, Counters, Cpu, Database, Native, Worker};
-use latchlab_numa::model::{Machine, Model, Modelled, Role, Session, Stuck, Traffic};
+use latchlab_numa::model::{Expense, Machine, Model, Modelled, Role, Session, Stuck, Traffic};
 
 use super::client::{Client, Leg, LegLimits};
 use super::client_set::{ClientFactory, ClientSet, MeasuredWindow, ProgressCallback, serve};
 use super::control::RunControl;
+use super::limits::LineWait;
 use super::setup::{FittedPlan, Setup};
 use crate::accuracy::Accuracy;
 use crate::error::{Error, Result};
 use crate::outcome::{ClientRate, HotLine, MachineUse, Outcome};
 use crate::store::Location;
+use crate::time_use::TimeUse;
 
 const HOT_LINES: usize = 10;
+/// How many lines a run that looks for limits knows of.
+const CANDIDATE_LINES: usize = 4096;
 /// The real time that clients get to end their transactions after Ctrl-C. Without a limit,
 /// thousands of clients can take minutes.
 const GRACE_AFTER_CANCEL: Duration = Duration::from_secs(3);
@@ -33,6 +37,8 @@ pub(super) struct ModelledClients<'db> {
     workers: Vec<(Worker, Modelled)>,
     /// The node on which each client last stopped.
     nodes: Vec<u32>,
+    /// How long the measured clients waited for a CPU at the start of each leg, in all.
+    late_starts: Duration,
     /// Set if threads were abandoned while they held locks. Disconnecting would then wait for ever.
     is_wedged: bool,
 }
@@ -47,6 +53,7 @@ struct ModelledLeg<'a> {
     keeps_data: bool,
     /// The latest time at which a measured client has stopped.
     end: Cell<Duration>,
+    late_starts: Cell<Duration>,
     waits_ended: Cell<bool>,
     workers: RefCell<Counters>,
     /// The first error of the leg. Later errors may be only its consequences.
@@ -68,6 +75,7 @@ impl<'db> ModelledClients<'db> {
         if plan.settings.models_pgbench() {
             model.stand_for_server();
         }
+        model.waive(plan.waiver.clone().unwrap_or_default());
         let idle = factory.connect_idle()?;
         let client = |number| {
             let cpu = model.thread(format!("client {number}"), placement.cpus_of(number));
@@ -77,7 +85,17 @@ impl<'db> ModelledClients<'db> {
         let with_thread = |worker: Worker| (worker, model.thread(worker.name().into(), &[]));
         let workers = database.workers().into_iter().map(with_thread).collect();
         let nodes = vec![0; clients.len()];
-        Ok(Self { setup, machine, model, clients, idle, workers, nodes, is_wedged: false })
+        Ok(Self {
+            setup,
+            machine,
+            model,
+            clients,
+            idle,
+            workers,
+            nodes,
+            late_starts: Duration::ZERO,
+            is_wedged: false,
+        })
     }
 
     fn hot_line(&self, traffic: Traffic) -> HotLine {
@@ -124,6 +142,7 @@ impl<'db> ClientSet<'db> for ModelledClients<'db> {
             onlooker,
             keeps_data: matches!(self.setup.fitted.plan.location, Location::Kept(_)),
             end: leg.start.into(),
+            late_starts: self.late_starts.into(),
             waits_ended: false.into(),
             workers: RefCell::default(),
             failure: OnceCell::new(),
@@ -150,6 +169,7 @@ impl<'db> ClientSet<'db> for ModelledClients<'db> {
         self.is_wedged = watched.is_err();
         watched?;
         database.resume();
+        self.late_starts = leg_state.late_starts.get();
 
         let after = self.model.cpu_time();
         let window = MeasuredWindow {
@@ -164,6 +184,7 @@ impl<'db> ClientSet<'db> for ModelledClients<'db> {
 
     fn reset_stats(&mut self) {
         self.model.forget_traffic();
+        self.late_starts = Duration::ZERO;
     }
 
     fn add_evidence(&self, outcome: &mut Outcome, rates: &[ClientRate]) {
@@ -184,6 +205,27 @@ impl<'db> ClientSet<'db> for ModelledClients<'db> {
         let (transfers, hottest) = self.model.traffic(HOT_LINES);
         outcome.line_transfers = Some(transfers);
         outcome.hot_lines = Some(hottest.into_iter().map(|line| self.hot_line(line)).collect());
+        if plan.waiver.is_some() {
+            let wait = |line: Traffic| {
+                Some(LineWait {
+                    number: line.number?,
+                    wait_ns: line.wait_ns,
+                    name: self.hot_line(line).name,
+                })
+            };
+            outcome.line_waits =
+                self.model.traffic(CANDIDATE_LINES).1.into_iter().filter_map(wait).collect();
+        }
+        let spent = |expense| {
+            self.clients[..plan.clients].iter().map(|it| it.cpu().spent(expense)).sum::<u64>()
+        };
+        outcome.time = Some(TimeUse {
+            cache_lines_ns: Some(spent(Expense::Lines)),
+            io_ns: spent(Expense::Io),
+            cpu_wait_ns: spent(Expense::CpuQueue) + self.late_starts.as_nanos() as u64,
+            idle_ns: Some(spent(Expense::Idle)),
+            ..TimeUse::default()
+        });
         let (settings, memory) = (&plan.settings, self.model.memory());
         placement.add_modelled_evidence(outcome, settings, database, memory, &self.nodes, rates);
     }
@@ -207,6 +249,9 @@ impl ModelledLeg<'_> {
     /// The body of a client's thread. Returns the node on which the thread ends.
     fn serve_client(&self, client: &mut Client<Modelled>, leg: Leg) -> u32 {
         let start = client.start_in(leg);
+        if client.is_measured() {
+            self.late_starts.update(|sum| sum + client.cpu().peek_time().saturating_sub(start));
+        }
         while !self.control.is_stopped()
             && let Some(left) = start.checked_sub(client.cpu().now())
             && client.nap(left).is_ok()

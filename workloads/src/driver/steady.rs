@@ -30,7 +30,7 @@ impl Step {
         self.transactions as f64 / self.seconds
     }
 
-    fn wait_share(&self) -> f64 {
+    pub fn wait_share(&self) -> f64 {
         self.waited_each / self.seconds
     }
 }

@@ -18,6 +18,7 @@ use crate::outcome::{
 };
 use crate::plan::Length;
 use crate::script::{Group, Script};
+use crate::time_use::holders;
 use crate::warning::{rate_not_reached, warnings};
 
 fn per_second(count: u64, seconds: f64) -> f64 {
@@ -34,6 +35,7 @@ fn locks_by_wait(counters: &Counters) -> Vec<LockUse> {
             exclusive: Some(lock.exclusive),
             contended: lock.contended,
             wait_ns: lock.wait_ns,
+            holders: Vec::new(),
         })
         .collect();
     locks.sort_by_key(|lock| Reverse((lock.wait_ns, lock.acquisitions)));
@@ -129,17 +131,6 @@ impl ClientTotals {
     }
 }
 
-/// Sums WAL use over the measured clients, groups and workers. One flush serves the commits of all
-/// of them, so WAL use cannot be reported for each.
-fn wal_use<'a>(totals: impl Iterator<Item = &'a ClientTotals>, workers: &Counters) -> WalUse {
-    let (mut counters, mut commits) = (workers.clone(), 0);
-    for total in totals {
-        counters += &total.counters;
-        commits += total.work.commits;
-    }
-    WalUse { bytes: counters.wal().bytes, flushes: counters.wal().flushes, commits }
-}
-
 impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
     pub(super) fn into_outcome(mut self, reached_end: bool) -> Outcome {
         let FittedPlan { plan, sizes, filesystem, .. } = &self.setup.fitted;
@@ -150,6 +141,14 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
             plan.groups.iter().map(|g| total(g.clients, slice::from_ref(&g.script))).collect();
 
         let ClientTotals { work, counters, rates, .. } = &measured;
+        // One flush serves the commits of clients, groups and workers, and any of them can hold a lock.
+        let (mut everyone, mut commits) = (self.window.workers.clone(), 0);
+        for total in groups.iter().chain([&measured]) {
+            everyone += &total.counters;
+            commits += total.work.commits;
+        }
+        let mut locks = locks_by_wait(counters);
+        locks.iter_mut().for_each(|lock| lock.holders = holders(&lock.name, counters, &everyone));
         let seconds = self.window.elapsed.as_secs_f64();
         let by_rate = |a: &ClientRate, b: &ClientRate| a.tps.total_cmp(&b.tps);
         let scripts = plan.scripts.iter().enumerate().map(|(place, script)| ScriptShare {
@@ -179,6 +178,9 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
             seconds,
             pauses: self.pauses,
             timeline: self.steps.iter().map(|step| (step.end, step.tps())).collect(),
+            wait_timeline: self.steps.iter().map(Step::wait_share).collect(),
+            time: None,
+            line_waits: Vec::new(),
             drift: None,
             transactions: work.transactions,
             rollbacks: work.rollbacks,
@@ -203,8 +205,8 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
                 throttled_seconds: self.window.throttled.as_secs_f64(),
             },
             buffers: buffer_use(counters),
-            wal: wal_use(groups.iter().chain([&measured]), &self.window.workers),
-            locks: locks_by_wait(counters),
+            wal: WalUse { bytes: everyone.wal().bytes, flushes: everyone.wal().flushes, commits },
+            locks,
             slru: slru_use(counters),
             extension_slots_shared: self.setup.database.relations_sharing_extension_slots(),
             statements: self.data_check.recorded,
@@ -227,6 +229,9 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
         };
         drop(clients);
         self.client_set.add_evidence(&mut outcome, rates);
+        let total = rates.iter().map(|rate| Duration::from_secs_f64(rate.seconds)).sum();
+        let locks_ns = outcome.locks.iter().map(|lock| lock.wait_ns).sum();
+        outcome.time.iter_mut().for_each(|time| time.complete(total, locks_ns));
         let finished =
             rates.iter().filter(|rate| plan.length == Length::Transactions(rate.transactions));
         let first_finish = finished.map(|rate| rate.seconds).reduce(f64::min);

@@ -9,7 +9,7 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
 use latchlab_engine::{Connection, Counters, Cpu, Native, Worker};
-use latchlab_numa::host;
+use latchlab_numa::host::{self, ThreadUse};
 
 use super::barrier::{ArrivalGuard, LegBarrier, ReleaseGuard};
 use super::client::{Client, Leg, LegLimits};
@@ -19,6 +19,7 @@ use super::setup::{FittedPlan, Setup};
 use crate::error::{Error, Result};
 use crate::outcome::{ClientRate, Outcome};
 use crate::placement::ThreadPlacement;
+use crate::time_use::TimeUse;
 use crate::warning::Warning;
 
 /// Enough stack for the deepest expression of a script, even in an unoptimised build. The stack is
@@ -33,6 +34,14 @@ pub(super) struct NativeClients<'db> {
     _idle: Vec<Connection<'db>>,
     /// The CPUs on which each client's thread has run.
     thread_placement: Vec<ThreadPlacement>,
+    time: TimeUse,
+}
+
+/// What the kernel and the engine counted for a measured client in one leg.
+struct Stint {
+    end: Duration,
+    waited_ns: u64,
+    thread: ThreadUse,
 }
 
 impl<'db> NativeClients<'db> {
@@ -42,6 +51,7 @@ impl<'db> NativeClients<'db> {
             factory,
             seats: (0..clients).map(|_| None).collect(),
             _idle: factory.connect_idle()?,
+            time: TimeUse::default(),
             thread_placement: vec![ThreadPlacement::default(); clients],
         })
     }
@@ -57,11 +67,16 @@ impl<'db> ClientSet<'db> for NativeClients<'db> {
         self.seats.iter_mut().flatten()
     }
 
+    fn reset_stats(&mut self) {
+        self.time = TimeUse::default();
+    }
+
     fn add_evidence(&self, outcome: &mut Outcome, rates: &[ClientRate]) {
         let Setup { fitted: FittedPlan { plan, placement, filesystem, .. }, database } =
             self.factory.setup;
         let allowed = host::allowed_cpus().map_or(1, |cpus| cpus.len()) as f64;
         outcome.cpu.available = host::cpu_quota().map_or(allowed, |quota| quota.min(allowed));
+        outcome.time = Some(self.time);
         outcome.filesystem = filesystem.name.clone();
         outcome.peak_memory_bytes = host::peak_memory().ok();
         placement.add_evidence(outcome, &plan.settings, database, &self.thread_placement, rates);
@@ -117,8 +132,13 @@ impl<'db> ClientSet<'db> for NativeClients<'db> {
             let throttled = host::throttled_time().saturating_sub(throttled_before);
 
             drop(release);
+            let mut elapsed = Duration::ZERO;
+            for Stint { end, waited_ns, thread } in clients.into_iter().filter_map(join) {
+                elapsed = elapsed.max(end - leg.start);
+                self.time.add_native(end - leg.start, waited_ns, thread);
+            }
             let mut window = MeasuredWindow {
-                elapsed: clients.into_iter().map(join).fold(leg.start, Duration::max) - leg.start,
+                elapsed,
                 user: after.user.saturating_sub(before.user),
                 system: after.system.saturating_sub(before.system),
                 throttled,
@@ -151,20 +171,21 @@ fn join<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// The body of a client's thread. Returns the time to which the client extends the window.
+/// The body of a client's thread. Returns nothing for a group's client, or after a failure.
 fn serve_client<'db>(
     seat: &mut Option<Client<'db, Native>>,
     thread_placement: &mut ThreadPlacement,
     connect: impl FnOnce() -> Result<Client<'db, Native>>,
     barrier: &LegBarrier,
-) -> Duration {
+) -> Option<Stint> {
     let stopped = ArrivalGuard(barrier);
     let ready = ArrivalGuard(barrier);
     if seat.is_none() {
         *seat = connect().map_err(|error| barrier.fail(error)).ok();
     }
+    let before = ThreadUse::so_far();
     drop(ready);
-    let mut end = Duration::ZERO;
+    let mut ended = None;
     if let (Some(leg), Some(client)) = (*barrier.start.wait(), seat) {
         let start = client.start_in(leg);
         while let Some(left) =
@@ -172,15 +193,19 @@ fn serve_client<'db>(
         {
             thread::park_timeout(left);
         }
+        let waited_before = client.waited_ns();
         match client.run(leg, barrier.control) {
-            Ok(stopped_at) => end = stopped_at,
+            Ok(end) => {
+                ended = client.is_measured().then(|| (end, client.waited_ns() - waited_before))
+            }
             Err(error) => barrier.fail(error),
         }
     }
     thread_placement.note_cpu();
     drop(stopped);
+    // Reading these takes system calls, which must not compete with the clients that still run.
     barrier.released.wait();
-    end
+    ended.map(|(end, waited_ns)| Stint { end, waited_ns, thread: ThreadUse::since(before) })
 }
 
 /// The body of a background worker's thread. Returns the worker's counters.
@@ -193,7 +218,7 @@ fn serve_worker(worker: Worker, barrier: &LegBarrier) -> Counters {
 fn watch_leg(
     barrier: &LegBarrier,
     leg: Leg,
-    clients: &[ScopedJoinHandle<Duration>],
+    clients: &[ScopedJoinHandle<Option<Stint>>],
     watch: ProgressCallback,
 ) {
     let (control, mut roused) = (barrier.control, false);

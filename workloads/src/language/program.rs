@@ -12,6 +12,7 @@ use super::{locate, reader};
 #[derive(Clone, Debug)]
 pub(crate) struct Program {
     name: Arc<str>,
+    text: Arc<str>,
     pub(super) commands: Arc<[Command]>,
     pub(super) names: Arc<Names>,
     /// What parsing found to be unsupported. It is refused later, together with what compiling finds.
@@ -25,6 +26,7 @@ impl Program {
             reader::read(name, text).map_err(|error| locate(error, name, 1))?;
         Ok(Self {
             name: name.into(),
+            text: text.into(),
             commands: commands.into(),
             names: names.into(),
             unsupported: unsupported.into(),
@@ -33,6 +35,10 @@ impl Program {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// Whether the script reads or sets a variable of this name.

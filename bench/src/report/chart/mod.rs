@@ -1,4 +1,8 @@
 //! The charts of a part. A chart that would be empty is left out.
+//!
+//! They are drawn here, and not by a crate such as `plotters`, because those write fixed colours
+//! and unwrapped labels. These charts follow the reader's light or dark scheme through CSS classes,
+//! wrap the names that users give their arms, and show a figure under the pointer.
 
 mod axes;
 mod bars;
@@ -23,9 +27,14 @@ pub fn draw(topic: Topic, results: &Results, part: &Part) -> String {
     let grid = Grid { series: part.arms.iter().map(series).collect(), results, part, counts };
     let charts: &[fn(&Grid) -> Option<String>] = match topic {
         Topic::Verdicts => &[verdicts::throughput, verdicts::ratios],
-        Topic::Reasons => {
-            &[reasons::latency, bars::waits, bars::hot_lines, reasons::timeline, reasons::rounds]
-        }
+        Topic::Reasons => &[
+            reasons::latency,
+            bars::waits,
+            bars::hot_lines,
+            reasons::timeline,
+            reasons::waits_over_time,
+            reasons::rounds,
+        ],
     };
     charts.iter().filter_map(|chart| chart(&grid)).collect()
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use latchlab_workloads::Outcome;
+
 use super::Grid;
 use super::axes::{AxisScale, Bands, Frame, LEFT, RIGHT, short};
 use crate::figures::{count, duration, number};
@@ -37,15 +39,37 @@ pub fn latency(grid: &Grid) -> Option<String> {
 }
 
 pub fn timeline(grid: &Grid) -> Option<String> {
+    over_time(grid, "Throughput over time", "in tps", |outcome| outcome.timeline.clone())
+}
+
+pub fn waits_over_time(grid: &Grid) -> Option<String> {
+    over_time(
+        grid,
+        "Waits over time",
+        "in percent of the clients' time spent waiting for locks",
+        |outcome| {
+            let steps = outcome.timeline.iter().zip(&outcome.wait_timeline);
+            let has_waits = outcome.wait_timeline.iter().any(|&share| share >= 0.001);
+            steps.filter(|_| has_waits).map(|(step, share)| (step.0, 100.0 * share)).collect()
+        },
+    )
+}
+
+fn over_time(
+    grid: &Grid,
+    title: &str,
+    unit: &str,
+    course: fn(&Outcome) -> Vec<(f64, f64)>,
+) -> Option<String> {
     let (clients, arms) = grid.busiest()?;
     let courses: Vec<Vec<_>> = arms
         .iter()
-        .map(|runs| runs.iter().filter_map(|run| Some(&run.outcome()?.timeline)).collect())
+        .map(|runs| runs.iter().filter_map(|run| run.outcome().map(course)).collect())
         .collect();
     courses.iter().flatten().find(|course| course.len() > 1)?;
-    let points = || courses.iter().flatten().copied().flatten();
-    let caption = format!("A line for each run with {}, in tps.", count(clients, "client"));
-    let mut canvas = grid.canvas("Throughput over time", &caption);
+    let points = || courses.iter().flatten().flatten();
+    let caption = format!("A line for each run with {}, {unit}.", count(clients, "client"));
+    let mut canvas = grid.canvas(title, &caption);
     let scale = AxisScale::from_zero(points().map(|point| point.1));
     let frame = Frame::new(&mut canvas, scale, short, "seconds into the run");
     let across = AxisScale::from_zero(points().map(|point| point.0));

@@ -1,9 +1,11 @@
 //! The charts that show which arm is faster.
 
+use std::collections::BTreeSet;
+
 use super::Grid;
 use super::axes::{AxisScale, Bands, Frame, LEFT, RIGHT, short};
 use crate::figures::{factor, number};
-use crate::report::tables::{client_counts, comparison, published_ratio};
+use crate::report::tables::{client_counts, comparison};
 use crate::results::{NEGLIGIBLE, Summary};
 
 /// How far beyond its ratio an interval may stretch the scale. Two rounds can give a thousandfold.
@@ -11,18 +13,35 @@ const REACH: f64 = 2.0;
 
 pub fn throughput(grid: &Grid) -> Option<String> {
     grid.counts.first()?;
-    let caption = "Transactions a second. Dots are runs; shapes are medians.";
-    let mut canvas = grid.canvas("Throughput", caption);
-    let scale = AxisScale::from_zero(grid.series.iter().flatten().flatten().map(|run| run.tps()));
+    let published = || grid.part.arms.iter().flat_map(|arm| &arm.published);
+    let counts = grid.counts.iter().chain(published().map(|(clients, _)| clients));
+    let counts = Vec::from_iter(counts.copied().collect::<BTreeSet<_>>());
+    let band_of = |clients| counts.partition_point(|&count| count < clients);
+    let mut caption = String::from("Transactions a second. Dots are runs; shapes are medians.");
+    caption += published().next().map_or("", |_| " Hollow shapes on dashed lines were published.");
+    let mut canvas = grid.canvas("Throughput", &caption);
+    let rates = grid.series.iter().flatten().flatten().map(|run| run.tps());
+    let scale = AxisScale::from_zero(rates.chain(published().map(|(_, &tps)| tps)));
     let frame = Frame::new(&mut canvas, scale, short, "clients");
-    let bands = Bands::new(&mut canvas, &frame, &grid.counts, grid.series.len());
+    let bands = Bands::new(&mut canvas, &frame, &counts, grid.series.len());
     let spread = (bands.step * 0.8).min(36.0);
     for (arm, series) in grid.series.iter().enumerate() {
         canvas.as_arm(arm, |canvas| {
+            let theirs = &grid.part.arms[arm].published;
+            let place = |(&clients, &tps)| (bands.x(band_of(clients), arm), frame.y(tps));
+            canvas.line("dashed", &theirs.iter().map(place).collect::<Vec<_>>());
+            for point in theirs {
+                canvas.marker(
+                    arm,
+                    "hollow",
+                    place(point),
+                    &format!("published: {} tps", number(*point.1)),
+                );
+            }
             let mut medians = Vec::new();
-            for (band, runs) in series.iter().enumerate() {
+            for (&clients, runs) in grid.counts.iter().zip(series) {
                 let Some(tps) = Summary::of(runs).tps else { continue };
-                let x = bands.x(band, arm);
+                let x = bands.x(band_of(clients), arm);
                 medians.push((x, frame.y(tps)));
                 let hint = format!("median: {} tps", number(tps));
                 canvas.marker(arm, "solid", (x, frame.y(tps)), &hint);
@@ -46,7 +65,9 @@ pub fn ratios(grid: &Grid) -> Option<String> {
         for (band, &clients) in counts.iter().enumerate() {
             let cell = comparison(results, part, arm, clients);
             ours.extend(cell.and_then(|cell| Some((index, band, cell.ratio?, cell))));
-            published.extend(published_ratio(part, arm, clients).map(|ratio| (index, band, ratio)));
+            published.extend(
+                cell.and_then(|cell| cell.published_ratio).map(|ratio| (index, band, ratio)),
+            );
         }
     }
     ours.first()?;

@@ -41,17 +41,21 @@ impl BufferLockVariant for InState {
         true
     }
 
-    #[inline]
+    #[inline(always)]
+    #[track_caller]
     fn acquire<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) {
-        if !attempt(buffer, mode) {
+        if !buffer.content_lwlock().stand_in_attempt(buffer.cx, true, || attempt(buffer, mode)) {
             wait(buffer, mode);
         }
         buffer.cx.begin_hold(LockName::BufferContent, mode);
     }
 
-    #[inline]
+    #[inline(always)]
+    #[track_caller]
     fn try_acquire<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) -> bool {
-        attempt(buffer, mode).then(|| buffer.cx.begin_hold(LockName::BufferContent, mode)).is_some()
+        let is_taken =
+            buffer.content_lwlock().stand_in_attempt(buffer.cx, false, || attempt(buffer, mode));
+        is_taken.then(|| buffer.cx.begin_hold(LockName::BufferContent, mode)).is_some()
     }
 
     #[inline]
@@ -100,7 +104,7 @@ fn attempt<C: Cpu>(buffer: Buffer<'_, C>, mode: Mode) -> bool {
 #[cold]
 fn wait<C: Cpu>(buffer: Buffer<'_, C>, mode: Mode) {
     let (cx, descriptor) = (buffer.cx, buffer.descriptor);
-    cx.timed_wait(LockName::BufferContent, || {
+    buffer.content_lwlock().stand_in_wait(cx, || {
         loop {
             let header = buffer.lock_header();
             descriptor.state.fetch_or(&cx.cpu, HAS_WAITERS, Relaxed);
@@ -141,10 +145,12 @@ fn leave_queue<C: Cpu>(buffer: Buffer<'_, C>) {
 /// Takes a holder, and perhaps its pin, out of the state. If that frees the lock, wakes the queue.
 #[inline(always)]
 fn subtract<C: Cpu>(buffer: Buffer<'_, C>, amount: u64) {
-    let state = buffer.descriptor.state.fetch_sub(&buffer.cx.cpu, amount, Release) - amount;
-    if state & (HOLDERS | WAKE_IN_PROGRESS | HAS_WAITERS) == HAS_WAITERS {
-        wake(buffer);
-    }
+    buffer.content_lwlock().stand_in_release(buffer.cx, || {
+        let state = buffer.descriptor.state.fetch_sub(&buffer.cx.cpu, amount, Release) - amount;
+        if state & (HOLDERS | WAKE_IN_PROGRESS | HAS_WAITERS) == HAS_WAITERS {
+            wake(buffer);
+        }
+    });
 }
 
 /// Wakes a writer at the head of the queue, or else every reader.

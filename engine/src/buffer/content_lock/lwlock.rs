@@ -19,11 +19,13 @@ impl Variant for ContentLwLock {
 
 impl BufferLockVariant for ContentLwLock {
     #[inline(always)]
+    #[track_caller]
     fn acquire<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) {
         buffer.content_lwlock().acquire(buffer.cx, mode).detach();
     }
 
     #[inline(always)]
+    #[track_caller]
     fn try_acquire<C: Cpu>(self, buffer: Buffer<'_, C>, mode: Mode) -> bool {
         buffer.content_lwlock().try_acquire(buffer.cx, mode).map(LwGuard::detach).is_some()
     }

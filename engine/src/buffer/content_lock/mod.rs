@@ -61,6 +61,7 @@ impl<C: Cpu> Buffer<'_, C> {
     /// Follows `LockBuffer` in `storage/buffer/bufmgr.c`.
     #[doc(alias = "LockBuffer")]
     #[inline(always)]
+    #[track_caller]
     pub fn lock_content(self, mode: Mode) {
         with_variant!(self.variants.lock, variant => variant.acquire(self, mode));
     }
@@ -70,6 +71,7 @@ impl<C: Cpu> Buffer<'_, C> {
     /// Follows `ConditionalLockBuffer` in `storage/buffer/bufmgr.c`.
     #[doc(alias = "ConditionalLockBuffer")]
     #[inline(always)]
+    #[track_caller]
     pub fn try_lock_content(self, mode: Mode) -> bool {
         with_variant!(self.variants.lock, variant => variant.try_acquire(self, mode))
     }

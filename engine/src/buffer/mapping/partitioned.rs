@@ -58,6 +58,7 @@ impl MappingVariant for Partitioned {
         self.find(&cx.cpu, descriptors, &self.locks.lock(cx, key(page).hash(), Mode::Shared), page)
     }
 
+    /// Part of `BufferAlloc`.
     #[inline]
     fn pin<C: Cpu, P>(
         &self,
@@ -70,6 +71,7 @@ impl MappingVariant for Partitioned {
         Some(pin(self.find(&cx.cpu, descriptors, &partition, page)?))
     }
 
+    /// Part of `BufferAlloc`.
     fn lock<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>, page: PageId) -> Partition<'a, C> {
         self.locks.lock(cx, key(page).hash(), Mode::Exclusive)
     }

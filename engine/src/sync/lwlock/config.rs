@@ -16,6 +16,7 @@ pub struct LwLockConfig {
     pub most_locks: [usize; LockName::COUNT],
     /// The setting `lwlock_stripes`.
     pub stripes: usize,
+    pub tracks_holds: bool,
 }
 
 /// One variant for all locks, with room for as many as a test has.
@@ -23,7 +24,7 @@ pub struct LwLockConfig {
 impl From<LwLockKind> for LwLockConfig {
     fn from(kind: LwLockKind) -> Self {
         let (most_locks, stripes) = if cfg!(loom) { (2, 2) } else { (256, 3) };
-        Self { kinds: [kind; _], most_locks: [most_locks; _], stripes }
+        Self { kinds: [kind; _], most_locks: [most_locks; _], stripes, tracks_holds: false }
     }
 }
 
@@ -32,16 +33,24 @@ impl From<LwLockKind> for LwLockConfig {
 pub struct LwLockChoices {
     /// Whether every lock takes the inlined path, as under most presets.
     are_all_inlined: bool,
-    /// The dispatch of every lock, if all names have the same.
+    /// The dispatch of every lock, if all names have the same and holds are not tracked.
     common: Option<Dispatch>,
+    are_tracked: bool,
     kinds: [LwLockKind; LockName::COUNT],
 }
 
 impl LwLockChoices {
     pub fn new(config: &LwLockConfig) -> Self {
         let first = config.kinds[0].dispatch();
-        let common = config.kinds.iter().all(|kind| kind.dispatch() == first).then_some(first);
-        Self { are_all_inlined: common == Some(Dispatch::Inlined), common, kinds: config.kinds }
+        let (kinds, are_tracked) = (config.kinds, config.tracks_holds);
+        let common =
+            (!are_tracked && kinds.iter().all(|kind| kind.dispatch() == first)).then_some(first);
+        Self { are_all_inlined: common == Some(Dispatch::Inlined), common, are_tracked, kinds }
+    }
+
+    #[inline(always)]
+    pub(super) fn are_tracked(&self) -> bool {
+        self.are_tracked
     }
 
     #[inline(always)]
@@ -56,7 +65,10 @@ impl LwLockChoices {
         if self.are_all_inlined {
             return Dispatch::Inlined;
         }
-        self.common.unwrap_or_else(|| self.kind(name()).dispatch())
+        self.common.unwrap_or_else(|| {
+            let kind = self.kind(name());
+            if self.are_tracked { Dispatch::Called(None) } else { kind.dispatch() }
+        })
     }
 }
 

@@ -28,6 +28,7 @@ pub(super) use config::{LwLockChoices, PartLocks};
 pub(super) use queue::QueueLink;
 pub use queue::WaitQueue;
 pub(super) use read_biased::ReadMarks;
+pub(super) use tracked::{Function, HoldTracker};
 
 mechanism! { $
     /// The settings `lwlock` and `lwlock.NAME`.
@@ -60,8 +61,9 @@ macro_rules! dispatch {
         fn choose<C: Cpu, const SHARED: bool>(
             lock: &RawLock,
             cx: &Context<'_, C>,
-            kind: LwLockKind,
+            kind: Option<LwLockKind>,
         ) -> $output {
+            let Some(kind) = kind else { return step::<C, SHARED>(tracked::Tracked, lock, cx) };
             with_variant!(kind, variant => step::<C, SHARED>(variant, lock, cx))
         }
         match ($dispatch, $mode) {
@@ -72,8 +74,9 @@ macro_rules! dispatch {
     }};
 }
 
-// Declared after the registry, whose macro it uses.
+// Declared after the registry, whose macro they use.
 mod direct;
+mod tracked;
 
 /// How a lock is held: PostgreSQL's `LWLockMode`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +131,7 @@ impl LwLockKind {
     #[inline(always)]
     fn dispatch(self) -> Dispatch {
         let is_inlined = with_variant!(self, variant => variant.is_atomic_until_contended());
-        if is_inlined { Dispatch::Inlined } else { Dispatch::Called(self) }
+        if is_inlined { Dispatch::Inlined } else { Dispatch::Called(Some(self)) }
     }
 }
 
@@ -137,8 +140,8 @@ impl LwLockKind {
 enum Dispatch {
     /// Through the code of `atomic`, which is inlined where the lock is taken.
     Inlined,
-    /// Through a function call.
-    Called(LwLockKind),
+    /// Through a function call: to this variant, or with `None` to [`tracked::Tracked`].
+    Called(Option<LwLockKind>),
 }
 
 /// The words of a lock: PostgreSQL's `LWLock`.
@@ -150,6 +153,8 @@ struct RawLock {
     queue: WaitQueue,
     /// In place of PostgreSQL's tranche.
     name: LockName,
+    /// Under `track_holds`, the function that last took the lock.
+    holder: Word<Function>,
 }
 
 #[cfg(not(loom))]
@@ -157,21 +162,28 @@ const _: () = assert!(size_of::<RawLock>() == 16);
 
 impl RawLock {
     fn new(name: LockName) -> Self {
-        Self { state: Word::default(), extra: Word::default(), queue: WaitQueue::default(), name }
+        Self {
+            state: Word::default(),
+            extra: Word::default(),
+            queue: WaitQueue::default(),
+            name,
+            holder: Word::default(),
+        }
     }
 
     #[inline(always)]
+    #[track_caller]
     fn dispatch<C: Cpu>(&self, cx: &Context<'_, C>) -> Dispatch {
-        cx.lwlocks.dispatch(|| self.name)
+        let site = std::panic::Location::caller();
+        cx.lwlocks.dispatch(|| {
+            cx.holds.site.set(site);
+            self.name
+        })
     }
 
     #[cold]
     fn acquire_contended<C: Cpu>(&self, cx: &Context<'_, C>, mode: Mode) {
-        let kind = cx.lwlocks.kind(self.name);
-        cx.timed_wait(
-            self.name,
-            || with_variant!(kind, variant => variant.acquire_contended(self, cx, mode)),
-        );
+        tracked::Tracked.acquire_contended(self, cx, mode);
     }
 
     /// Takes the lock, and returns whether the client had to wait for it.
@@ -236,12 +248,14 @@ impl<T> LwLock<T> {
     /// Follows `LWLockAcquire` in `storage/lmgr/lwlock.c`.
     #[doc(alias = "LWLockAcquire")]
     #[inline(always)]
+    #[track_caller]
     pub fn acquire<'a, C: Cpu>(&'a self, cx: &'a Context<'a, C>, mode: Mode) -> LwGuard<'a, C, T> {
         self.acquire_noting_wait(cx, mode).0
     }
 
     /// As [`acquire`](Self::acquire), and also returns whether the client had to wait.
     #[inline(always)]
+    #[track_caller]
     pub fn acquire_noting_wait<'a, C: Cpu>(
         &'a self,
         cx: &'a Context<'a, C>,
@@ -256,7 +270,8 @@ impl<T> LwLock<T> {
     ///
     /// Follows `LWLockConditionalAcquire` in `storage/lmgr/lwlock.c`.
     #[doc(alias = "LWLockConditionalAcquire")]
-    #[inline]
+    #[inline(always)]
+    #[track_caller]
     pub fn try_acquire<'a, C: Cpu>(
         &'a self,
         cx: &'a Context<'a, C>,

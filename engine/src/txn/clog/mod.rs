@@ -189,6 +189,8 @@ impl<C: Cpu> ClogClient<'_, C> {
     }
 
     /// Sets the status of xids on one page, after waiting for the exclusive bank lock.
+    ///
+    /// Part of `TransactionIdSetPageStatus`.
     fn record_exclusively(self, outcome: XidTreeStatus<'_>) -> Result<()> {
         let bank = self.cache.lock(page_of(outcome.xids[0]), Mode::Exclusive);
         self.record_locked(bank, outcome).map(drop)

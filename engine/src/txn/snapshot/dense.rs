@@ -68,6 +68,7 @@ impl SnapshotVariant for Dense {
         self
     }
 
+    /// Part of `GetSnapshotData`.
     #[inline(never)]
     fn take<C: Cpu>(
         &self,

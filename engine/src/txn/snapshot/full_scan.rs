@@ -44,6 +44,8 @@ pub trait PerClientLayout {
     /// Takes a snapshot and computes the xmin horizon in one scan. No transaction ends while the
     /// lock is held, so an `xmin` that another client publishes during the scan is no lower than
     /// this snapshot's.
+    ///
+    /// Part of `GetSnapshotData`.
     #[inline(never)]
     fn take_with_horizon<C: Cpu>(
         &self,

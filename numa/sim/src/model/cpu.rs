@@ -9,11 +9,16 @@ use std::time::Duration;
 
 use latchlab_cpu::{Access, Cpu, Native, Ordering, Packed, Word};
 
+use super::account::Expense;
 use super::lines::LINE_BYTES;
 use super::machine::Costs;
 use super::world::{ThreadState, World};
 use crate::agenda::{ClientId, Nanos, nanos};
 use crate::coroutine::Suspender;
+
+/// The most work that waived sections put off. A loop in one that waits for another thread would
+/// otherwise never let that thread run.
+const MOST_OWED_NS: Nanos = 50_000;
 
 /// The [`Cpu`] of one thread of a [`Model`](super::Model).
 #[derive(Clone)]
@@ -32,6 +37,27 @@ impl Modelled {
 
     pub(super) fn parts(&self) -> (ClientId, Rc<Suspender>) {
         (self.0.id, self.0.suspender.clone())
+    }
+
+    /// How many nanoseconds this thread has spent on `expense`.
+    pub fn spent(&self, expense: Expense) -> u64 {
+        self.world().threads[self.0.id].account.spent[expense as usize]
+    }
+
+    /// Runs `steps`, and counts their time as `expense`, less what they count themselves.
+    fn spending<T>(&self, expense: Expense, steps: impl FnOnce() -> T) -> T {
+        let uncounted =
+            || self.turn().map(|world| world.now - world.threads[self.0.id].account.total());
+        let (before, result) = (uncounted(), steps());
+        if let Some((before, after)) = before.zip(uncounted()) {
+            self.world().threads[self.0.id].account.spend(expense, after.saturating_sub(before));
+        }
+        result
+    }
+
+    fn pay_what_is_owed(&self) {
+        let owed = std::mem::take(&mut self.world().threads[self.0.id].account.owed);
+        self.tick(|_| owed);
     }
 
     #[inline(always)]
@@ -58,7 +84,7 @@ impl Modelled {
     fn check_in(&self) {
         self.let_others_catch_up();
         if self.world().ends_slice(self.0.id) {
-            self.0.suspender.suspend();
+            self.spending(Expense::CpuQueue, || self.0.suspender.suspend());
         }
     }
 
@@ -142,11 +168,12 @@ impl Modelled {
     fn hand_over(&self) {
         self.let_others_catch_up();
         self.world().hand_over(self.0.id);
-        self.0.suspender.suspend();
+        self.spending(Expense::CpuQueue, || self.0.suspender.suspend());
     }
 
     fn copy(&self, bytes: usize, call: fn(&Costs) -> Nanos) {
-        self.call(|costs| call(costs) + bytes as Nanos * costs.copy_ns_per_kib / 1024);
+        let time = |costs: &Costs| call(costs) + bytes as Nanos * costs.copy_ns_per_kib / 1024;
+        self.spending(Expense::Io, || self.call(time));
     }
 
     fn flush(
@@ -159,7 +186,9 @@ impl Modelled {
                 let World { disk, now, costs, .. } = &mut *self.world();
                 disk.flush(file, *now, costs) - *now
             };
-            self.block(ThreadState::Flushing, Some(Duration::from_nanos(time)));
+            self.spending(Expense::Io, || {
+                self.block(ThreadState::Flushing, Some(Duration::from_nanos(time)))
+            });
         }
         if self.world().disk.is_real { really() } else { Ok(()) }
     }
@@ -169,6 +198,17 @@ impl Cpu for Modelled {
     #[inline(never)]
     fn access(&self, address: usize, bytes: usize, access: Access) {
         let Some(mut world) = self.turn().filter(|_| bytes > 0) else { return };
+        let World { threads, costs, .. } = &mut *world;
+        let account = &mut threads[self.0.id].account;
+        if account.waived_sections > 0 {
+            account.owed += costs.hit_ns.max(1);
+            let is_due = account.owed > MOST_OWED_NS;
+            drop(world);
+            if is_due {
+                self.pay_what_is_owed();
+            }
+            return;
+        }
         let is_one_line = address % LINE_BYTES + bytes <= LINE_BYTES;
         if !(is_one_line && world.try_hit(self.0.id, address, access)) {
             drop(world);
@@ -207,13 +247,41 @@ impl Cpu for Modelled {
     }
 
     fn awaits(&self, what: &'static str) {
-        self.turn().into_iter().for_each(|mut world| world.threads[self.0.id].awaits = what);
+        let Some(mut world) = self.turn() else { return };
+        world.threads[self.0.id].awaits = what;
+        world.threads[self.0.id].account.waits += 1;
+    }
+
+    fn ends_wait(&self) {
+        self.turn().into_iter().for_each(|mut world| world.threads[self.0.id].account.waits -= 1);
+    }
+
+    #[inline]
+    fn enter_section(&self, name: &'static str) {
+        if let Some(mut world) = self.turn().filter(|it| it.lines.waiver.covers_section(name)) {
+            world.threads[self.0.id].account.waived_sections += 1;
+        }
+    }
+
+    #[inline]
+    fn leave_section(&self, name: &'static str) {
+        let Some(mut world) = self.turn().filter(|it| it.lines.waiver.covers_section(name)) else {
+            return;
+        };
+        let sections = &mut world.threads[self.0.id].account.waived_sections;
+        *sections -= 1;
+        if *sections == 0 {
+            drop(world);
+            self.pay_what_is_owed();
+        }
     }
 
     fn wait(&self, word: &Word<u32>, expected: u32, timeout: Option<Duration>) {
         assert!(self.call(|costs| costs.call_ns), "a modelled thread waited outside a session");
         if word.peek() == expected {
-            self.block(ThreadState::Waiting(word.address()), timeout);
+            self.spending(Expense::Idle, || {
+                self.block(ThreadState::Waiting(word.address()), timeout)
+            });
         }
     }
 
@@ -225,7 +293,7 @@ impl Cpu for Modelled {
     fn sleep(&self, time: Duration) {
         assert!(self.call(|costs| costs.call_ns), "a modelled thread slept outside a session");
         let time = time.min(self.world().longest_sleep);
-        self.block(ThreadState::Asleep, Some(time));
+        self.spending(Expense::Idle, || self.block(ThreadState::Asleep, Some(time)));
     }
 
     fn give_way(&self) {
@@ -248,7 +316,10 @@ impl Cpu for Modelled {
         let Some(mut world) = self.turn().filter(|world| world.is_server) else { return };
         let nanos = (u64::from(instructions) * world.costs.instruction_ps) as f64 / 1000.0;
         let slowdown = world.kernel.slowdown(self.0.id) * world.kernel.cold_slowdown(self.0.id);
-        world.now += (nanos * slowdown) as Nanos;
+        let World { now, threads, .. } = &mut *world;
+        let account = &mut threads[self.0.id].account;
+        *if account.waived_sections > 0 { &mut account.owed } else { now } +=
+            (nanos * slowdown) as Nanos;
     }
 
     fn round_trip(&self) {
@@ -256,12 +327,16 @@ impl Cpu for Modelled {
         let nanos = world.costs.client_ns as f64;
         drop(world);
         self.hand_over();
-        self.compute(nanos);
+        self.spending(Expense::Idle, || self.compute(nanos));
         self.hand_over();
     }
 
     fn now(&self) -> Duration {
         self.tick(|costs| costs.clock_ns);
+        Duration::from_nanos(self.world().now)
+    }
+
+    fn peek_time(&self) -> Duration {
         Duration::from_nanos(self.world().now)
     }
 

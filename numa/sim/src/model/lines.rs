@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::account::Waiver;
 use super::machine::Costs;
 use crate::agenda::{Agenda, ClientId, Nanos};
 
@@ -33,6 +34,7 @@ const LEASES_PER_CORE: usize = 64;
 /// A line that more than one core has used.
 struct Line {
     address: usize,
+    is_waived: bool,
     /// The core that may write to the line.
     owner: Option<u16>,
     /// The time at which all queued transfers of the line will have ended.
@@ -115,6 +117,8 @@ pub(super) enum Presence {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {
+    /// The line's place in the regions, which is the same in every run. `None` outside them.
+    pub number: Option<usize>,
     /// The addresses at which accesses to the line began, in ascending order.
     pub addresses: Vec<usize>,
     /// How often the line was written, once a second core had used it.
@@ -140,6 +144,7 @@ pub(super) struct Lines {
     words_per_line: usize,
     leases: Vec<[Lease; LEASES_PER_CORE]>,
     random: Rng,
+    pub waiver: Waiver,
 }
 
 impl Lines {
@@ -160,6 +165,7 @@ impl Lines {
             words_per_line: costs.cores().div_ceil(64),
             leases: vec![[Lease::default(); _]; costs.cores()],
             random,
+            waiver: Waiver::default(),
         }
     }
 
@@ -219,7 +225,9 @@ impl Lines {
         let is_sharer = self.sharers(id)[core / 64] >> (core % 64) & 1 != 0;
         let line = &mut self.shared[id as usize - 1];
         line.touched |= 1 << (request.address - line.address);
-        if lease.line == id {
+        if line.is_waived {
+            // Every core holds it.
+        } else if lease.line == id {
             let until = if writes { lease.writes_until } else { lease.reads_until };
             if now.max(lease.from) >= until {
                 return Presence::Absent;
@@ -253,8 +261,11 @@ impl Lines {
             id => return id,
         };
         *self.slot(address) = id;
-        let offset = self.number(address).map_or(0, |_| address % LINE_BYTES);
+        let number = self.number(address);
+        let offset = number.map_or(0, |_| address % LINE_BYTES);
         self.shared.push(Line {
+            is_waived: self.waiver.everything
+                || number.is_some_and(|it| self.waiver.lines.contains(&it)),
             address: address - offset,
             owner: Some(owner as u16),
             free_at: 0,
@@ -370,6 +381,9 @@ impl Lines {
     pub fn start_polling(&mut self, request: Request) -> Nanos {
         let id = self.share(request);
         self.shared[id as usize - 1].pollers.push(request.thread);
+        if self.shared[id as usize - 1].is_waived {
+            return Nanos::MAX;
+        }
         let (lease, core) = (*self.lease(request.core, id), request.core);
         match (lease.line == id, self.sharers(id)[core / 64] >> (core % 64) & 1 != 0) {
             (true, _) => lease.reads_until,
@@ -387,6 +401,7 @@ impl Lines {
         let mut moved: Vec<_> = self.shared.iter().filter(|line| line.transfers > 0).collect();
         moved.sort_by_key(|line| Reverse(line.transfers));
         let traffic = |line: &&Line| Traffic {
+            number: self.number(line.address),
             addresses: (0..LINE_BYTES)
                 .filter(|byte| line.touched >> byte & 1 != 0)
                 .map(|byte| line.address + byte)

@@ -15,6 +15,7 @@
 //! 4. The world is never borrowed across a switch.
 //! 5. Outside its thread's turn, a `Cpu` costs nothing and cannot wait.
 
+mod account;
 mod cpu;
 mod disk;
 mod first_level;
@@ -34,6 +35,7 @@ use std::time::Duration;
 
 use latchlab_cpu::CpuTime;
 
+pub use account::{Expense, Waiver};
 pub use cpu::Modelled;
 pub use lines::Traffic;
 pub use machine::{Latencies, Layout, Machine, MachineError};
@@ -90,6 +92,11 @@ impl Model {
         }
     }
 
+    /// Leaves out the contention that `waiver` names. No thread may have run yet.
+    pub fn waive(&self, waiver: Waiver) {
+        self.world.borrow_mut().lines.waiver = waiver;
+    }
+
     /// The misses and the homes of each region.
     pub fn memory(&self) -> Vec<RegionMemory> {
         self.world.borrow().memory.regions()
@@ -116,10 +123,12 @@ impl Model {
         self.world.borrow().lines.traffic(count)
     }
 
-    /// Resets the counts that [`traffic`](Self::traffic) and [`memory`](Self::memory) return.
+    /// Resets the counts that [`traffic`](Self::traffic) and [`memory`](Self::memory) return, and
+    /// each thread's [expenses](Modelled::spent).
     pub fn forget_traffic(&self) {
         let mut world = self.world.borrow_mut();
         world.lines.forget_traffic();
         world.memory.forget_misses();
+        world.threads.iter_mut().for_each(|thread| thread.account.spent = [0; _]);
     }
 }

@@ -9,6 +9,7 @@ use fastrand::Rng;
 use latchlab_cpu::Access;
 
 use super::Model;
+use super::account::{Account, Expense};
 use super::disk::Disk;
 use super::first_level::FirstLevel;
 use super::kernel::{Kernel, Start};
@@ -42,6 +43,7 @@ pub(super) struct Thread {
     pub state: ThreadState,
     /// The name that the thread last passed to `Cpu::awaits`.
     pub awaits: &'static str,
+    pub account: Account,
     pub first_level: FirstLevel,
     /// The time by which the cache lines of all the thread's plain stores will have arrived.
     stores_done: Nanos,
@@ -103,6 +105,7 @@ impl World {
             name,
             state,
             awaits: "",
+            account: Account::default(),
             first_level: FirstLevel::new(),
             stores_done: 0,
             last_miss: (0, 0),
@@ -215,7 +218,11 @@ impl World {
     /// Waits for the running thread's plain stores.
     #[inline]
     pub fn drain_stores(&mut self, thread: ClientId) {
-        self.now = self.now.max(self.threads[thread].stores_done);
+        let own = &mut self.threads[thread];
+        if own.stores_done > self.now {
+            own.account.spend(Expense::Lines, own.stores_done - self.now);
+            self.now = own.stores_done;
+        }
     }
 
     /// Charges for an access to one cache line, if the core holds the line and the thread need not
@@ -301,6 +308,7 @@ impl World {
     ) {
         let (own, overlapped) =
             (&mut self.threads[thread], (latency as f64 / self.costs.overlap) as Nanos);
+        let before = self.now;
         match access {
             Access::Write => own.stores_done = (own.stores_done + overlapped).max(start + latency),
             Access::Publish | Access::Update => self.now = start + latency,
@@ -316,5 +324,6 @@ impl World {
                 own.last_miss = (line, self.now);
             }
         }
+        own.account.spend(Expense::Lines, self.now.saturating_sub(before));
     }
 }

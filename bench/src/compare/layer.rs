@@ -13,7 +13,7 @@ use clap::{Arg, ArgMatches, Command};
 
 use latchlab_workloads::{Builtin, InlineFiles};
 
-use crate::compare::SweepFlags;
+use super::SweepFlags;
 use crate::exit::Failure;
 use crate::flags;
 
@@ -51,7 +51,7 @@ impl Flag {
         match self.long.as_str() {
             "builtin" | "file" | "select-only" | "skip-some-updates" => WORKLOAD.into(),
             "time" | "transactions" => LENGTH.into(),
-            "vary" | "command" => ARMS.into(),
+            "vary" | "command" | "arm" => ARMS.into(),
             "set" => self.name().to_lowercase(),
             "one-client-tps" => flags::WORK.into(),
             "preset" => "preset".into(),
@@ -180,6 +180,24 @@ impl Layer {
     pub fn without(&self, subjects: &[&str]) -> Self {
         let stays = |flag: &&Flag| !subjects.contains(&flag.subject().as_str());
         Self(self.0.iter().filter(stays).cloned().collect())
+    }
+
+    /// Refuses these flags as one arm's, if any of them is for a whole comparison.
+    pub fn check_for_one_arm(&self) -> Result<(), Failure> {
+        let shared =
+            [CLIENTS, LENGTH, ROUNDS, SEED].into_iter().find(|subject| self.decides(subject));
+        let has = |flag: &&str| self.0.iter().any(|own| own.long == flag[2..]);
+        match shared.or(["--one-client-tps", "--vary", "--arm"].into_iter().find(has)) {
+            Some(flag) => {
+                Err(Failure::bad_input(format!("{flag} is for a comparison, not one arm")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The flags as a shell would take them.
+    pub fn line(&self) -> String {
+        self.words().iter().map(|word| super::line::quote(word)).collect::<Vec<_>>().join(" ")
     }
 
     pub fn is_empty(&self) -> bool {
