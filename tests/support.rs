@@ -11,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_latchlab");
-pub const PRESETS: [&str; 2] = ["pg18", "tuned"];
+pub const PRESETS: [&str; 3] = ["pg18", "pg19", "tuned"];
 /// Readers, writers, subtransactions and extension together, on more data than the pool holds.
 pub const MIX: &str = "-b select-only@20 -b tpcb-like@10 -b savepoint-locks@5 -b bulk-insert -s 2 \
                        -c 24 --set shared_buffers=16MB --set synchronous_commit=off";

@@ -100,6 +100,10 @@ pub struct Outcome {
     /// The use of each SLRU cache. Results that an earlier release saved have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slru: Vec<SlruUse>,
+    /// How often a visibility check asked the subtransaction log, because a transaction had more
+    /// subtransactions than a snapshot lists.
+    #[serde(default)]
+    pub overflow_lookups: u64,
     /// Tables, partitions and indexes that share their extension lock with another. Absent unless
     /// `extension_lock` is `hashed`.
     pub extension_slots_shared: Option<usize>,

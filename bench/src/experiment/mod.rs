@@ -218,6 +218,6 @@ fn list(json: bool) -> Result<(), Failure> {
             format!("{name}: {runs} runs, {minutes} of measuring{model}\n  {question}\n\n")
         };
     let closing = "Loading, restoring and checking large data can double or treble the time.\n\
-                   With --quick, each takes under 30 s, or about a minute with --machine auto.\n";
+                   With --quick, each takes under 30 s, or one or two minutes with --machine auto.\n";
     console::result(entries.iter().map(describe).collect::<String>() + closing)
 }

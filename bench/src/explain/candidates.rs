@@ -16,7 +16,7 @@ const REMEDIES: &[(&str, &str)] = &[
     ("BufferMapping mapping", "buffer_mapping=lock-free buffer_partitions=1024"),
     (
         "descriptor BufferContent BufferHeader",
-        "buffer_pin=optimistic buffer_pin=cas buffer_lock=in-state",
+        "buffer_pin=optimistic buffer_pin=cas-sub buffer_lock=in-state",
     ),
     (
         "LockManager LOCK FastPath",
@@ -31,7 +31,7 @@ const REMEDIES: &[(&str, &str)] = &[
     (
         "WAL",
         "wal_buffers=64MB wal_compression=on commit_delay=100 wal_insert_locks=auto \
-         wal_reserve=atomic wal_progress=lock-free",
+         wal_reserve=link-hash wal_progress=lock-free",
     ),
     ("OldSnapshot", "old_snapshot_threshold=-1 old_snapshot_map=once-a-minute"),
     (

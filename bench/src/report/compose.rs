@@ -59,6 +59,19 @@ fn section<'a>(results: &'a Results, part: &'a Part) -> Vec<Block<'a>> {
         let own = arm.command.as_ref().or(Some(&arm.flags).filter(|flags| !flags.is_empty()));
         facts.extend(own.map(|line| ("arm".into(), format!("{}: {line}", arm.name))));
     }
+    for arm in &part.arms {
+        let runs = results.runs.iter().filter(|run| run.part == part.name && run.arm == arm.name);
+        let each = runs
+            .filter_map(Run::outcome)
+            .map(|it| it.overflow_lookups as f64 / it.transactions.max(1) as f64);
+        facts.extend(Some(each.fold(0.0, f64::max)).filter(|&most| most > 0.0).map(|most| {
+            let cost = format!(
+                "up to {} lookups in the subtransaction log for each transaction",
+                number(most)
+            );
+            ("overflow".into(), format!("{}: snapshots overflowed, at a cost of {cost}", arm.name))
+        }));
+    }
     facts.extend(part.notes.iter().map(|note| ("note".into(), note.clone())));
     facts.retain(|(_, text)| !text.is_empty());
 

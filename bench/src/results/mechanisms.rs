@@ -20,7 +20,7 @@ pub(super) const MECHANISMS: &[(&str, &[&str])] = &[
     ("lock_partitions", &["LockManager"]),
     ("subtransaction_buffers", &["Subtrans"]),
     ("multixact_", &["MultiXact"]),
-    ("wal_", &["WALInsert"]),
+    ("wal_", &["WALInsert", "WALPrevLink"]),
     ("statement_stats", &["StatementEntry", "pg_stat_statements"]),
     ("track_planning", &["StatementEntry", "pg_stat_statements"]),
 ];

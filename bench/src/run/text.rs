@@ -173,6 +173,13 @@ impl RunReport<'_> {
                 format_args!("{}: {} hits, {} misses", slru.name, slru.hits, slru.misses),
             )?;
         }
+        if let lookups @ 1.. = self.outcome.overflow_lookups {
+            line(
+                f,
+                "snapshots",
+                format_args!("overflowed, so {lookups} checks asked the subtransaction log"),
+            )?;
+        }
         if wal.bytes + wal.flushes > 0 {
             let (bytes, flushes) = (ByteSize(wal.bytes), wal.flushes);
             let commits = ratio(wal.commits as f64, flushes as f64, 2, "");

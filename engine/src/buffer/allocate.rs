@@ -91,7 +91,7 @@ impl<C: Cpu> BufferClient<'_, C> {
     fn evict(&self, victim: &Pin<'_, C>) -> Result<bool> {
         let state = victim.descriptor.state(&self.cx.cpu);
         if state.has(BufferState::DIRTY) {
-            let Some(_lock) = victim.try_shared() else {
+            let Some(_lock) = victim.lock_for_flush(false) else {
                 return Ok(false);
             };
             self.write_back(victim)?;

@@ -12,6 +12,8 @@
 //! While the header is locked, no other client changes `page`, the flags or the usage count, and no
 //! other client adds a pin. A variant may remove a pin or change bits 32-63 meanwhile.
 
+use std::cell::Cell;
+
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Release};
 use latchlab_cpu::{Cpu, Label, RegionName, Word, fields, packed_newtype};
 
@@ -214,6 +216,8 @@ pub struct DescriptorVariants<'db> {
     /// By buffer. Empty, unless these locks stand in for those in the descriptors.
     content_locks: &'db [LockLine],
     pub private_counts: PrivateRefCounts,
+    /// The buffer whose shared content lock the client has upgraded, to set hint bits.
+    pub upgraded: Cell<BufferId>,
 }
 
 impl<'db> DescriptorVariants<'db> {
@@ -228,6 +232,7 @@ impl<'db> DescriptorVariants<'db> {
             bypass_header_lock,
             content_locks,
             private_counts: PrivateRefCounts::new(),
+            upgraded: Cell::new(BufferId::NONE),
         }
     }
 }
@@ -286,6 +291,25 @@ impl<'a, C: Cpu> Buffer<'a, C> {
             match word.compare_exchange(&cx.cpu, state, new.0, AcqRel) {
                 Ok(()) => return new,
                 Err(current) => state = current,
+            }
+        }
+    }
+
+    /// As [`exchange`](Self::exchange), but writes nothing, and returns `None`, once `change` does.
+    pub fn try_exchange(
+        self,
+        change: impl Fn(BufferState) -> Option<BufferState>,
+    ) -> Option<BufferState> {
+        let (cx, word) = (self.cx, &self.descriptor.state);
+        let mut state = word.get(&cx.cpu);
+        loop {
+            let new = change(BufferState(state & !LOCKED))?;
+            if state & LOCKED != 0 {
+                state = wait_for_header(cx, word);
+            } else if let Err(current) = word.compare_exchange(&cx.cpu, state, new.0, AcqRel) {
+                state = current;
+            } else {
+                return Some(new);
             }
         }
     }

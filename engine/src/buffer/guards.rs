@@ -67,11 +67,11 @@ impl<'a, C: Cpu> Pin<'a, C> {
         read(locked.page(), locked.hints())
     }
 
-    /// Takes the shared content lock only if that needs no wait.
+    /// Takes the content lock for writing the page out. Unless it `waits`, it may fail.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn try_shared(&self) -> Option<SharedLock<'_, C>> {
-        self.handle().try_lock_content(Mode::Shared).then(|| SharedLock(self))
+    pub(super) fn lock_for_flush(&self, waits: bool) -> Option<FlushLock<'_, C>> {
+        self.handle().lock_for_flush(waits).then(|| FlushLock(self))
     }
 
     /// Takes the exclusive content lock.
@@ -103,7 +103,7 @@ impl<C: Cpu> Drop for Pin<'_, C> {
 
 /// A shared content lock on a buffer whose pin lasts longer.
 #[must_use]
-pub(super) struct SharedLock<'a, C: Cpu>(&'a Pin<'a, C>);
+struct SharedLock<'a, C: Cpu>(&'a Pin<'a, C>);
 
 impl<C: Cpu> Drop for SharedLock<'_, C> {
     #[inline]
@@ -112,7 +112,17 @@ impl<C: Cpu> Drop for SharedLock<'_, C> {
     }
 }
 
-/// The right to set hint bits, which comes with a content lock in either mode.
+/// The content lock that a flush holds.
+#[must_use]
+pub(super) struct FlushLock<'a, C: Cpu>(&'a Pin<'a, C>);
+
+impl<C: Cpu> Drop for FlushLock<'_, C> {
+    fn drop(&mut self) {
+        self.0.handle().unlock_after_flush();
+    }
+}
+
+/// The right to try to set hint bits, which comes with a content lock in either mode.
 pub struct Hints<'a, C: Cpu>(&'a Pin<'a, C>);
 
 impl<C: Cpu> Clone for Hints<'_, C> {
@@ -132,12 +142,18 @@ impl<C: Cpu> Hints<'_, C> {
 
     /// Sets a word that is only advice, such as where a search should start. The page stays clean.
     pub fn set_volatile(self, word: usize, value: u64) {
-        self.0.page_mut().set(word, value);
+        if self.0.handle().may_hint() {
+            self.0.page_mut().set(word, value);
+        }
     }
 
-    /// Sets hint bits in a word, and marks the page dirty if that can be done safely.
+    /// Sets hint bits in a word, and marks the page dirty if that can be done safely. Sets nothing
+    /// if `buffer_lock` forbids it just now.
     pub fn set_bits(self, word: usize, bits: u64) {
         let pin = self.0;
+        if !pin.handle().may_hint() {
+            return;
+        }
         pin.page_mut().page().set_bits(word, bits);
         if !pin.descriptor.state(&pin.client.cx.cpu).has(BufferState::DIRTIED) {
             pin.client.mark_dirty_hint(pin);

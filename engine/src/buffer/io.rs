@@ -1,13 +1,13 @@
 //! Reading and writing buffers. One client at a time does a buffer's I/O. Others wait for it, and
 //! then test the buffer's state again, since the I/O may have failed.
 
-use latchlab_cpu::Cpu;
+use latchlab_cpu::{Cpu, Native};
 
 use super::client::BufferClient;
 use super::descriptor::{BufferId, BufferState, Usage};
 use super::guards::Pin;
 use crate::error::Result;
-use crate::storage::{Block, DataFile, PageImage};
+use crate::storage::{Block, DataFile, Page, PageImage};
 use crate::sync::{Event, LockName, LwGuard, LwLock, Mode};
 use crate::wal::HintImages;
 
@@ -103,7 +103,7 @@ impl<C: Cpu> BufferClient<'_, C> {
     }
 
     /// Writes a page if it is dirty, after flushing the WAL up to the page's LSN. The file's next pages
-    /// go in the same call, as far as `write_combine` allows. The caller holds a content lock.
+    /// go in the same call, as far as `write_combine` allows. The caller holds a `FlushLock`.
     ///
     /// Follows `FlushBuffer` in `storage/buffer/bufmgr.c`.
     #[doc(alias = "FlushBuffer")]
@@ -122,11 +122,14 @@ impl<C: Cpu> BufferClient<'_, C> {
             images.resize(images.len().max(place + 1), PageImage::ZERO);
             pin.page_mut().page().copy_out(0, &mut images[place].0);
         };
+        let stays_still = cfg!(all(debug_assertions, not(loom)))
+            && self.variants.lock.keeps_written_pages_still();
+        let before = stays_still.then(|| self.peek_at(pin));
         copy_out(0, pin);
         let next = |place: u32| {
             let page = file.page(Block(first.0.checked_add(place)?));
             let (next, _) = self.pin_if_mapped(page, Usage::None)?;
-            let lock = next.try_shared()?;
+            let lock = next.lock_for_flush(false)?;
             self.try_begin_idle_write(&next).then(|| copy_out(place as usize, &next))?;
             drop(lock);
             Some(next)
@@ -144,6 +147,10 @@ impl<C: Cpu> BufferClient<'_, C> {
                 .and_then(|()| file.write_then(cpu, first, images, || request_sync(file)))
                 .inspect_err(|cause| log.poison(cpu, cause))
         });
+        debug_assert!(
+            before.is_none_or(|it| it == self.peek_at(pin)),
+            "a page changed during its write"
+        );
         let is_clean =
             |state: BufferState| written.is_ok() && !state.has(BufferState::JUST_DIRTIED);
         for pin in std::iter::once(pin).chain(&others) {
@@ -152,6 +159,13 @@ impl<C: Cpu> BufferClient<'_, C> {
             });
         }
         written
+    }
+
+    /// Copies a page for an assertion, unseen by a simulated machine.
+    fn peek_at(&self, pin: &Pin<'_, C>) -> Vec<u64> {
+        let mut words = vec![0; crate::storage::PAGE_WORDS];
+        Page::new(self.pool.frame(pin.buffer), &Native).copy_out(0, &mut words);
+        words
     }
 
     /// Copies consecutive pages to this client's entries in the staging file.
@@ -203,7 +217,8 @@ impl<C: Cpu> BufferClient<'_, C> {
             if is_due(self.pool.descriptor(buffer).state(&self.cx.cpu))
                 && let Some(pin) = self.pin_if(buffer, is_due)
             {
-                pin.shared(|_, _| self.log_hinted_page(&pin));
+                let _lock = pin.lock_for_flush(true);
+                self.log_hinted_page(&pin);
             }
         }
     }
@@ -236,7 +251,8 @@ impl<C: Cpu> BufferClient<'_, C> {
             let is_due =
                 |state: BufferState| state.has(BufferState::DIRTY) && page_in(buffer) == page;
             if let Some(pin) = self.pin_if(buffer, is_due) {
-                pin.shared(|_, _| self.write_back_then(&pin, |file| file.mark_unsynced(cpu)))?;
+                let _lock = pin.lock_for_flush(true);
+                self.write_back_then(&pin, |file| file.mark_unsynced(cpu))?;
             }
         }
         Ok(())
@@ -261,7 +277,8 @@ impl<C: Cpu> BufferClient<'_, C> {
             if is_due(self.pool.descriptor(buffer).state(&self.cx.cpu))
                 && let Some(pin) = self.pin_if(buffer, is_due)
             {
-                pin.shared(|_, _| self.write_back(&pin))?;
+                let _lock = pin.lock_for_flush(true);
+                self.write_back(&pin)?;
                 writes += 1;
             }
             if writes == MOST_WRITES {

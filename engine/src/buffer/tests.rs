@@ -155,10 +155,14 @@ impl Fixture {
 
     fn hint(&self, client: &Client<'_>, block: u32) -> Result<()> {
         let bit = 1 << random(client, 64);
-        client.read(self.page(block), |_, hints| {
-            hints.map(|hints| hints.set_bits(HINTS, bit)).ok_or(Stop::NeedsContentLock)
+        let is_set = client.read(self.page(block), |_, hints| {
+            hints.ok_or(Stop::NeedsContentLock)?.set_bits(HINTS, bit);
+            Ok(client.variants.upgraded.get() != BufferId::NONE
+                || !self.pool.config.lock.keeps_written_pages_still())
         })?;
-        self.expected[block as usize].hints.update(|hints| hints | bit);
+        self.expected[block as usize]
+            .hints
+            .update(|hints| if is_set { hints | bit } else { hints });
         Ok(())
     }
 
@@ -539,6 +543,39 @@ fn a_bulk_read_ring_gives_up_a_buffer_instead_of_flushing_the_wal() {
             let dirty = { dirty }.buffer;
             assert!((4..10).all(|block| read(block).buffer != dirty));
             assert_eq!(client.cx.counters.buffers().writes, 0);
+        });
+    });
+}
+
+#[test]
+fn in_state_alone_skips_a_hint_while_the_page_is_being_written() {
+    for_each_fixture(1, |fixture| {
+        let (is_flushing, has_tried) = (Cell::new(false), Cell::new(false));
+        fixture.run(2, |client| {
+            let pin = client.pin(fixture.page(0)).unwrap();
+            let hint = || {
+                pin.shared(|page, hints| {
+                    hints.set_bits(HINTS, 1);
+                    page.word(HINTS) == 1
+                })
+            };
+            let await_flag = |flag: &Cell<bool>| {
+                while !flag.get() {
+                    client.cx.cpu.pause();
+                }
+            };
+            if client.cx.id.index() == 0 {
+                let lock = pin.lock_for_flush(true);
+                is_flushing.set(true);
+                await_flag(&has_tried);
+                drop(lock);
+                assert!(hint());
+            } else {
+                await_flag(&is_flushing);
+                assert_eq!(hint(), fixture.pool.config.lock != BufferLockKind::InState);
+                has_tried.set(true);
+                drop(pin.lock_for_flush(true));
+            }
         });
     });
 }

@@ -17,6 +17,7 @@ const PRESETS: &[Preset] = &[
     Preset { name: "pg16", summary: "PostgreSQL 16's protocols", settings: pg16 },
     Preset { name: "pg17", summary: "PostgreSQL 17's protocols", settings: pg17 },
     Preset { name: "pg18", summary: "PostgreSQL 18's protocols", settings: Settings::default },
+    Preset { name: "pg19", summary: "PostgreSQL 19's protocols, reconstructed", settings: pg19 },
     Preset {
         name: "tuned",
         summary: "the fastest variants, under the same guarantees",
@@ -24,7 +25,17 @@ const PRESETS: &[Preset] = &[
     },
 ];
 
-// Each preset is a version as first released, and lists its differences from the next newer preset.
+// Each preset is a version as first released, and lists its differences from its neighbour on the
+// side of 18, which is the default.
+
+fn pg19() -> Settings {
+    Settings {
+        buffer_lock: BufferLockKind::InState,
+        buffer_pin: PinKind::CasSub,
+        buffer_eviction: EvictionKind::CasClock,
+        ..Settings::default()
+    }
+}
 
 fn pg17() -> Settings {
     Settings {

@@ -64,6 +64,7 @@ lock_names! {
         HashFreeList = "SpinLock:HashFreeList",
         StrongLockCounts = "SpinLock:FastPathStrongRelationLocks",
         WalInsertPosition = "SpinLock:WALInsertPos",
+        WalLink = "SpinLock:WALPrevLink",
         WalInfo = "SpinLock:WALInfo",
         StatementEntrySpin = "SpinLock:StatementEntry",
         BufferIo = "IPC:BufferIo",
@@ -102,6 +103,8 @@ pub enum Event {
     WalFlush,
     /// The nanoseconds of waiting for all locks together.
     WaitNanos,
+    /// A snapshot had overflowed, so an xid's parent was looked up in the subtransaction log.
+    OverflowLookup,
     BufferHit,
     BufferMiss,
     BufferWrite,
@@ -267,6 +270,12 @@ impl Counters {
             hits: hits.get(),
             misses: misses.get(),
         })
+    }
+
+    /// How often a snapshot's list of subtransactions had overflowed, so that a visibility check
+    /// had to ask the subtransaction log.
+    pub fn overflow_lookups(&self) -> u64 {
+        self.event(Event::OverflowLookup)
     }
 
     /// Bytes logged, and flushes.

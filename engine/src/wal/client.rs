@@ -132,7 +132,7 @@ impl<'db> WalClient<'db> {
     /// their record.
     #[inline]
     pub fn begin_changes(&self, cpu: &impl Cpu, pages: usize) -> Result<RefMut<'_, [Changes]>> {
-        self.log.check_room(cpu, (1 + pages * MAX_WORDS_PER_PAGE) as u64 * WORD_BYTES)?;
+        self.log.check_room(cpu, (2 + pages * MAX_WORDS_PER_PAGE) as u64 * WORD_BYTES)?;
         Ok(RefMut::map(self.changes.borrow_mut(), |lists| {
             if lists.len() < pages {
                 lists.resize_with(pages, Changes::default);

@@ -8,6 +8,7 @@ use latchlab_cpu::{Cpu, Word};
 use super::flush::WriteGoal;
 use super::mapping::end_of_page;
 use super::record::{MAX_WORDS, PartialHeader, RecordKind};
+use super::reserve::LinkPassing;
 use super::{Log, PAGE_LSNS, WORD_BYTES};
 use crate::error::Result;
 use crate::storage::{Lsn, PAGE_WORDS, PageMut};
@@ -77,10 +78,10 @@ impl WalInserter {
     ) -> Result<Option<Lsn>> {
         let cpu = &cx.cpu;
         log.check_open(cpu)?;
-        if body.len() >= MAX_WORDS {
+        if body.len() + 1 >= MAX_WORDS {
             return Err(log.wal.full());
         }
-        let partial_header = PartialHeader::new(kind, body);
+        let partial_header = PartialHeader::new(kind, body, log.wal.config.reserve.has_links());
         let insertion = self.lock(log, cx);
         if stale_at.is_some_and(|stale_at| stale_at <= log.redo_pointer(cpu)) {
             return Ok(None);
@@ -124,8 +125,8 @@ impl WalInserter {
         body: &[u64],
     ) -> Result<Lsn> {
         let (cpu, wal) = (&cx.cpu, log.wal);
-        let bytes = WORD_BYTES + size_of_val(body) as u64;
-        let Some(start) = wal.reservation.reserve(cx, bytes, wal.limit(cpu)) else {
+        let bytes = partial_header.bytes();
+        let Some((start, known_link)) = wal.reservation.reserve(cx, bytes, wal.limit(cpu)) else {
             insertion.announce(cpu, IDLE);
             return Err(wal.full());
         };
@@ -135,16 +136,36 @@ impl WalInserter {
         wal.advance_gauge(cpu, start, end);
         cx.counters.count(Event::WalBytes, bytes);
 
-        let header = [partial_header.header(start, wal.control.epoch.get(cpu))];
+        // Until the header is in place, the copy is complete only up to `start`.
+        let make_room = |at| self.make_room_through(log, cx, &insertion, start.0, at);
+        let passing = LinkPassing { log, cx, record: start..end, make_room: &make_room };
+        let link = wal
+            .reservation
+            .pass_links(&passing)
+            .inspect_err(|_| insertion.announce(cpu, IDLE))?
+            .or(known_link);
+        let header = [
+            partial_header.header(start, wal.control.epoch.get(cpu), link),
+            link.map_or(0, |it| it.0),
+        ];
         let (frame, first) = wal.place_of(start.0);
-        if end.0 <= self.free_until.get() && first + body.len() < PAGE_WORDS {
+        if end.0 <= self.free_until.get() && first + (bytes / WORD_BYTES) as usize <= PAGE_WORDS {
             let page = PageMut::new(frame, cpu);
-            page.copy_in(first, &header);
-            page.copy_in(first + 1, body);
+            match link {
+                Some(_) => page.copy_in(first, &header),
+                None => page.copy_in(first, &header[..1]),
+            }
+            page.copy_in(first + 1 + usize::from(link.is_some()), body);
             insertion.announce(cpu, IDLE);
             return Ok(end);
         }
-        let copied = self.copy_in_pieces(log, cx, &insertion, start.0, [&header, body]);
+        let header = &header[..1 + usize::from(link.is_some())];
+        let mut copied = self.copy_in_pieces(log, cx, &insertion, start.0, [header, body]);
+        if copied.is_ok() {
+            let make_room = |at| self.make_room_through(log, cx, &insertion, end.0, at);
+            copied =
+                wal.reservation.finish_links(&LinkPassing { make_room: &make_room, ..passing });
+        }
         insertion.announce(cpu, IDLE);
         drop(insertion);
         copied?;
@@ -168,7 +189,7 @@ impl WalInserter {
         for mut rest in parts {
             while !rest.is_empty() {
                 if self.free_until.get() <= at {
-                    self.make_room(log, cx, insertion, at)?;
+                    self.make_room_through(log, cx, insertion, at, at)?;
                 }
                 let room = ((self.free_until.get() - at) / WORD_BYTES) as usize;
                 let (now, later) = rest.split_at(room.min(rest.len()));
@@ -182,20 +203,24 @@ impl WalInserter {
         Ok(())
     }
 
-    /// Frees the WAL buffer's word for the LSN `at`, by writing older WAL out. The caller waits
-    /// only for insertions before `at`, and first announces that it has finished its own copy up to
-    /// `at`. So the earliest inserter can always go on, and inserters cannot deadlock.
+    /// Frees the WAL buffer's word for the LSN `at`, by writing older WAL out. The caller first
+    /// announces that it has finished its own copy up to `copied`, and waits only for insertions
+    /// before that. So the earliest inserter can always go on, and inserters cannot deadlock.
     #[cold]
-    fn make_room<C: Cpu>(
+    fn make_room_through<C: Cpu>(
         &self,
         log: Log<'_>,
         cx: &Context<'_, C>,
         insertion: &InsertProgress,
+        copied: u64,
         at: u64,
     ) -> Result<()> {
+        if at < self.free_until.get() {
+            return Ok(());
+        }
         if let Some(mapping) = &log.wal.mapping {
             if !log.is_mapped(&cx.cpu, mapping, at) {
-                insertion.announce(&cx.cpu, at);
+                insertion.announce(&cx.cpu, copied);
                 log.map_through(cx, mapping, at)?;
             }
             self.free_until.set(end_of_page(at));
@@ -203,7 +228,7 @@ impl WalInserter {
         }
         let lap = log.wal.buffer_bytes();
         if log.written(&cx.cpu).0 + lap <= at {
-            insertion.announce(&cx.cpu, at);
+            insertion.announce(&cx.cpu, copied);
             log.advance::<true, C>(cx, WriteGoal::Written, Lsn(at - lap + WORD_BYTES), || false)?;
         }
         self.free_until.set(log.written(&cx.cpu).0 + lap);

@@ -10,8 +10,8 @@ use crate::sync::model::Weaken;
 use crate::sync::{ClientId, Clients, LwLockKind};
 
 const XID: Xid = Xid(42);
-/// A commit record of one xid: its header and its body.
-const RECORD_WORDS: usize = 2;
+/// A commit record of one xid: its header, any link, and its body.
+const RECORD_WORDS: usize = 3;
 const EPOCH: u32 = 1;
 
 /// One client inserts a commit record. Another flushes all the WAL that it finds reserved, which

@@ -8,9 +8,11 @@
 //! | Word | Bits | Holds |
 //! |---|---|---|
 //! | 0 | 0-27 | The record's length in words, this one included |
-//! | 0 | 28-31 | Its kind |
-//! | 0 | 32-63 | The CRC32C of four words: bits 0-31, the body's CRC32C, the record's LSN, and the epoch |
-//! | 1 on | | The body |
+//! | 0 | 28-30 | Its kind |
+//! | 0 | 31 | Whether it has a link |
+//! | 0 | 32-63 | The CRC32C of these words: bits 0-31, the body's CRC32C, the record's LSN, the epoch, and any link |
+//! | 1 | | If it has one, the link: one more than the previous record's LSN, or its own if it is the first since an opening |
+//! | The rest | | The body |
 //!
 //! | Kind | Body |
 //! |---|---|
@@ -158,7 +160,7 @@ pub struct Wal {
     flushes_plainly: bool,
     info: Shared<progress::WalInfo>,
     writer_latch: Shared<Latch>,
-    /// `None` under `wal_progress=lock-free`.
+    /// `None` under `wal_progress=lock-free`, unless `wal_reserve` needs zeroed pages.
     mapping: Option<mapping::PageMapping>,
     buffer: SharedSlice<Frame>,
     failure: failure::PoisonCause,
@@ -192,7 +194,8 @@ impl Wal {
             flushes_plainly: is_lock_free && config.commit_delay.is_zero(),
             info: arena.one(progress::WalInfo::label(), progress::WalInfo::default),
             writer_latch: arena.one(RegionName::Wal.label("WAL writer's latch"), Latch::default),
-            mapping: (!is_lock_free).then(|| mapping::PageMapping::new(arena, pages)),
+            mapping: (!is_lock_free || config.reserve.needs_zeroed_buffer())
+                .then(|| mapping::PageMapping::new(arena, pages)),
             buffer: arena.defaults(RegionName::Wal.label("WAL buffer"), pages),
             failure: failure::PoisonCause::default(),
         }
@@ -240,7 +243,7 @@ impl Log<'_> {
     pub fn start_at<C: Cpu>(self, cx: &Context<'_, C>, end: Lsn, epoch: u32) -> Result<()> {
         let (cpu, control) = (&cx.cpu, &*self.wal.control);
         self.wal.write_state.start_at(cpu, end, self.file.bytes()?);
-        self.wal.reservation.start_at(cx, end);
+        self.wal.reservation.start_at(self, cx, end);
         if let Some(mapping) = &self.wal.mapping {
             self.map_first_pages(cpu, mapping, end);
         }

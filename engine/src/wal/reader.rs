@@ -3,7 +3,7 @@
 use latchlab_cpu::Cpu;
 
 use super::pages::PagesRecord;
-use super::record::{MultiXactRecord, PartialHeader, Record, RecordKind, describe};
+use super::record::{Link, MultiXactRecord, PartialHeader, Record, RecordKind, describe, has_link};
 use super::{LogFile, WORD_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::{FileId, Lsn, Xid};
@@ -16,6 +16,8 @@ pub struct LogReader<'a> {
     epoch: u32,
     /// The start of the next record.
     position: Lsn,
+    /// The start of the record before it, once one has been read.
+    previous: Option<Lsn>,
     /// One lap of the ring after the first record. No record can end beyond this LSN.
     limit: u64,
     /// The words that have been read from the file. The word at index `consumed` has the LSN
@@ -33,6 +35,7 @@ impl<'a> LogReader<'a> {
             ring_bytes,
             epoch,
             position: from,
+            previous: None,
             limit: from.0.saturating_add(ring_bytes),
             window: Vec::new(),
             consumed: 0,
@@ -54,10 +57,16 @@ impl<'a> LogReader<'a> {
         if !self.read_ahead(cpu, words)? {
             return Ok(None);
         }
-        let body = &self.window[self.consumed + 1..self.consumed + words];
-        if PartialHeader::new(kind, body).header(start, self.epoch) != header {
+        let (link, body) =
+            self.window[self.consumed + 1..self.consumed + words].split_at(has_link(header).into());
+        let link = link.first().copied().map(Link);
+        if PartialHeader::new(kind, body, link.is_some()).header(start, self.epoch, link) != header
+        {
             return Ok(None);
         }
+        let previous = self.previous.replace(start);
+        let is_linked =
+            link.zip(previous).is_none_or(|(link, previous)| link == Link::to(previous));
         self.consumed += words;
         self.position.0 += words as u64 * WORD_BYTES;
         let record = match (kind, body) {
@@ -82,7 +91,7 @@ impl<'a> LogReader<'a> {
                 Some(Record::Truncate(&self.files))
             }
         };
-        let record = record.ok_or_else(|| {
+        let record = record.filter(|_| is_linked).ok_or_else(|| {
             let label = self.file.label();
             let message = format!("the record at position {} of {label} is malformed", start.0);
             Error::new(ErrorKind::Corrupt, message)

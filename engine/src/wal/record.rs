@@ -40,6 +40,7 @@ pub enum RecordKind {
 }
 
 const LENGTH_BITS: u32 = 28;
+const HAS_LINK: u64 = 1 << 31;
 pub const MAX_WORDS: usize = (1 << LENGTH_BITS) - 1;
 
 /// Decodes a header into the record's length in words, the header included, and the record's kind.
@@ -53,9 +54,24 @@ pub fn describe(header: u64) -> Option<(usize, RecordKind)> {
         RecordKind::MultiXact,
         RecordKind::Abort,
     ];
-    let kind = KINDS.into_iter().find(|&kind| kind as u32 == header as u32 >> LENGTH_BITS)?;
+    let kind = KINDS.into_iter().find(|&kind| kind as u32 == header as u32 >> LENGTH_BITS & 7)?;
     let words = header as usize & MAX_WORDS;
-    (words > 0).then_some((words, kind))
+    (words > usize::from(has_link(header))).then_some((words, kind))
+}
+
+pub fn has_link(header: u64) -> bool {
+    header & HAS_LINK != 0
+}
+
+/// A record's pointer to the one before it, PostgreSQL's `xl_prev`. It is never zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link(pub u64);
+
+impl Link {
+    #[inline(always)]
+    pub fn to(previous: Lsn) -> Self {
+        Self(previous.0 + 1)
+    }
 }
 
 /// The parts of a header that do not depend on the record's LSN, and so are computed under no lock.
@@ -67,15 +83,28 @@ pub struct PartialHeader {
 
 impl PartialHeader {
     #[inline]
-    pub fn new(kind: RecordKind, body: &[u64]) -> Self {
-        let length_and_kind = (kind as u64) << LENGTH_BITS | (body.len() as u64 + 1);
+    pub fn new(kind: RecordKind, body: &[u64], has_link: bool) -> Self {
+        let link = if has_link { HAS_LINK + 1 } else { 0 };
+        let length_and_kind = ((kind as u64) << LENGTH_BITS | (body.len() as u64 + 1)) + link;
         Self { length_and_kind, body_checksum: checksum(body) }
     }
 
     #[inline]
-    pub fn header(self, start: Lsn, epoch: u32) -> u64 {
-        let covered = [self.length_and_kind, self.body_checksum, start.0, epoch.into()];
-        checksum(&covered) << 32 | self.length_and_kind
+    pub fn header(self, start: Lsn, epoch: u32, link: Option<Link>) -> u64 {
+        let covered = [
+            self.length_and_kind,
+            self.body_checksum,
+            start.0,
+            epoch.into(),
+            link.map_or(0, |it| it.0),
+        ];
+        checksum(&covered[..4 + usize::from(link.is_some())]) << 32 | self.length_and_kind
+    }
+
+    /// The length of the whole record.
+    #[inline(always)]
+    pub fn bytes(self) -> u64 {
+        (self.length_and_kind & MAX_WORDS as u64) * super::WORD_BYTES
     }
 }
 

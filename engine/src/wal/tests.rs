@@ -408,7 +408,8 @@ fn an_asynchronous_commit_wakes_the_wal_writer_when_postgresql_would() {
         (AtomicResults, 10, 127, false),
         (AtomicResults, 10, 128, true),
         (AtomicResults, 12_010, 0, true),
-        (LockFree, 12_010, 128, false),
+        (LockFree, 12_010, 31, false),
+        (LockFree, 10, 32, true),
     ] {
         let config = WalConfig { progress, buffer_bytes: 2 << 20, ..TestLog::CONFIG };
         let (fixture, is_over) = (Fixture::plain(TestLog::new(config)), Cell::new(false));

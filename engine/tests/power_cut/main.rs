@@ -35,7 +35,11 @@ const LIVES: [(Stage, u64); 9] = [
 ];
 
 fn settings(random: &mut Rng, changes: &[(&str, &str)]) -> Settings {
-    let mut settings = Settings::preset(["pg18", "pg13", "tuned"][random.usize(..3)]).unwrap();
+    let mut settings =
+        Settings::preset(["pg18", "pg13", "pg19", "tuned"][random.usize(..4)]).unwrap();
+    if random.bool() {
+        settings.set("wal_reserve", ["linked", "link-hash"][random.usize(..2)]).unwrap();
+    }
     let sizes = [
         ("shared_buffers", ["512kB", "1MB"][random.usize(..2)]),
         ("max_wal_size", ["3MB", "3MB", "4MB"][random.usize(..3)]),

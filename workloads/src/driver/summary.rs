@@ -208,6 +208,7 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
             wal: WalUse { bytes: everyone.wal().bytes, flushes: everyone.wal().flushes, commits },
             locks,
             slru: slru_use(counters),
+            overflow_lookups: counters.overflow_lookups(),
             extension_slots_shared: self.setup.database.relations_sharing_extension_slots(),
             statements: self.data_check.recorded,
             groups: groups

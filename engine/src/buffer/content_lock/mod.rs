@@ -42,11 +42,41 @@ trait BufferLockVariant: Copy {
         self.release(buffer, mode);
         buffer.unpin();
     }
+
+    /// Whether hint bits wait for a flush, so that no page changes while it is being written.
+    fn keeps_written_pages_still(self) -> bool {
+        false
+    }
+
+    /// Takes the lock in the mode that a flush needs, and returns whether it did. Unless it `waits`,
+    /// it may not.
+    #[inline(always)]
+    #[track_caller]
+    fn acquire_for_flush<C: Cpu>(self, buffer: Buffer<'_, C>, waits: bool) -> bool {
+        if waits {
+            self.acquire(buffer, Mode::Shared);
+        }
+        waits || self.try_acquire(buffer, Mode::Shared)
+    }
+
+    fn release_after_flush<C: Cpu>(self, buffer: Buffer<'_, C>) {
+        self.release(buffer, Mode::Shared);
+    }
+
+    /// Whether a client that holds the lock, in either mode, may set hint bits now.
+    #[inline(always)]
+    fn may_hint<C: Cpu>(self, _: Buffer<'_, C>) -> bool {
+        true
+    }
 }
 
 impl BufferLockKind {
     pub(super) fn bypasses_header_lock(self) -> bool {
         with_variant!(self, variant => variant.bypasses_header_lock())
+    }
+
+    pub(super) fn keeps_written_pages_still(self) -> bool {
+        with_variant!(self, variant => variant.keeps_written_pages_still())
     }
 
     /// Whether content locks are LWLocks, so that `lwlock.BufferContent` applies to them.
@@ -74,6 +104,26 @@ impl<C: Cpu> Buffer<'_, C> {
     #[track_caller]
     pub fn try_lock_content(self, mode: Mode) -> bool {
         with_variant!(self.variants.lock, variant => variant.try_acquire(self, mode))
+    }
+
+    /// Takes the content lock for writing the page out. Unless it `waits`, it may fail.
+    #[inline(always)]
+    #[track_caller]
+    pub fn lock_for_flush(self, waits: bool) -> bool {
+        with_variant!(self.variants.lock, variant => variant.acquire_for_flush(self, waits))
+    }
+
+    pub fn unlock_after_flush(self) {
+        with_variant!(self.variants.lock, variant => variant.release_after_flush(self));
+    }
+
+    /// Whether the holder of the content lock may set hint bits now.
+    ///
+    /// Follows `BufferBeginSetHintBits` in `storage/buffer/bufmgr.c`.
+    #[doc(alias = "BufferBeginSetHintBits")]
+    #[inline(always)]
+    pub fn may_hint(self) -> bool {
+        with_variant!(self.variants.lock, variant => variant.may_hint(self))
     }
 
     /// Releases the content lock, and keeps the pin.

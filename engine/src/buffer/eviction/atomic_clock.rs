@@ -25,7 +25,7 @@ pub struct AtomicClock(Shared<StrategyControl>);
 impl Variant for AtomicClock {
     const NAME: &'static str = "atomic-clock";
     const SUMMARY: &'static str =
-        "one atomic add for each step of the sweep (PostgreSQL 9.5 and later)";
+        "one atomic add for each step of the sweep (PostgreSQL 9.5 to 18)";
 }
 
 impl AtomicClock {

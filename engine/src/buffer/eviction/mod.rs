@@ -1,7 +1,8 @@
-//! Choosing a victim: the free list first, then a clock sweep.
+//! Choosing a victim: the free list first, if the variant has one, and then a clock sweep.
 
 mod atomic_clock;
 mod batched_clock;
+mod cas_clock;
 mod locked_clock;
 mod node_clock;
 
@@ -18,6 +19,7 @@ mechanism! { $
     choice EvictionKind, state Eviction(BufferConfig), forward with_variant {
         locked_clock::LockedClock,
         atomic_clock::AtomicClock,
+        cas_clock::CasClock,
         batched_clock::BatchedClock,
         node_clock::NodeClock,
     }

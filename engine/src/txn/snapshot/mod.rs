@@ -22,7 +22,7 @@ use super::subtrans::SubtransClient;
 use crate::error::Result;
 use crate::mechanism::mechanism;
 use crate::storage::{SectorFile, Xid};
-use crate::sync::{ClientId, Context};
+use crate::sync::{ClientId, Context, Event};
 
 mechanism! { $
     /// The setting `snapshot`.
@@ -141,6 +141,7 @@ trait SnapshotVariant {
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Result<bool> {
+        slrus.subtrans.0.cx.counters.count(Event::OverflowLookup, 1);
         Ok(snapshot.progress_of(slrus.subtrans.top(xid, snapshot.xmin)?) == XidProgress::Running)
     }
 }

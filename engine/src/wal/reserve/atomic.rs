@@ -1,4 +1,5 @@
 //! `wal_reserve=atomic`: not in PostgreSQL, where each record must learn the previous record's LSN.
+//! Here no record has that link, and its checksum alone tells it from a stale one.
 //!
 //! A record reserves its space with one atomic add, and a flush reads the insert LSN with a plain
 //! load.
@@ -11,7 +12,7 @@
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Release};
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word};
 
-use super::{Context, Lsn, ReserveVariant};
+use super::{Context, Link, Log, Lsn, ReserveVariant};
 use crate::mechanism::Variant;
 use crate::sync::SpinDelay;
 
@@ -46,16 +47,21 @@ impl AtomicReserve {
 }
 
 impl ReserveVariant for AtomicReserve {
-    fn start_at<C: Cpu>(&self, cx: &Context<'_, C>, end: Lsn) {
+    fn start_at<C: Cpu>(&self, _: Log<'_>, cx: &Context<'_, C>, end: Lsn) {
         self.0.store(&cx.cpu, end.0, Release);
     }
 
     #[inline(always)]
-    fn reserve<C: Cpu>(&self, cx: &Context<'_, C>, bytes: u64, limit: Lsn) -> Option<Lsn> {
+    fn reserve<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        bytes: u64,
+        limit: Lsn,
+    ) -> Option<(Lsn, Option<Link>)> {
         loop {
             let start = self.0.fetch_add(&cx.cpu, bytes, AcqRel);
             if start + bytes <= limit.0 {
-                return Some(Lsn(start));
+                return Some((Lsn(start), None));
             }
             if start <= limit.0 {
                 self.0.store(&cx.cpu, start, Release);

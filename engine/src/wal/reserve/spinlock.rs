@@ -1,18 +1,22 @@
 //! `wal_reserve=spinlock`: PostgreSQL 9.4 and later.
 //!
 //! Every record takes one spinlock to advance the insert LSN, and every flush takes it to read that
-//! LSN.
-//!
-//! Left out: the LSN of the previous record, which is PostgreSQL's reason for a lock. Here the
-//! checksum tells a stale record from the next one.
+//! LSN. The lock also guards the start of the previous record, which is PostgreSQL's reason for it.
 
 use latchlab_cpu::{Arena, Cpu, RegionName, Shared, Word};
 
-use super::{Context, Lsn, ReserveVariant};
+use super::{Context, Link, Log, Lsn, ReserveVariant};
 use crate::mechanism::Variant;
 use crate::sync::{LockName, SpinLock};
 
-pub struct SpinlockReserve(Shared<SpinLock<Word<Lsn>>>);
+/// `CurrBytePos` and `PrevBytePos`.
+#[derive(Default)]
+struct InsertPosition {
+    end: Word<Lsn>,
+    last_start: Word<Lsn>,
+}
+
+pub struct SpinlockReserve(Shared<SpinLock<InsertPosition>>);
 
 impl Variant for SpinlockReserve {
     const NAME: &'static str = "spinlock";
@@ -31,8 +35,10 @@ impl SpinlockReserve {
 }
 
 impl ReserveVariant for SpinlockReserve {
-    fn start_at<C: Cpu>(&self, cx: &Context<'_, C>, end: Lsn) {
-        self.0.lock(cx, LockName::WalInsertPosition).set(&cx.cpu, end);
+    fn start_at<C: Cpu>(&self, _: Log<'_>, cx: &Context<'_, C>, end: Lsn) {
+        let position = self.0.lock(cx, LockName::WalInsertPosition);
+        position.end.set(&cx.cpu, end);
+        position.last_start.set(&cx.cpu, end);
     }
 
     /// Advances the insert LSN under the spinlock.
@@ -40,17 +46,24 @@ impl ReserveVariant for SpinlockReserve {
     /// Follows `ReserveXLogInsertLocation` in `access/transam/xlog.c`.
     #[doc(alias = "ReserveXLogInsertLocation")]
     #[inline(always)]
-    fn reserve<C: Cpu>(&self, cx: &Context<'_, C>, bytes: u64, limit: Lsn) -> Option<Lsn> {
+    fn reserve<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        bytes: u64,
+        limit: Lsn,
+    ) -> Option<(Lsn, Option<Link>)> {
         let position = self.0.lock(cx, LockName::WalInsertPosition);
-        let start = position.get(&cx.cpu);
+        let start = position.end.get(&cx.cpu);
         let end = Lsn(start.0 + bytes);
         (end <= limit).then(|| {
-            position.set(&cx.cpu, end);
-            start
+            let previous = position.last_start.get(&cx.cpu);
+            position.end.set(&cx.cpu, end);
+            position.last_start.set(&cx.cpu, start);
+            (start, Some(Link::to(previous)))
         })
     }
 
     fn end<C: Cpu>(&self, cx: &Context<'_, C>, _: impl Fn() -> Lsn) -> Lsn {
-        self.0.lock(cx, LockName::WalInsertPosition).get(&cx.cpu)
+        self.0.lock(cx, LockName::WalInsertPosition).end.get(&cx.cpu)
     }
 }
