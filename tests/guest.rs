@@ -268,4 +268,11 @@ fn the_tarball_runs_without_shared_libraries() {
     assert_eq!(libraries.succeeded().stdout, "");
     assert_eq!(counts(&topology.succeeded().json()), [2, 2, 4, 4]);
     assert_shares(&placed(bound), "buffers", &[0.0, 100.0], 1.0);
+
+    let survey = ["latchlab survey -o /tmp/survey --minutes 1 --json"];
+    let [survey] = boot(binary.to_str().unwrap(), "--nodes 4", survey);
+    let survey = survey.succeeded().json();
+    assert!(
+        survey["complete"] == true && survey["figures"]["cross_socket_ns"]["value"].is_number()
+    );
 }

@@ -113,10 +113,15 @@ fn sleeps_and_lock_waits_end_at_the_deadline_and_leave_no_latency() {
 }
 
 /// How a command ends when the kernel answers one system call with `EPERM`, as in a container.
-fn denied(call: i64, mut command: Command) -> Ended {
-    let (rules, eperm) = ([(call, Vec::new())].into(), SeccompAction::Errno(libc::EPERM as u32));
+fn denied(call: i64, command: Command) -> Ended {
+    failing(call, libc::EPERM, command)
+}
+
+/// The same, with any error.
+fn failing(call: i64, error: i32, mut command: Command) -> Ended {
+    let (rules, error) = ([(call, Vec::new())].into(), SeccompAction::Errno(error as u32));
     let architecture = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, eperm, architecture).unwrap();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, error, architecture).unwrap();
     let program = BpfProgram::try_from(filter).unwrap();
     // A filter binds only the thread that sets it, and that thread's children.
     let confined = thread::spawn(move || {
@@ -178,4 +183,32 @@ fn scale_is_that_of_the_kept_data() {
 fn a_counted_run_outlasts_the_default_time() {
     let result = Desk::with_script("\\sleep 100 ms").run("-t 55");
     assert!(result["transactions"] == 55 && number(&result["seconds"]) >= 5.5, "{result:#}");
+}
+
+#[test]
+fn a_file_system_that_cannot_reserve_space_or_sync_a_folder_is_usable() {
+    let errors = [libc::EINVAL, libc::EOPNOTSUPP].map(|error| (libc::SYS_fallocate, error));
+    // Files are synced with `fdatasync`, and only folders with `fsync`.
+    for (call, error) in errors.into_iter().chain([(libc::SYS_fsync, libc::EINVAL)]) {
+        let desk = Desk::new();
+        let run =
+            desk.latchlab("run --json -b bulk-insert -D rows=20000 -c 2 -t 2 --data-dir data");
+        assert_eq!(failing(call, error, run).succeeded().json()["check"], "passed");
+        assert_eq!(desk.query("SELECT count(*) FROM pgbench_accounts"), "100000\n");
+    }
+}
+
+#[test]
+fn arms_that_insert_different_numbers_of_rows_are_warned_of() {
+    let mut compare = latchlab("compare -b bulk-insert -t 20 --runs 2 --machine desktop-8t");
+    let ended = Ended::of(compare.args(["--arm", "few=-D rows=10", "--arm", "many=-D rows=1000"]));
+    let ended = ended.succeeded();
+    assert!(ended.stdout.contains("rows/s"), "{ended:#?}");
+    assert!(format!("{}{}", ended.stdout, ended.stderr).contains("unequal-work"), "{ended:#?}");
+}
+
+#[test]
+fn a_rare_transaction_does_not_print_as_nothing() {
+    let ended = Desk::with_script("\\sleep 101 s").attempt("-t 1 --machine desktop-8t").succeeded();
+    assert!(ended.stdout.contains("tps = 0.0099 "), "{}", ended.stdout);
 }

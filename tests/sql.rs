@@ -81,3 +81,11 @@ fn copy_reads_a_whole_file_or_names_its_bad_line() {
     let sums = sql(&folder, "SELECT count(*), count(s), sum(a), min(s) FROM t").succeeded();
     assert_eq!(sums.stdout, "20001|20000|200010000|é\n");
 }
+
+#[test]
+fn a_date_that_starts_with_its_year_may_have_slashes_dots_or_no_padding() {
+    let desk = crate::support::Desk::new();
+    desk.write("days.txt", "2024/02/29\n2024.2.29\n2024-2-29 00:00:00\n2024/02/29T00:00\n");
+    let sql = "CREATE TABLE days (day timestamp); COPY days FROM 'days.txt'; SELECT * FROM days";
+    assert_eq!(desk.query(sql), "2024-02-29 00:00:00\n".repeat(4));
+}

@@ -23,7 +23,12 @@ pub struct Arguments {
 pub fn execute(arguments: &Arguments) -> Result<Exit, Failure> {
     let found = latchlab_workloads::verify(&arguments.data_dir, &*signals::catch()?)?;
     if arguments.json { console::json(&found) } else { console::result(CheckReport(&found)) }?;
-    Ok(conclude(found.check, &found.check_failures))
+    match found.error {
+        Some(cause) if found.check != Check::Failed => {
+            Err(Failure::bad_input(format!("could not check the data: {cause}")))
+        }
+        _ => Ok(conclude(found.check, &found.check_failures)),
+    }
 }
 
 /// Names what a check found wrong, and picks the exit code.

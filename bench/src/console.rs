@@ -17,10 +17,15 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Prints a result. It is no failure if the reader has closed the pipe, as `head` does.
 pub fn result(text: impl Display) -> Result<(), Failure> {
+    part_of_result(text).map(drop)
+}
+
+/// As [`result`], and returns whether anyone still reads.
+pub fn part_of_result(text: impl Display) -> Result<bool, Failure> {
     let mut output = io::stdout().lock();
     match output.write_all(text.to_string().as_bytes()).and_then(|()| output.flush()) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(unwritten(cause)),
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 

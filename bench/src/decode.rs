@@ -1,8 +1,21 @@
 //! Turns the bytes of a file that a user wrote or edited into text.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
 use encoding_rs::{DecoderResult, UTF_8};
 
 use crate::exit::Failure;
+
+/// Reads a whole file, unless it is larger than `most_mib`. A device has no size to ask for.
+pub fn read(path: &Path, most_mib: u64) -> io::Result<Vec<u8>> {
+    let (file, most, mut bytes) = (File::open(path)?, most_mib << 20, Vec::new());
+    if file.metadata()?.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
+        return Err(io::Error::other(format!("it is larger than the limit of {most_mib} MiB")));
+    }
+    Ok(bytes)
+}
 
 /// Decodes UTF-8, or the encoding that a byte-order mark names. Bytes that are not text are an
 /// error, which gives `file_name` and their line.

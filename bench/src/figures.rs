@@ -61,7 +61,8 @@ pub fn percent(part: f64, whole: f64, decimals: usize) -> String {
 pub fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".into(),
-        0.001..0.1 => format!("{value:.3}"),
+        0.001..0.01 => format!("{value:.4}"),
+        0.01..0.1 => format!("{value:.3}"),
         0.1..9.995 => format!("{value:.2}"),
         9.995..99.95 => format!("{value:.1}"),
         99.95..1e8 => format!("{value:.0}"),

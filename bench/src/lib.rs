@@ -5,6 +5,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `experiment`, `explain` | Have `compare` run the comparisons of a file, or of a search for remedies |
+//! | `survey` | Measures the host, and fits a model of it |
 //! | `compare` | Runs arms in interleaved rounds |
 //! | `run`, `report`, `topology` | Makes one measurement; writes reports; describes the host |
 //! | `check`, `sql`, `settings`, `results`, `machine` | The small subcommands, saved results, `--machine` |
@@ -28,6 +29,7 @@ mod run;
 mod settings;
 mod signals;
 mod sql;
+mod survey;
 mod topology;
 
 use std::process::ExitCode;
@@ -69,6 +71,8 @@ enum CliCommand {
     Settings(settings::Arguments),
     /// Show the machine's sockets, nodes, caches and cores, and measure their latencies
     Topology(topology::Arguments),
+    /// Measure this machine, and write a model of it for --machine
+    Survey(survey::Arguments),
 }
 
 /// Runs the subcommand that the process's arguments name, and returns the exit code.
@@ -103,6 +107,7 @@ fn execute(command: CliCommand, all_matches: &ArgMatches) -> Result<Exit, Failur
         CliCommand::Check(arguments) => check::execute(&arguments),
         CliCommand::Sql(arguments) => sql::execute(&arguments),
         CliCommand::Settings(arguments) => settings::execute(&arguments),
+        CliCommand::Survey(arguments) => survey::execute(&arguments),
         CliCommand::Topology(arguments) => topology::execute(&arguments),
     }
 }

@@ -31,7 +31,7 @@ pub fn execute(arguments: &Arguments) -> Result<Exit, Failure> {
     let batch = Batch::read(file).map_err(latchlab_workloads::Error::from)?;
     let batch = batch.with_seed(RandomState::new().hash_one(()));
     let cancel = signals::catch()?;
-    let mut output = String::new();
+    let (mut output, mut has_reader) = (String::new(), true);
     let mut print = |row: &[Value]| {
         for (position, value) in row.iter().enumerate() {
             let end = if position + 1 == row.len() { '\n' } else { '|' };
@@ -40,8 +40,13 @@ pub fn execute(arguments: &Arguments) -> Result<Exit, Failure> {
         if output.len() < OUTPUT_BYTES {
             return Ok(());
         }
-        console::result(std::mem::take(&mut output))
-            .map_err(|failure| Error::failed(failure.message))
+        has_reader = console::part_of_result(std::mem::take(&mut output))
+            .map_err(|failure| Error::failed(failure.message))?;
+        if has_reader {
+            Ok(())
+        } else {
+            Err(Error::failed("the pipe closed; nothing more was run"))
+        }
     };
     let ran = latchlab_workloads::run_sql(&arguments.data_dir, &batch, &mut print, &cancel);
     console::result(output)?;
@@ -49,6 +54,7 @@ pub fn execute(arguments: &Arguments) -> Result<Exit, Failure> {
         Err(failure) if cancel.load(Ordering::Relaxed) => {
             return Err(Failure { exit: Exit::Interrupted, ..failure });
         }
+        Err(failure) if !has_reader => console::note(format_args!("note: {}", failure.message)),
         ran => ran?,
     }
     if let Some(warning) = batch.warning() {

@@ -78,6 +78,11 @@ pub struct PruneWhen {
     pub versions_above: usize,
 }
 
+impl PruneWhen {
+    pub const NEVER: Self =
+        Self { overflowed: false, free_bytes_below: 0, versions_above: usize::MAX };
+}
+
 /// One client's state in each layer below the heap and the B-tree.
 pub struct Backend<'db, C> {
     pub buffers: BufferClient<'db, C>,

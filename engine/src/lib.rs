@@ -73,6 +73,8 @@ pub use statements::{Protocol, Query, QueryId, QueryStats, StatementStats, Timin
 pub use storage::PAGE_BYTES;
 #[doc(hidden)]
 pub use storage::lock_patiently;
+#[doc(hidden)]
+pub use sync::Canceller;
 pub use sync::{BufferCounters, Counters, HoldCounters, LockCounters, SlruCounters, WalCounters};
 pub use txn::Savepoint;
 pub use units::ByteSize;

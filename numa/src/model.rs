@@ -3,6 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 use std::ops::Deref;
 
+#[doc(hidden)]
+pub use latchlab_sim::model::Basis;
 use latchlab_sim::model::{self as sim, Latencies, Layout};
 pub use latchlab_sim::model::{
     Expense, MachineError, Model, Modelled, RegionMemory, Role, Session, Stuck, Traffic, Waiver,
@@ -53,6 +55,18 @@ impl Machine {
     #[doc(hidden)]
     pub fn for_round(&self, round: usize) -> Self {
         Self(self.0.for_round(round))
+    }
+
+    /// Returns the machine with another value for one figure.
+    #[doc(hidden)]
+    pub fn with_figure(&self, name: &str, basis: Basis, value: f64) -> Self {
+        Self(self.0.with_figure(name, basis, value))
+    }
+
+    /// Returns the machine under another name and description.
+    #[doc(hidden)]
+    pub fn named(&self, name: String, description: String) -> Self {
+        Self(self.0.named(name, description))
     }
 
     /// Returns the machine's layout as a topology, so that affinities can seat clients on it.

@@ -33,3 +33,14 @@ pub struct Interval {
     /// The mean latency of the interval's transactions, if there were any.
     pub latency: Option<Duration>,
 }
+
+/// Displays a rate with one decimal, or with two digits if it is below 1.
+#[doc(hidden)]
+pub struct Rate(pub f64);
+
+impl std::fmt::Display for Rate {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let decimals = if self.0 > 0.0 { (1.0 - self.0.log10().floor()).max(1.0) } else { 1.0 };
+        write!(f, "{:.*}", decimals as usize, self.0)
+    }
+}

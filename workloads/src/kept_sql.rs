@@ -18,9 +18,12 @@ pub fn run_sql(
     print: &mut dyn FnMut(&[Value]) -> latchlab_sql::Result<()>,
     cancel: &AtomicBool,
 ) -> Result<()> {
-    let files = store::inspect(folder)?.map_or(0, |stored| stored.files());
+    let (files, settings) = match store::inspect(folder)? {
+        Some(stored) => (stored.files(), stored.settings()?),
+        None => (0, Settings::default()),
+    };
     let capacity = Capacity::new(1).locks_per_client(64 + files + batch.new_locks());
-    let mut database = Database::open(folder, &Settings::default(), &capacity)?;
+    let mut database = Database::open(folder, &settings, &capacity)?;
     let ran = batch.run(&mut database, print, cancel);
     // Close even after an error, or the next open would run crash recovery and empty unlogged
     // tables.

@@ -43,7 +43,7 @@ mod workload;
 pub use accuracy::Accuracy;
 pub use driver::{Fit, Limit, Series, fit, run};
 pub use error::{Error, Result};
-pub use event::{Event, Interval};
+pub use event::{Event, Interval, Rate};
 pub use files::InlineFiles;
 pub use kept_sql::run_sql;
 pub use latchlab_numa::model::{Machine, MachineError};

@@ -91,6 +91,13 @@ pub struct Outcome {
     /// Where the clients' time went. Results that an earlier release saved lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<TimeUse>,
+    /// On the host, the counts of the processor and the scheduler, under `perf`'s names. A counter
+    /// that the machine lacks is `None`. The processor counts all threads outside the kernel.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters: BTreeMap<String, Option<u64>>,
+    /// The `counters`, divided by the transactions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters_per_transaction: BTreeMap<String, Option<f64>>,
     /// The clients' use of the buffer pool.
     pub buffers: BufferUse,
     /// The use of the WAL, including that by groups and background workers.

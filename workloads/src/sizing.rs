@@ -9,6 +9,7 @@ use latchlab_engine::{
 use latchlab_numa::host;
 use latchlab_numa::model::Model;
 
+use crate::driver::STACK_BYTES;
 use crate::error::{Error, Result};
 use crate::filesystem::Filesystem;
 use crate::placement::{NodeRooms, Placement};
@@ -32,11 +33,16 @@ const MAPPINGS_PER_THREAD: u64 = 4;
 /// A modelled thread has no signal stack.
 const MAPPINGS_PER_COROUTINE: u64 = 2;
 const BASE_MAPPINGS: u64 = 1024;
+/// The C library maps an arena for each thread that allocates, up to a limit.
+const ARENA_BYTES: u64 = 64 * MB;
+const ARENAS_PER_CPU: u64 = 8;
 
 /// The memory, disk space, file descriptors and mappings that are available to a run.
 #[derive(Clone, Copy)]
 pub(crate) struct FreeResources {
     memory: u64,
+    /// What `ulimit -v` leaves. `memory` is no more than this.
+    address_space: u64,
     disk: u64,
     /// Whether files take memory too, as on tmpfs.
     files_in_memory: bool,
@@ -61,6 +67,7 @@ impl FreeResources {
         let mappings = fs::read_to_string("/proc/sys/vm/max_map_count");
         let room = Self {
             memory: host::memory_available().map_err(|cause| unknown("the free memory", cause))?,
+            address_space: host::address_space_available().unwrap_or(u64::MAX),
             disk: host::disk_available(folder).map_err(unusable)?,
             files_in_memory: filesystem.in_memory,
             open_files: host::raise_open_file_limit()
@@ -68,6 +75,23 @@ impl FreeResources {
             mappings: mappings.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(u64::MAX),
         };
         Ok((room, filesystem))
+    }
+
+    /// Sets aside the address space that the plan's threads map, though they use little of it.
+    fn less_threads(self, plan: &Plan) -> Result<Self> {
+        let threads = plan.active_clients() as u64;
+        let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u64);
+        let arenas = if plan.machine.is_some() { 0 } else { threads.min(ARENAS_PER_CPU * cpus) };
+        let mapped = threads * (STACK_BYTES as u64 + CLIENT_MEMORY) + arenas * ARENA_BYTES;
+        let Some(address_space) = self.address_space.checked_sub(mapped + PROCESS_MEMORY) else {
+            return Err(Error::TooLarge(format!(
+                "the threads of {threads} clients need {} of address space, and {} is left; raise \
+                 `ulimit -v`, or use fewer clients",
+                ByteSize(mapped + PROCESS_MEMORY),
+                ByteSize(self.address_space),
+            )));
+        };
+        Ok(Self { address_space, memory: self.memory.min(address_space), ..self })
     }
 }
 
@@ -143,6 +167,7 @@ impl Sizes {
         }
 
         let data = loaded.max(store.bytes);
+        let room = room.less_threads(plan)?;
         let (settings, memory) =
             fit_memory(plan, &settings, &capacity, data, files, room, &placement.rooms)?;
         if let Some(bulk) = &mut workload.bulk {
@@ -248,9 +273,13 @@ fn fit_memory(
                     plan.location.knob()
                 ),
             };
+            let within = match room.memory == room.address_space {
+                true => " in the address space that `ulimit -v` allows",
+                false => "",
+            };
             return Err(Error::TooLarge(format!(
                 "this run needs {} of memory ({regions} shared, {} private{in_files}), and {} is \
-                 available; lower shared_buffers, the scale or the number of clients",
+                 available{within}; lower shared_buffers, the scale or the number of clients",
                 ByteSize(needed),
                 ByteSize(private),
                 ByteSize(room.memory),
@@ -302,6 +331,7 @@ mod tests {
     const GB: u64 = 1 << 30;
     const LARGE: FreeResources = FreeResources {
         memory: 64 * GB,
+        address_space: u64::MAX,
         disk: 1000 * GB,
         files_in_memory: false,
         open_files: 1024,

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use latchlab_engine::{Capacity, Database, ErrorKind, Settings};
+use latchlab_engine::{Capacity, Database, ErrorKind, Stored};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
@@ -22,6 +22,10 @@ pub struct Verification {
     pub check: Check,
     /// Each fault that was found, with its file and block.
     pub check_failures: Vec<String>,
+    /// Why the data could not be checked, as on a full disk before recovery. That is no sign of
+    /// damage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     /// The sound tables, by name.
     pub tables: BTreeMap<String, TableSize>,
     /// The sums of the balances. Absent unless pgbench's tables are loaded and sound.
@@ -56,13 +60,15 @@ pub struct Balances {
     pub history: i64,
 }
 
-/// Recovers the data in `folder` and verifies it. Damage is a result, not an error.
+/// Verifies the data in `folder`. Data that was closed is only read, and other data is recovered
+/// first. Damage is a result, not an error.
 ///
-/// Setting `cancel` skips the tables that are not yet begun.
+/// Setting `cancel` skips what is left.
 pub fn verify(folder: &Path, cancel: &AtomicBool) -> Result<Verification> {
     let mut found = Verification {
         check: Check::Passed,
         check_failures: Vec::new(),
+        error: None,
         tables: BTreeMap::new(),
         pgbench: None,
     };
@@ -71,19 +77,34 @@ pub fn verify(folder: &Path, cancel: &AtomicBool) -> Result<Verification> {
         Error::Refused(format!("there is no data in {}: it is missing or empty", folder.display()))
     })?;
     let layout = store::kept_layout(&stored, folder)?;
-    let capacity = Capacity::new(1).locks_per_client(64 + stored.files());
-    let opened = Database::open(folder, &Settings::default(), &capacity);
-    let Some(database) = found.unless_damaged(opened)? else { return Ok(found) };
-    let examined = found.examine(&database, layout, cancel);
-    // Close even after an error, or the next open would run crash recovery and empty unlogged
-    // tables.
-    let closed = database.close();
-    examined?;
-    found.unless_damaged(closed)?;
+    if let Err(error) = found.open_and_examine(folder, &stored, layout, cancel) {
+        found.error = (!cancel.load(Ordering::Relaxed)).then(|| error.to_string());
+        if found.check == Check::Passed {
+            found.check = Check::Skipped;
+        }
+    }
     Ok(found)
 }
 
 impl Verification {
+    fn open_and_examine(
+        &mut self,
+        folder: &Path,
+        stored: &Stored,
+        layout: Option<Layout>,
+        cancel: &AtomicBool,
+    ) -> Result<()> {
+        let capacity = Capacity::new(1).locks_per_client(64 + stored.files());
+        let open = || {
+            if stored.needs_recovery() {
+                Database::open(folder, &stored.settings()?, &capacity)?.close()?;
+            }
+            Database::open_for_reading(folder, &capacity)
+        };
+        let Some(database) = self.unless_damaged(open())? else { return Ok(()) };
+        database.canceller().during(cancel, || (), || self.examine(&database, layout, cancel))
+    }
+
     fn unless_damaged<T>(&mut self, result: latchlab_engine::Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if error.kind() == ErrorKind::Corrupt => {

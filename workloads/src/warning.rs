@@ -108,8 +108,9 @@ pub(crate) fn rate_not_reached(outcome: &Outcome, rate: f64) -> Option<Warning> 
     let is_behind = behind > (outcome.seconds / 20.0).max(0.05);
     let is_stalled = outcome.transactions < 2 && rate * outcome.seconds > 20.0;
     (tps < 0.95 * rate && (is_behind || is_stalled)).then(|| {
+        let tps = crate::Rate(tps);
         let message = format!(
-            "the clients reached {tps:.1} of {rate} transactions a second, so latency is mostly \
+            "the clients reached {tps} of {rate} transactions a second, so latency is mostly \
              a queue that grows with the run; lower -R, or add clients"
         );
         Warning::new("rate-not-reached", message)

@@ -5,7 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use latchlab_engine::lock_patiently;
+use latchlab_engine::{Cpu, Native, lock_patiently};
 
 use crate::console;
 use crate::exit::Failure;
@@ -13,7 +13,7 @@ use crate::report::{self, Format};
 use crate::results::Results;
 use crate::results::saved::{self, RESULTS};
 
-const REPORT: &str = "report.html";
+pub const REPORT: &str = "report.html";
 /// Each file is written under this name first. A kill may leave it behind.
 const DRAFT: &str = ".latchlab-draft";
 
@@ -21,7 +21,7 @@ pub struct Folder {
     path: PathBuf,
     /// The open folder, which holds the lock. The lock ends with the process, and so is never
     /// stale.
-    handle: File,
+    _handle: File,
     is_new: bool,
 }
 
@@ -36,8 +36,10 @@ impl Folder {
             // The previous holder of the lock was refused, and removed the empty folder that it had
             // created.
             Ok(()) if !path.exists() => Self::lock(path),
-            Ok(()) => Ok(Self { path: path.into(), handle, is_new }),
-            Err(TryLockError::WouldBlock) => Err(refusal(path, "is in use by another comparison")),
+            Ok(()) => Ok(Self { path: path.into(), _handle: handle, is_new }),
+            Err(TryLockError::WouldBlock) => {
+                Err(refusal(path, "is in use by another comparison or survey"))
+            }
             Err(TryLockError::Error(cause)) => {
                 Err(refusal(path, format!("cannot be locked: {cause}")))
             }
@@ -48,10 +50,6 @@ impl Folder {
     /// would be overwritten.
     pub fn earlier(&self, resume: bool) -> Result<Option<Results>, Failure> {
         let holds = |name| self.path.join(name).symlink_metadata().is_ok();
-        let is_in_use = || {
-            let mut entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-            entries.any(|entry| entry.file_name() != DRAFT)
-        };
         let cause = match (holds(RESULTS), resume) {
             (true, true) => return saved::load(&self.path).map(Some),
             (true, false) => match saved::load(&self.path) {
@@ -61,10 +59,18 @@ impl Folder {
                 Err(_) => format!("already holds a {RESULTS}; name another folder"),
             },
             (false, _) if holds(REPORT) => format!("already holds a {REPORT}; name another folder"),
-            (false, true) if is_in_use() => format!("is not empty, and has no {RESULTS} to resume"),
+            (false, true) if self.is_in_use() => {
+                format!("is not empty, and has no {RESULTS} to resume")
+            }
             (false, _) => return Ok(None),
         };
         Err(refusal(&self.path, cause))
+    }
+
+    /// Whether the folder holds anything but a draft.
+    pub fn is_in_use(&self) -> bool {
+        let mut entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name() != DRAFT)
     }
 
     pub fn save(&self, results: &Results) -> Result<(), Failure> {
@@ -75,7 +81,8 @@ impl Folder {
         self.replace(REPORT, &report::render(results, Format::Html))
     }
 
-    fn replace(&self, name: &str, text: &str) -> Result<(), Failure> {
+    /// Writes a file whole, or leaves it as it was.
+    pub fn replace(&self, name: &str, text: &str) -> Result<(), Failure> {
         let (draft, path) = (self.path.join(DRAFT), self.path.join(name));
         let write = || -> io::Result<()> {
             let _ = fs::remove_file(&draft);
@@ -83,7 +90,7 @@ impl Folder {
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
             fs::rename(&draft, &path)?;
-            self.handle.sync_all()
+            Native.sync_directory(&self.path)
         };
         write().map_err(|cause| {
             let _ = fs::remove_file(&draft);

@@ -21,7 +21,7 @@ pub fn testbed(sweeps: &[Sweep]) -> Testbed {
     Testbed { cpus: machine.cpus(), model: Some(model), ..Testbed::default() }
 }
 
-fn describe_host() -> Testbed {
+pub fn describe_host() -> Testbed {
     let read = |path: &str| Some(fs::read_to_string(path).ok()?.trim().to_owned());
     let cpus = host::allowed_cpus().unwrap_or_default();
     let governor =

@@ -28,7 +28,8 @@ use crate::machine::{self, MachineFlag};
 use crate::report::{self, Format};
 use crate::results::{Comparison, Results, Verdict, label};
 use crate::{console, flags, run, signals};
-use folder::Folder;
+pub use folder::{Folder, REPORT};
+pub use host::describe_host;
 pub use line::{CommandLine, quote};
 pub use sweep::{PlannedArm, Subject, Sweep, SweepFlags};
 

@@ -339,9 +339,19 @@ fn own_arm(
     }
 }
 
+/// Whether the first `=` was part of the command, as in `echo tps = 5` or `pgbench --time=5`.
+fn lacks_name(name: &str, command: &str) -> bool {
+    let starts_with_number =
+        command.split([' ', '"', '\'', ';']).next().is_some_and(|word| word.parse::<f64>().is_ok());
+    let last_word = name.rsplit_once(' ').map(|(_, word)| word.trim_start_matches(['"', '\'']));
+    starts_with_number || last_word.is_some_and(|word| word == "tps" || word.starts_with("--"))
+}
+
 fn outsider(name: String, command: String, plan: &Plan) -> Result<PlannedArm, Failure> {
     let cause = if name.is_empty() || name.contains(char::is_control) {
         "needs a NAME of one line before its `=`"
+    } else if lacks_name(&name, &command) {
+        "looks like the start of a command, so NAME= is missing before it"
     } else if command.is_empty() {
         "needs a COMMAND after its `=`"
     } else {

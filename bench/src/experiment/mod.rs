@@ -9,7 +9,6 @@ mod file;
 mod scale;
 mod sweep;
 
-use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -26,6 +25,8 @@ use crate::machine::{self, MachineFlag};
 use crate::{console, decode};
 use file::{Experiment, ExperimentFile};
 use sweep::ComparisonOnMachine;
+
+const LARGEST_FILE_MIB: u64 = 4;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -125,7 +126,7 @@ fn built_in(name: &str) -> Result<ExperimentFile, Failure> {
 /// likely to have created a folder with the same name.
 fn open(path: &Path) -> Result<ExperimentFile, Failure> {
     let name = path.display().to_string();
-    built_in(&name).or_else(|unknown| match fs::read(path) {
+    built_in(&name).or_else(|unknown| match decode::read(path, LARGEST_FILE_MIB) {
         Ok(bytes) => Ok(ExperimentFile { text: decode::text(&name, &bytes)?, name }),
         Err(cause) if cause.kind() == ErrorKind::NotFound && !name.contains(['/', '.']) => {
             Err(unknown)

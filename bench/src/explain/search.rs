@@ -69,22 +69,32 @@ impl Search<'_> {
         *remedies = self.describe(&best);
 
         for whole in &wholes {
-            let without = |left_out| {
-                Vec::from_iter(whole.changes.iter().copied().filter(|it| it != left_out))
-            };
-            let rests = self.try_all("leaving each out", whole.changes.iter().map(without), few)?;
-            let mut lean = whole.clone();
-            lean.changes.retain(|change| {
-                rests.iter().any(|rest| {
-                    !rest.changes.contains(change) && rest.ratio < AS_GOOD * whole.ratio
-                })
-            });
-            best.extend(Some(lean).filter(|lean| !lean.changes.is_empty()));
+            best.push(self.pare(whole, few)?);
         }
         let confirmed =
             self.try_all("confirming the best", best.into_iter().map(|it| it.changes), many)?;
         *remedies = self.describe(&confirmed);
         Ok(())
+    }
+
+    /// Drops the changes that are not missed. Two changes may lift the same limit, so that either
+    /// can go but not both: they are dropped one at a time, those that need most first.
+    fn pare(&self, whole: &Trial, rounds: usize) -> Result<Trial, Failure> {
+        let mut lean = whole.clone();
+        let mut suspects = whole.changes.clone();
+        while lean.changes.len() > 1 && !suspects.is_empty() {
+            let without = |left_out: &Change| {
+                Vec::from_iter(lean.changes.iter().copied().filter(|it| it != left_out))
+            };
+            let mut rests =
+                self.try_all("leaving each out", suspects.iter().map(without), rounds)?;
+            rests.retain(|rest| rest.ratio >= AS_GOOD * whole.ratio);
+            suspects.retain(|change| rests.iter().any(|rest| !rest.changes.contains(change)));
+            suspects.sort_by_key(|change| change.needs);
+            let Some(dropped) = suspects.pop() else { break };
+            lean.changes = without(&dropped);
+        }
+        Ok(lean)
     }
 
     /// Compares each distinct set of changes with no change. Sets that cannot run are left out.

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::fmt::{self, Formatter};
-use std::fs;
 use std::hash::Hash;
 use std::path::Path;
 
@@ -17,18 +16,26 @@ use crate::exit::Failure;
 
 pub const RESULTS: &str = "results.json";
 
+const LARGEST_FILE_MIB: u64 = 1024;
+
 /// Reads, checks and analyses the results in a folder.
 pub fn load(folder: &Path) -> Result<Results, Failure> {
+    let file = folder.join(RESULTS).display().to_string();
+    parse(&read(folder)?)
+        .map_err(|Fault { line, cause }| Failure::bad_input(format!("{file}:{line}: {cause}")))
+}
+
+/// Reads the text of the results in a folder.
+pub fn read(folder: &Path) -> Result<String, Failure> {
     let path = folder.join(RESULTS);
     let file = path.display().to_string();
     // Reading a pipe or a device might never end.
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return Err(Failure::bad_input(format!("{file} is not a file")));
     }
-    let bytes = fs::read(&path)
+    let bytes = decode::read(&path, LARGEST_FILE_MIB)
         .map_err(|cause| Failure::bad_input(format!("cannot read {file}: {cause}")))?;
-    parse(&decode::text(&file, &bytes)?)
-        .map_err(|Fault { line, cause }| Failure::bad_input(format!("{file}:{line}: {cause}")))
+    decode::text(&file, &bytes)
 }
 
 struct Fault {

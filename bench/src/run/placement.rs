@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::{Formatter, Result};
 
 use latchlab_engine::ByteSize;
-use latchlab_workloads::{NodeRate, Outcome, RegionSize, asks_for_placement};
+use latchlab_workloads::{NodeRate, Outcome, Rate, RegionSize, asks_for_placement};
 
 use crate::figures::{count, line, percent};
 use crate::machine::mark;
@@ -52,7 +52,11 @@ pub fn summary(f: &mut Formatter, outcome: &Outcome) -> Result {
     let mark = mark(outcome.machine.is_some());
     for NodeRate { node, clients, tps, .. } in &outcome.nodes {
         let clients = count(*clients, "client");
-        line(f, &format!("node {node}"), format_args!("{tps:.1} tps from {clients}{note}{mark}"))?;
+        line(
+            f,
+            &format!("node {node}"),
+            format_args!("{} tps from {clients}{note}{mark}", Rate(*tps)),
+        )?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use latchlab_workloads::{Event, Interval, Plan};
+use latchlab_workloads::{Event, Interval, Plan, Rate};
 
 use crate::{console, figures, machine};
 
@@ -60,7 +60,8 @@ impl Progress {
         let (seconds, decimals) = (elapsed.as_secs_f64(), self.decimals);
         let latency = latency.map_or("n/a".into(), |mean| figures::time(mean.as_nanos() as u64));
         let mark = machine::mark(self.is_modelled);
-        let line = format!("progress: {seconds:.decimals$} s, {tps:.1} tps, lat {latency}{mark}");
+        let tps = Rate(tps);
+        let line = format!("progress: {seconds:.decimals$} s, {tps} tps, lat {latency}{mark}");
         self.bar.suspend(|| console::note(line));
         self.last_line = Instant::now();
     }

@@ -1,12 +1,13 @@
 //! The result of a run, for people.
 
 use std::fmt::{Display, Formatter, Result};
+use std::iter::repeat;
 
 use latchlab_engine::ByteSize;
-use latchlab_workloads::{CommandUse, GroupOutcome, MachineUse, Outcome, Plan, StatementUse};
+use latchlab_workloads::{CommandUse, GroupOutcome, MachineUse, Outcome, Plan, Rate, StatementUse};
 
 use super::{hot_lines, pgbench, placement, time_use};
-use crate::figures::{count, layout, line, percent, printable, ratio, time, verdict};
+use crate::figures::{count, layout, line, number, percent, printable, ratio, time, verdict};
 use crate::flags::EngineFlags;
 use crate::machine;
 
@@ -22,7 +23,7 @@ impl Display for RunReport<'_> {
         writeln!(f)?;
         pgbench::summary(f, self.outcome, self.plan)?;
         let note = if self.outcome.complete { "" } else { " (incomplete: the run was cut short)" };
-        writeln!(f, "tps = {:.1}{}{note}\n", self.outcome.tps, self.mark())?;
+        writeln!(f, "tps = {}{}{note}\n", Rate(self.outcome.tps), self.mark())?;
         self.work(f)?;
         self.machine(f)?;
         hot_lines::summary(f, self.outcome)?;
@@ -139,11 +140,11 @@ impl RunReport<'_> {
             line(f, "", format_args!("sampled: all but the mean are from {samples} transactions"))?;
         }
         if let Some((slowest, fastest)) = outcome.slowest_client.zip(outcome.fastest_client) {
-            let (slowest, fastest) = (slowest.tps, fastest.tps);
+            let (slowest, fastest) = (Rate(slowest.tps), Rate(fastest.tps));
             self.timed(
                 f,
                 "each client",
-                format_args!("slowest {slowest:.1} tps, fastest {fastest:.1} tps"),
+                format_args!("slowest {slowest} tps, fastest {fastest} tps"),
             )?;
         }
         Ok(())
@@ -159,6 +160,11 @@ impl RunReport<'_> {
             "CPUs",
             format_args!("{busy} of {available} busy, {kernel} of that in the kernel"),
         )?;
+        let counters = self.outcome.counters_per_transaction.iter();
+        let counted = counters.filter_map(|(name, &each)| Some((name, number(each?))));
+        for ((name, each), label) in counted.zip(["a transaction"].into_iter().chain(repeat(""))) {
+            line(f, label, format_args!("{each} {name}"))?;
+        }
         let (hits, misses, writes) = (buffers.hits, buffers.misses, buffers.writes);
         let share = percent(hits as f64, (hits + misses) as f64, 2);
         line(
@@ -204,7 +210,7 @@ impl RunReport<'_> {
                 what += &format!(", from {} s", group.delay_seconds);
             }
             line(f, &format!("group {number}"), what)?;
-            let mut work = format!("{transactions} in {seconds:.3} s, {tps:.1} tps");
+            let mut work = format!("{transactions} in {seconds:.3} s, {} tps", Rate(*tps));
             if group.failures > 0 {
                 work += &format!(", failures: {}", group.failures);
             }

@@ -136,6 +136,9 @@ impl<C: Cpu> BufferClient<'_, C> {
     #[cold]
     pub(super) fn mark_dirty_hint(&self, pin: &Pin<'_, C>) {
         let Ok(is_logged) = self.is_logged(pin.id()) else { return };
+        if self.files.directory().is_read_only() {
+            return;
+        }
         let (cpu, log) = (&self.cx.cpu, self.wal.log);
         match if is_logged { log.hint_images() } else { HintImages::Never } {
             HintImages::AtOnce => self.log_hinted_page(pin),

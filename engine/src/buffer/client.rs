@@ -172,6 +172,8 @@ impl<'db, C: Cpu> BufferClient<'db, C> {
 
     #[cold]
     fn pin_missing(&self, page: PageId, ring: Option<&Ring>) -> Result<Pin<'_, C>> {
+        // Whatever reads a large relation uses a ring.
+        ring.map_or(Ok(()), |_| self.cx.check_for_cancel())?;
         self.load(self.install(page, self.get_victim_buffer(ring)?))
     }
 

@@ -153,6 +153,7 @@ impl<C: Cpu> Admin<'_, C> {
                 relation.trees.iter().copied().chain([relation.heap.free_space])
             }) {
                 for block in (0..backend.blocks(file)?).take(room) {
+                    backend.cx().check_for_cancel()?;
                     drop(backend.buffers.pin(PageId::new(file, Block(block)))?);
                     room -= 1;
                 }
@@ -163,6 +164,7 @@ impl<C: Cpu> Admin<'_, C> {
                         statement.snapshot,
                         &mut table.projection(&[]),
                         &mut |id, _| {
+                            backend.cx().check_for_cancel()?;
                             Ok(if (id.block().0 as usize) < room {
                                 ControlFlow::Continue(())
                             } else {

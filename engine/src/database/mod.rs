@@ -40,6 +40,7 @@ use crate::executor::Connection;
 use crate::instance::{Capacity, Config, Instance};
 use crate::settings::Settings;
 use crate::storage::{FileId, PAGE_BYTES};
+use crate::sync::Canceller;
 use crate::units::ByteSize;
 
 /// Tables in files, and the shared memory through which clients use them.
@@ -146,10 +147,17 @@ impl Database {
         self.instance.shared.clients.set_interrupted(cpu, true);
     }
 
+    /// The handle that ends long work. [`resume`](Self::resume) withdraws a cancel.
+    #[doc(hidden)]
+    pub fn canceller(&self) -> Canceller {
+        self.instance.shared.clients.canceller.clone()
+    }
+
     /// Undoes [`interrupt`](Self::interrupt) and [`stop_workers`](Self::stop_workers), so that
     /// clients can wait for locks and workers can run again.
     pub fn resume(&self) {
         self.instance.shared.clients.set_interrupted(&Native, false);
+        self.instance.shared.clients.canceller.withdraw();
         self.rearm_workers();
     }
 }

@@ -8,7 +8,7 @@ use latchlab_cpu::{Arena, Cpu, Native};
 use super::Database;
 use super::regions::{cannot_map, refuse_missing_nodes};
 use crate::catalog::Table;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::instance::{
     COMMIT_LOG, Capacity, Config, ControlFile, DbState, Instance, Kept, LOG, MULTIXACT_MEMBERS,
     MULTIXACT_OFFSETS, SharedState,
@@ -75,6 +75,26 @@ impl Database {
             admin.catch_up_serials()?;
         }
         db.instance.complete_catalog(&cpu)?;
+        Ok(db)
+    }
+
+    /// Opens a database that was closed, for [`verify`](crate::Connection::verify) and other reads.
+    /// Nothing is written, so the database needs no closing, and the disk may be full or read-only.
+    #[doc(hidden)]
+    pub fn open_for_reading(directory: &Path, capacity: &Capacity) -> Result<Self> {
+        let directory = Directory::lock_for_reading(directory)?;
+        let control = ControlFile::read(&directory)?.filter(|it| it.state == DbState::Closed);
+        let control = control.ok_or_else(|| {
+            let shown = directory.path().display();
+            Error::invalid(format_args!("another process has just used {shown}; try again"))
+        })?;
+        let mut settings = Settings::default();
+        settings.sequence_pages = false;
+        let config = Config::new(&settings, capacity)?;
+        let mut db = Self::assemble(&Native, directory, &control, None, &settings, config)?;
+        db.instance.refuse_lost_data(&Native, &control)?;
+        db.instance.start_log(&db.connect()?.backend, control.redo, control.epoch)?;
+        db.instance.complete_catalog(&Native)?;
         Ok(db)
     }
 

@@ -29,8 +29,7 @@ impl Instance {
     ) -> Result<()> {
         let Some(kept) = &self.kept else { return Ok(()) };
         let (cpu, directory) = (&backend.cx().cpu, self.files.directory());
-        self.refuse_short_slrus(last)?;
-        self.refuse_short_files(cpu, last)?;
+        self.refuse_lost_data(cpu, last)?;
 
         let mut end = last.redo;
         if self.settings.fsync {
@@ -47,6 +46,12 @@ impl Instance {
         self.save(backend, end, DbState::Open, |_| ())?;
         self.log_file.shrink_to(cpu, self.ring_bytes)?;
         self.start_log(backend, end, kept.epoch)
+    }
+
+    /// Fails if any file is shorter than the control file `last` says.
+    pub(super) fn refuse_lost_data(&self, cpu: &impl Cpu, last: &ControlFile) -> Result<()> {
+        self.refuse_short_slrus(last)?;
+        self.refuse_short_files(cpu, last)
     }
 
     fn reader(&self, last: &ControlFile) -> LogReader<'_> {

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::Database;
 use crate::error::Result;
 use crate::instance::{ControlFile, DbState};
+use crate::settings::Settings;
 use crate::storage::{Directory, PAGE_BYTES};
 use crate::units::ByteSize;
 
@@ -20,7 +21,7 @@ impl Database {
         if matches!(directory.try_exists(), Ok(false)) {
             return Ok(None);
         }
-        Ok(ControlFile::read(&Directory::lock(directory)?)?.map(Stored))
+        Ok(ControlFile::read(&Directory::lock_for_reading(directory)?)?.map(Stored))
     }
 }
 
@@ -39,6 +40,14 @@ impl Stored {
     /// How many files the tables and indexes keep open while the database runs.
     pub fn files(&self) -> usize {
         self.0.catalog.files().count()
+    }
+
+    /// The default settings, with the size of the data's own log.
+    #[doc(hidden)]
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::default();
+        settings.set("max_wal_size", &format!("{}MB", self.0.ring_bytes >> 20))?;
+        Ok(settings)
     }
 
     /// Whether the database was not closed, so that opening it will replay the WAL and empty

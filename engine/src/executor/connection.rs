@@ -341,8 +341,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
             if this.takes_plan_locks {
                 plan(&mut Planner::new(this.instance, &this.backend, cached, this.hooks.protocol))?;
             }
-            this.hooks.plan(this.backend.cx(), query);
-            Ok(())
+            this.hooks.plan(this.backend.cx(), query)
         });
         if planned.is_err() {
             return self.end_statement(planned, false);
@@ -360,7 +359,8 @@ impl<'db, C: Cpu> Connection<'db, C> {
         if self.takes_plan_locks {
             self.backend.txn.locks.end_statement(self.backend.cx());
         }
-        self.end_statement(result, is_implicit).inspect(|_| self.hooks.work(self.backend.cx()))
+        // The statement may have committed by now, so a cancel only cuts the work short.
+        self.end_statement(result, is_implicit).inspect(|_| _ = self.hooks.work(self.backend.cx()))
     }
 
     /// Writes all changes so far to the tables' files, so that recovery need not replay them.

@@ -22,8 +22,24 @@ impl<C: Cpu> Sleeper<'_, C> {
         if self.backend.cx().sleep_interruptibly(time) {
             Ok(())
         } else {
-            Err(Error::new(ErrorKind::Interrupted, "interrupted while sleeping"))
+            Err(Error::new(ErrorKind::Interrupted, "interrupted"))
         }
+    }
+
+    /// Tells of `rows` more rows of a long statement. Fails once the database is interrupted.
+    ///
+    /// Follows `ProcessInterrupts` in `tcop/postgres.c`.
+    #[doc(alias = "ProcessInterrupts")]
+    #[doc(hidden)]
+    pub fn check_for_interrupts(&self, rows: u64) -> Result<()> {
+        self.cpu().processed(rows);
+        self.check_for_cancel().and_then(|()| self.sleep(Duration::ZERO))
+    }
+
+    /// Fails only if the user has cancelled, and not at the end of a timed run.
+    #[doc(hidden)]
+    pub fn check_for_cancel(&self) -> Result<()> {
+        self.backend.cx().check_for_cancel()
     }
 
     /// The id of the open transaction, which gets one now if it has none.

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::io::Read;
 
 use latchlab_cpu::Cpu;
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,8 @@ const FORMAT: u64 = 2;
 const CONTROL: &str = "latchlab.control";
 /// The name of the next control file while it is being written.
 const DRAFT: &str = "latchlab.control.new";
+/// Room for a catalog of a million files.
+const LARGEST_CONTROL_FILE: u64 = 256 << 20;
 pub const LOG: &str = "latchlab.wal";
 pub const COMMIT_LOG: &str = "latchlab.clog";
 pub const MULTIXACT_OFFSETS: &str = "latchlab.multixact-offsets";
@@ -112,9 +115,17 @@ impl ControlFile {
                 None => Ok(None),
             };
         }
-        let (file, _) = directory.open(CONTROL, "the control file")?;
+        let (file, bytes) = directory.open(CONTROL, "the control file")?;
+        if bytes > LARGEST_CONTROL_FILE {
+            return Err(Error::corrupt(format_args!(
+                "{} is damaged: it is larger than the limit of {} MiB",
+                directory.label(CONTROL, "the control file"),
+                LARGEST_CONTROL_FILE >> 20
+            )));
+        }
         let mut text = Vec::new();
-        std::io::Read::read_to_end(&mut &file, &mut text)
+        file.take(bytes)
+            .read_to_end(&mut text)
             .map_err(|cause| directory.failed("read", CONTROL, cause))?;
         let control = Self::decode(&text, &directory.label(CONTROL, "the control file"))?;
         Ok(Some(control).filter(|control| control.state != DbState::Creating))

@@ -31,7 +31,7 @@ pub use control::{COMMIT_LOG, ControlFile, DbState, LOG, MULTIXACT_MEMBERS, MULT
 pub use pacing::Pace;
 pub use state::{Config, SharedState};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, PruneWhen};
 use crate::buffer::BufferClient;
 use crate::catalog::{ForeignKey, Oids, ResolvedKey, Table, install_triggers};
 use crate::error::{Error, ErrorKind, Result};
@@ -118,7 +118,10 @@ impl Instance {
         Ok(Backend {
             buffers: BufferClient::new(cx, &shared.pool, &self.files, self.log()),
             txn,
-            prunes: self.settings.pruning.when_reading(),
+            prunes: match self.files.directory().is_read_only() {
+                true => PruneWhen::NEVER,
+                false => self.settings.pruning.when_reading(),
+            },
             row_lock_shortcuts: self.settings.row_lock_shortcuts,
             holders: Default::default(),
             index_search: self.settings.index_search,

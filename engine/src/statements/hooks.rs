@@ -5,7 +5,10 @@ use std::time::Duration;
 use latchlab_cpu::Cpu;
 
 use super::{Phase, Protocol, Query, Statistics, Stopwatch};
+use crate::error::Result;
 use crate::sync::Context;
+
+const LONGEST_PIECE: Duration = Duration::from_millis(10);
 
 /// A connection's hooks into its statements: the calls to the statistics, and the private work.
 pub struct Hooks<'db> {
@@ -54,16 +57,17 @@ impl<'db> Hooks<'db> {
     /// `contrib/pg_stat_statements/pg_stat_statements.c`.
     #[doc(alias = "pgss_post_parse_analyze")]
     #[doc(alias = "pgss_planner")]
-    pub fn plan<C: Cpu>(&self, cx: &Context<'_, C>, query: &Query) {
+    pub fn plan<C: Cpu>(&self, cx: &Context<'_, C>, query: &Query) -> Result<()> {
         let is_analysed = self.is_recording && self.protocol != Protocol::Prepared;
         if is_analysed && query.has_constants() {
             self.statistics.announce(cx, query.id());
         }
         let planning = (is_analysed && self.tracks_planning).then(|| Stopwatch::start(cx));
-        self.work(cx);
+        self.work(cx)?;
         if let Some(planning) = planning {
             self.statistics.record(cx, query.id(), &planning.stop(cx, Phase::Planning, 0));
         }
+        Ok(())
     }
 
     /// Starts to time the statement's execution.
@@ -87,10 +91,15 @@ impl<'db> Hooks<'db> {
         }
     }
 
-    /// Spends half of the statement's private work.
-    pub fn work<C: Cpu>(&self, cx: &Context<'_, C>) {
-        if !self.half_work.is_zero() {
-            cx.cpu.work(self.half_work);
+    /// Spends half of the statement's private work, or fails if the user cancels meanwhile.
+    pub fn work<C: Cpu>(&self, cx: &Context<'_, C>) -> Result<()> {
+        let mut left = self.half_work;
+        while !left.is_zero() {
+            cx.check_for_cancel()?;
+            let piece = left.min(LONGEST_PIECE);
+            cx.cpu.work(piece);
+            left -= piece;
         }
+        Ok(())
     }
 }

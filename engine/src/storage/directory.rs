@@ -1,5 +1,6 @@
 //! The data directory, which holds a database's files.
 
+use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,16 @@ pub fn lock_patiently(file: &File) -> std::result::Result<(), TryLockError> {
     file.try_lock()
 }
 
+/// A folder or file that the user may not write is a wrong request, and no failure of the disk.
+fn error(action: impl Display, cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+            Error::invalid(Error::io(action, cause))
+        }
+        _ => Error::io(action, cause),
+    }
+}
+
 /// Either a data directory that this process has locked, or a folder in which a temporary database
 /// creates nameless files.
 pub struct Directory {
@@ -29,12 +40,14 @@ pub struct Directory {
     /// The folder itself, held under `flock`; `None` for a temporary database. Unlike a lock file,
     /// this lock leaves nothing in the folder and ends with the process.
     lock: Option<File>,
+    /// Whether files are opened only for reading, and none is created.
+    is_read_only: bool,
 }
 
 impl Directory {
     /// A folder for nameless files, which the kernel reclaims however the process ends.
     pub fn temporary(path: &Path) -> Self {
-        Self { path: path.to_owned(), lock: None }
+        Self { path: path.to_owned(), lock: None, is_read_only: false }
     }
 
     /// Locks an existing folder, so that no other process can open the same database.
@@ -48,14 +61,25 @@ impl Directory {
             return Err(Error::invalid(format_args!("{shown} is not a folder")));
         }
         let folder =
-            File::open(path).map_err(|cause| Error::io(format_args!("open {shown}"), cause))?;
+            File::open(path).map_err(|cause| error(format_args!("open {shown}"), cause))?;
         match lock_patiently(&folder) {
-            Ok(()) => Ok(Self { path: path.to_owned(), lock: Some(folder) }),
+            Ok(()) => Ok(Self { path: path.to_owned(), lock: Some(folder), is_read_only: false }),
             Err(TryLockError::WouldBlock) => {
                 Err(Error::invalid(format_args!("{shown} is in use by another process")))
             }
-            Err(TryLockError::Error(cause)) => Err(Error::io(format_args!("lock {shown}"), cause)),
+            Err(TryLockError::Error(cause)) => Err(error(format_args!("lock {shown}"), cause)),
         }
+    }
+
+    /// As [`lock`](Self::lock), for a reader that changes nothing.
+    pub fn lock_for_reading(path: &Path) -> Result<Self> {
+        let mut directory = Self::lock(path)?;
+        directory.is_read_only = true;
+        Ok(directory)
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
     }
 
     /// Creates a folder and any missing parents. With `fsync`, makes the new names durable.
@@ -69,7 +93,7 @@ impl Directory {
             let mut changed = path.ancestors().skip(1).take(missing).filter(|_| fsync);
             changed.try_for_each(|parent| cpu.sync_directory(parent))
         };
-        make().map_err(|cause| Error::io(format_args!("create {}", path.display()), cause))
+        make().map_err(|cause| error(format_args!("create {}", path.display()), cause))
     }
 
     pub fn path(&self) -> &Path {
@@ -91,7 +115,7 @@ impl Directory {
     }
 
     pub fn failed(&self, action: &str, name: &str, cause: io::Error) -> Error {
-        Error::io(format_args!("{action} {}", self.path.join(name).display()), cause)
+        error(format_args!("{action} {}", self.path.join(name).display()), cause)
     }
 
     /// Lists the names in the folder, sorted.
@@ -99,22 +123,25 @@ impl Directory {
         let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
         let mut names: Vec<_> = fs::read_dir(&self.path)
             .and_then(|entries| entries.map(|entry| entry.map(name)).collect())
-            .map_err(|cause| Error::io(format_args!("list {}", self.path.display()), cause))?;
+            .map_err(|cause| error(format_args!("list {}", self.path.display()), cause))?;
         names.sort();
         Ok(names)
     }
 
-    /// Creates a file with no name.
+    /// Creates a file with no name. For a reader it is empty, and cannot be written.
     pub fn create(&self) -> Result<File> {
-        tempfile::tempfile_in(&self.path).map_err(|cause| {
-            Error::io(format_args!("create a file in {}", self.path.display()), cause)
-        })
+        let file = if self.is_read_only {
+            File::open("/dev/null")
+        } else {
+            tempfile::tempfile_in(&self.path)
+        };
+        file.map_err(|cause| error(format_args!("create a file in {}", self.path.display()), cause))
     }
 
     /// Creates an empty file. The file is called `name` in a data directory, and is nameless in a
     /// temporary database.
     pub fn create_as(&self, cpu: &impl Cpu, name: &str) -> Result<File> {
-        if !self.is_kept() {
+        if !self.is_kept() || self.is_read_only {
             return self.create();
         }
         cpu.create_file(&self.path.join(name)).map_err(|cause| self.failed("create", name, cause))
@@ -122,7 +149,8 @@ impl Directory {
 
     /// Opens a file and returns it with its length. A missing file is reported as corruption.
     pub fn open(&self, name: &str, contents: &str) -> Result<(File, u64)> {
-        let opened = File::options().read(true).write(true).open(self.path.join(name));
+        let opened =
+            File::options().read(true).write(!self.is_read_only).open(self.path.join(name));
         opened.and_then(|file| file.metadata().map(|about| (file, about.len()))).map_err(|cause| {
             if cause.kind() == io::ErrorKind::NotFound {
                 Error::corrupt(format_args!("{} is missing", self.label(name, contents)))
@@ -144,7 +172,7 @@ impl Directory {
     /// Syncs the folder, which makes earlier creations, renames and removals durable.
     pub fn sync(&self, cpu: &impl Cpu) -> Result<()> {
         cpu.sync_directory(&self.path)
-            .map_err(|cause| Error::io(format_args!("sync {}", self.path.display()), cause))
+            .map_err(|cause| error(format_args!("sync {}", self.path.display()), cause))
     }
 }
 

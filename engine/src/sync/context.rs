@@ -9,6 +9,7 @@ use latchlab_cpu::{
     Arena, Cpu, Packed, RegionName, Shared, SharedSlice, Word, fields, packed_newtype,
 };
 
+use super::cancel::Canceller;
 use super::counters::{Counters, Event, LockName};
 use super::lwlock::{HoldTracker, LwLockChoices, LwLockConfig, PartLocks, QueueLink, ReadMarks};
 use super::spinlock::SpinTuning;
@@ -73,6 +74,7 @@ const LEAST_SPIN_SHARE: u32 = 8;
 pub struct Clients {
     sleepers: SharedSlice<CachePadded<WaitSlot>>,
     interrupted: Shared<Word<bool>>,
+    pub(crate) canceller: Canceller,
     lwlocks: LwLockChoices,
     /// By [`LockName`].
     part_locks: Vec<Option<PartLocks>>,
@@ -96,6 +98,7 @@ impl Clients {
                 Default::default,
             ),
             interrupted: arena.one(RegionName::ProcArray.label("interrupt flag"), Word::default),
+            canceller: Canceller::default(),
             lwlocks: LwLockChoices::new(&lwlocks),
             part_locks: PartLocks::for_each_name(arena, &lwlocks),
             most_spins: 0,
@@ -254,6 +257,12 @@ impl<'db, C: Cpu> Context<'db, C> {
                 },
             }
         }
+    }
+
+    /// Fails if the user has cancelled. Every loop that can run long calls this.
+    #[inline]
+    pub(crate) fn check_for_cancel(&self) -> crate::error::Result<()> {
+        self.clients.canceller.check()
     }
 
     /// Sleeps for `time`, and returns false if an interrupt ends that early.

@@ -13,6 +13,7 @@
 //!
 //! A spinlock is a leaf: its holder takes no other lock, and never sleeps.
 
+mod cancel;
 mod context;
 mod counters;
 mod group;
@@ -32,6 +33,7 @@ pub mod testing;
 mod tests;
 mod version;
 
+pub use cancel::Canceller;
 pub use context::{Awoken, ClientId, ClientLink, Clients, Context};
 pub use counters::{
     BufferCounters, Counters, Event, HoldCounters, LockCounters, LockName, SlruCounters, SlruName,

@@ -3,7 +3,8 @@
 //! A release wakes nobody, so a preempted holder costs every waiter at least a millisecond. That is
 //! the cliff once clients outnumber CPUs, and it is kept on purpose.
 //!
-//! Left out: the shared starting estimate of `spins_per_delay`, and the panic on a stuck lock.
+//! Left out: the shared starting estimate of `spins_per_delay`. Where PostgreSQL panics on a stuck
+//! lock, a model ends the run, and the host goes on waiting.
 
 use std::ops::{Deref, RangeInclusive};
 use std::time::Duration;
@@ -17,6 +18,8 @@ use super::counters::LockName;
 const SPINS_PER_DELAY: RangeInclusive<u32> = 10..=1000;
 const FIRST_SLEEP: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// A lock counts as stuck after this many sleeps, `NUM_DELAYS`, once they have also taken this long.
+const STUCK_AFTER: (u32, Duration) = (1000, Duration::from_secs(10));
 
 /// What a client has learnt about how long spinning pays.
 #[derive(Clone, Copy)]
@@ -37,11 +40,13 @@ pub struct SpinDelay<'a, C> {
     spins: u32,
     /// Zero until the first sleep.
     next_sleep: Duration,
+    sleeps: u32,
+    first_slept: Option<Duration>,
 }
 
 impl<'a, C: Cpu> SpinDelay<'a, C> {
     pub fn new(cx: &'a Context<'a, C>) -> Self {
-        Self { cx, spins: 0, next_sleep: Duration::ZERO }
+        Self { cx, spins: 0, next_sleep: Duration::ZERO, sleeps: 0, first_slept: None }
     }
 
     /// Backs off after a failed attempt, until `word` has no bit of `mask`.
@@ -71,6 +76,12 @@ impl<'a, C: Cpu> SpinDelay<'a, C> {
     }
 
     fn sleep(&mut self) {
+        let now = self.cx.cpu.peek_time();
+        self.sleeps = self.sleeps.saturating_add(1);
+        let waited = now.saturating_sub(*self.first_slept.get_or_insert(now));
+        if self.sleeps > STUCK_AFTER.0 && waited > STUCK_AFTER.1 {
+            self.cx.cpu.spins_in_vain();
+        }
         let time = self.next_sleep.max(FIRST_SLEEP);
         self.cx.cpu.sleep(time);
         let tuning = self.cx.spin.get();

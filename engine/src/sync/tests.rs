@@ -221,3 +221,21 @@ fn a_hash_table_keeps_each_clients_keys_and_reuses_every_entry() {
         });
     }
 }
+
+#[test]
+fn a_model_reports_a_spinlock_that_is_never_released_with_its_seed() {
+    use latchlab_sim::model::{Machine, Model, Role, Session};
+
+    let (lock, model) = (SpinLock::new(()), Model::new(&Machine::builtins()[0], 77, &[]));
+    let clients = build(|arena| Clients::new(arena, 2, LwLockKind::ALL[0]));
+    let mut session = Session::new(&model);
+    for number in 0..2 {
+        let cpu = model.thread(format!("client {number}"), &[]);
+        let (cx, lock) = (Context::new(&clients, ClientId::new(number), cpu.clone()), &lock);
+        let keep_lock = move || std::mem::forget(lock.lock(&cx, LockName::BufferStrategy));
+        session.spawn(&cpu, Role::Client, keep_lock).unwrap();
+    }
+    let stuck = (0..100_000).find_map(|_| session.advance(Duration::MAX).err());
+    let report = stuck.expect("the waiter spins for ever").to_string();
+    assert!(report.contains("seed 77") && report.contains("client "), "{report}");
+}

@@ -32,6 +32,8 @@ pub use file_map::FileMap;
 #[doc(hidden)]
 pub use mapping::{Region, memory_nodes};
 pub use native::Native;
+#[doc(hidden)]
+pub use native::{allowed_cpus, pin_thread};
 pub use placement::{Affinity, HugePages, MemoryPolicy};
 #[doc(hidden)]
 pub use placement::{Placement, Ranges};
@@ -174,6 +176,16 @@ pub trait Cpu: Clone {
     #[inline(always)]
     fn execute(&self, _instructions: u32) {}
 
+    /// Announces that the client has just made or examined this many rows in its own memory. Only a
+    /// model charges for them, so that its clock moves during a long computation.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn processed(&self, _rows: u64) {}
+
+    /// Announces that the client has spun for so long that the lock will never be released.
+    #[doc(hidden)]
+    fn spins_in_vain(&self) {}
+
     /// Announces that a backend would now answer its client, and sleep until the next command. Only
     /// a model that stands for a PostgreSQL server does so.
     #[doc(hidden)]
@@ -262,6 +274,6 @@ pub trait Cpu: Clone {
     /// Makes the names in a directory durable.
     #[doc(hidden)]
     fn sync_directory(&self, path: &Path) -> io::Result<()> {
-        File::open(path)?.sync_all()
+        native::sync_directory(path)
     }
 }

@@ -1,13 +1,20 @@
 //! The real machine, and the system calls behind it.
 #![allow(unsafe_code)]
 
+use std::ffi::c_ulong;
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 use std::{io, ptr};
 
 use crate::{Access, Cpu, Ordering, Word};
+
+const WORD_BITS: usize = c_ulong::BITS as usize;
+/// Far more than any kernel supports.
+const MOST_CPUS: usize = 1 << 20;
 
 /// The [`Cpu`] of a client that is an ordinary thread.
 #[derive(Clone, Copy, Debug, Default)]
@@ -100,14 +107,71 @@ fn futex(word: &Word<u32>, operation: i32, value: u32, timeout: Option<&libc::ti
     unsafe { libc::syscall(libc::SYS_futex, ptr::from_ref(word), operation, value, timeout) };
 }
 
+/// The CPUs that the calling thread may run on, in ascending order. The kernel refuses a mask
+/// that is smaller than its own, so the mask grows until it is accepted.
+#[doc(hidden)]
+pub fn allowed_cpus() -> io::Result<Vec<usize>> {
+    let mut mask: Vec<c_ulong> = vec![0; 1];
+    // SAFETY: the mask is valid for writes of the size that is passed.
+    while unsafe {
+        libc::syscall(libc::SYS_sched_getaffinity, 0, size_of_val(&mask[..]), mask.as_mut_ptr())
+    } < 0
+    {
+        let error = io::Error::last_os_error();
+        if error.raw_os_error() != Some(libc::EINVAL) || mask.len() * WORD_BITS >= MOST_CPUS {
+            return Err(error);
+        }
+        mask.resize(2 * mask.len(), 0);
+    }
+    let is_allowed = |cpu: &usize| mask[cpu / WORD_BITS] >> (cpu % WORD_BITS) & 1 != 0;
+    Ok((0..mask.len() * WORD_BITS).filter(is_allowed).collect())
+}
+
+/// Confines the calling thread to these CPUs.
+#[doc(hidden)]
+pub fn pin_thread(cpus: &[u32]) -> io::Result<()> {
+    let highest = cpus.iter().max().map_or(0, |&cpu| cpu as usize);
+    if highest >= MOST_CPUS {
+        return Err(io::Error::from_raw_os_error(libc::EINVAL));
+    }
+    let mut mask: Vec<c_ulong> = vec![0; highest / WORD_BITS + 1];
+    cpus.iter().for_each(|&cpu| mask[cpu as usize / WORD_BITS] |= 1 << (cpu as usize % WORD_BITS));
+    // SAFETY: the kernel reads no more of the mask than the size that is passed.
+    let status = unsafe {
+        libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&mask[..]), mask.as_ptr())
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Grows a file over a range that is beyond its data. Where the file system cannot reserve space,
+/// zeros are written.
+///
+/// Follows `FileFallocate` in `storage/file/fd.c`.
+#[doc(alias = "FileFallocate")]
 pub(crate) fn allocate(file: &File, offset: u64, bytes: u64) -> io::Result<()> {
+    static ZEROS: [u8; 1 << 16] = [0; _];
     loop {
         // SAFETY: the call takes no pointers, and the descriptor stays open throughout.
         match unsafe { libc::posix_fallocate(file.as_raw_fd(), offset as i64, bytes as i64) } {
             0 => return Ok(()),
             libc::EINTR => {}
+            libc::EINVAL | libc::EOPNOTSUPP => break,
             code => return Err(io::Error::from_raw_os_error(code)),
         }
+    }
+    (0..bytes).step_by(ZEROS.len()).try_for_each(|done| {
+        file.write_all_at(&ZEROS[..ZEROS.len().min((bytes - done) as usize)], offset + done)
+    })
+}
+
+/// Syncs a folder. Some file systems cannot, and then nothing more can be done.
+///
+/// Follows `fsync_fname_ext` in `storage/file/fd.c`.
+#[doc(alias = "fsync_fname_ext")]
+pub(crate) fn sync_directory(path: &Path) -> io::Result<()> {
+    match File::open(path)?.sync_all() {
+        Err(cause) if matches!(cause.raw_os_error(), Some(libc::EINVAL | libc::EBADF)) => Ok(()),
+        synced => synced,
     }
 }
 

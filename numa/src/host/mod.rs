@@ -1,6 +1,7 @@
 //! What the host allows this process, and what the process has used.
 
 mod cgroup;
+mod counters;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -9,14 +10,13 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::statvfs::statvfs;
 use nix::sys::time::{TimeVal, TimeValLike};
-use nix::unistd::Pid;
 
 pub use latchlab_cpu::CpuTime;
-pub use thread::ThreadUse;
+#[doc(hidden)]
+pub use {counters::HardwareCounters, thread::ThreadUse};
 
 /// How many more bytes the process can map and fill, without swapping or meeting a limit.
 ///
@@ -24,6 +24,12 @@ pub use thread::ThreadUse;
 pub fn memory_available() -> io::Result<u64> {
     let (address_space, _) = getrlimit(Resource::RLIMIT_AS)?;
     memory_available_under(Path::new("/"), address_space)
+}
+
+/// How many more bytes the process may map, if `ulimit -v` limits that.
+pub fn address_space_available() -> Option<u64> {
+    let (limit, _) = getrlimit(Resource::RLIMIT_AS).ok().filter(|it| it.0 != RLIM_INFINITY)?;
+    Some(limit.saturating_sub(proc_bytes(Path::new("/proc/self/status"), "VmSize:").ok()?))
 }
 
 fn memory_available_under(root: &Path, address_space: u64) -> io::Result<u64> {
@@ -52,8 +58,7 @@ pub fn raise_open_file_limit() -> io::Result<u64> {
 
 /// The CPUs that the calling thread may run on, in ascending order.
 pub fn allowed_cpus() -> io::Result<Vec<usize>> {
-    let allowed = sched_getaffinity(Pid::from_raw(0))?;
-    Ok((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect())
+    latchlab_cpu::allowed_cpus()
 }
 
 /// How many CPUs' worth of time the process's control groups allow, if they limit it.

@@ -1,17 +1,13 @@
 //! A chain of loads, each of which needs the one before, through a buffer bound to one node.
 
 use std::io;
-use std::time::Instant;
 
 use latchlab_cpu::{Arena, MemoryPolicy, Placement, RegionName, SharedSlice, memory_nodes};
 
-use super::{Probe, median, on_cpu};
-use crate::topology::{Node, Topology};
+use super::Probe;
+use super::trial::{Stage, Trial};
+use crate::topology::Topology;
 use crate::{host, residence};
-
-const LOADS_PER_BATCH: u32 = 1000;
-/// About two seconds, shared among all pairs of nodes.
-const BATCHES_IN_ALL: usize = 10_000;
 
 /// How long a load takes that misses every cache.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,28 +30,26 @@ pub struct SkippedNode {
 }
 
 #[repr(align(64))]
-struct ChainLink {
-    next: usize,
+pub(super) struct ChainLink {
+    pub next: usize,
 }
 
 pub(super) fn measure(topology: &Topology, probe: &mut Probe) -> io::Result<()> {
-    let l3_bytes = topology.largest_l3_bytes().unwrap_or(0);
-    probe.buffer_bytes = (2 * l3_bytes).next_power_of_two().clamp(64 << 20, 2 << 30);
+    probe.buffer_bytes = chain_bytes(topology);
     let nodes = topology.nodes();
-    let batches = (BATCHES_IN_ALL / nodes.len().pow(2)).clamp(5, 500);
     for to in nodes.iter().filter(|node| node.memory_bytes > 0) {
-        let chain = match bound_chain(to, nodes.len(), probe.buffer_bytes) {
+        let chain = match chain_on(topology, to.id) {
             Ok(chain) => chain,
             Err(reason) => {
                 probe.skipped.push(SkippedNode { node: to.id, reason });
                 continue;
             }
         };
-        // Each reader goes on from where the last one stopped, and so finds nothing in its cache.
-        let mut place = 0;
-        for from in nodes {
+        for (number, from) in nodes.iter().enumerate() {
             let Some(&cpu) = from.cpus.first() else { continue };
-            let nanos = on_cpu(cpu, || Ok(chase(&chain, &mut place, batches)))?;
+            let mut stage = Stage::default();
+            (stage.chain, stage.first_link) = (&chain, number);
+            let nanos = Trial::Chase.on_host(&[cpu], &stage)?;
             probe.memory.extend(nanos.map(|nanos| MemoryLatency {
                 from: from.id,
                 to: to.id,
@@ -67,20 +61,26 @@ pub(super) fn measure(topology: &Topology, probe: &mut Probe) -> io::Result<()> 
     Ok(())
 }
 
-/// Maps twice `bytes` on `node`. The first half holds the chain, and writing the second half pushes
-/// the chain out of the caches.
-fn bound_chain(
-    node: &Node,
-    node_count: usize,
-    bytes: u64,
-) -> Result<SharedSlice<ChainLink>, String> {
+fn chain_bytes(topology: &Topology) -> u64 {
+    (2 * topology.largest_l3_bytes().unwrap_or(0)).next_power_of_two().clamp(64 << 20, 2 << 30)
+}
+
+/// A chain wherever the allocator puts it, for a model.
+pub(super) fn chain(lines: usize) -> Vec<ChainLink> {
+    (0..lines).map(|line| ChainLink { next: successor(line, lines) }).collect()
+}
+
+/// Maps twice a chain's size on `node`. The first half holds the chain, and writing the second half
+/// pushes the chain out of the caches.
+pub(super) fn chain_on(topology: &Topology, node: u32) -> Result<SharedSlice<ChainLink>, String> {
+    let (bytes, node_count) = (chain_bytes(topology), topology.nodes().len());
     let allowed = memory_nodes();
-    if !allowed.is_empty() && !allowed.contains(&node.id) {
+    if !allowed.is_empty() && !allowed.contains(&node) {
         return Err("the cgroup's cpuset does not allow its memory".into());
     }
     // The kernel kills a process that binds more than a node can give.
     let in_process = host::memory_available().map_err(|cause| cause.to_string())?;
-    let on_node = residence::node_room(node.id).available_bytes.unwrap_or(u64::MAX);
+    let on_node = residence::node_room(node).available_bytes.unwrap_or(u64::MAX);
     let (needed, available) = (2 * bytes, in_process.min(on_node));
     if needed > available / 4 * 3 {
         let (needed, available) = (needed >> 20, available >> 20);
@@ -88,7 +88,7 @@ fn bound_chain(
     }
 
     let lines = bytes as usize / size_of::<ChainLink>();
-    let policies = RegionName::ALL.map(|_| MemoryPolicy::Bind(node.id));
+    let policies = RegionName::ALL.map(|_| MemoryPolicy::Bind(node));
     let placement = Placement { policies, ..Placement::default() };
     let (chain, regions) = Arena::build_placed(&placement, |arena| {
         arena.slice(RegionName::Buffers, 2 * lines, |line| ChainLink {
@@ -107,16 +107,6 @@ fn bound_chain(
 /// needs an odd increment, and a multiplier that is one above a multiple of four.
 fn successor(line: usize, lines: usize) -> usize {
     line.wrapping_mul(1_664_525).wrapping_add(1_013_904_223) & (lines - 1)
-}
-
-fn chase(chain: &[ChainLink], place: &mut usize, batches: usize) -> Option<f64> {
-    let batch = |_| {
-        let start = Instant::now();
-        let end = (0..LOADS_PER_BATCH).fold(*place, |line, _| chain[line].next);
-        *place = std::hint::black_box(end);
-        start.elapsed().as_nanos() as f64 / f64::from(LOADS_PER_BATCH)
-    };
-    median((0..batches).map(batch).collect())
 }
 
 #[cfg(test)]

@@ -1,13 +1,18 @@
-//! Measures what it costs to reach another core's cache, and each node's memory.
+//! Measures what it costs to reach another core's cache, and each node's memory, and the other
+//! figures of a modelled machine.
 //!
 //! Every figure is the median of short batches, so that a thread losing its CPU spoils few of them.
 
 mod cores;
+mod gauge;
 mod memory;
+mod trial;
 
 use std::{io, panic, thread};
 
 pub use cores::{CoreLatency, Relation};
+#[doc(hidden)]
+pub use gauge::{GAUGES, Gauge, Rig};
 pub use memory::{MemoryLatency, SkippedNode};
 
 use crate::topology::{self, Topology};

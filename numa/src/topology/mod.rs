@@ -18,8 +18,6 @@ use std::io;
 use std::path::Path;
 
 use latchlab_sim::model::Layout;
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::unistd::Pid;
 
 pub use description::Description;
 #[doc(inline)]
@@ -224,9 +222,5 @@ impl Topology {
 
 /// Confines the calling thread to these CPUs.
 pub fn pin_thread(cpus: &[u32]) -> io::Result<()> {
-    let mut set = CpuSet::new();
-    for &cpu in cpus {
-        set.set(cpu as usize)?;
-    }
-    Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
+    latchlab_cpu::pin_thread(cpus)
 }

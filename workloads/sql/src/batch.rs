@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use latchlab_engine::{Capacity, Cpu, Database, ErrorKind, Settings};
@@ -12,9 +11,6 @@ use crate::ddl::{self, Ddl, Run};
 use crate::source::{self, Kind, Lexer, Token};
 use crate::unsupported::explain_syntax_error;
 use crate::{Error, Fault, Prepared, Result, Session, Unsupported, Value, parse};
-
-/// How often the cancel flag is checked while a statement runs.
-const CANCEL_POLL: Duration = Duration::from_millis(20);
 
 /// The parsed statements of a file. Its errors name the file and the line.
 #[derive(Clone, Debug)]
@@ -188,7 +184,8 @@ impl Batch {
         };
         let ran = self.steps.iter().try_for_each(|step| match step {
             BatchStep::Ddl(line, ddl) => self.attempt(*line, cancel, || {
-                ddl.run(db, Some(Run { session: &mut session, cancel }))
+                let run = Some(Run { session: &mut session, cancel });
+                db.canceller().during(cancel, || (), || ddl.run(db, run))
             }),
             BatchStep::Queries(queries) => interruptibly(db, cancel, || {
                 let mut connection = db.connect()?;
@@ -290,18 +287,7 @@ pub(crate) fn interruptibly(
     cancel: &AtomicBool,
     work: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let done = std::thread::scope(|scope| {
-        let (_working, finished) = mpsc::channel::<()>();
-        let watch = move || {
-            while finished.recv_timeout(CANCEL_POLL) == Err(RecvTimeoutError::Timeout) {
-                if cancel.load(Relaxed) {
-                    return db.interrupt();
-                }
-            }
-        };
-        std::thread::Builder::new().spawn_scoped(scope, watch).map_err(Error::failed)?;
-        work()
-    });
+    let done = db.canceller().during(cancel, || db.interrupt(), work);
     db.resume();
     done
 }

@@ -254,6 +254,10 @@ impl<C: Cpu> Host for SessionHost<'_, C> {
         Ok(self.sleeper.sleep(time)?)
     }
 
+    fn check_for_interrupts(&self, rows: u64) -> Result<()> {
+        Ok(self.sleeper.check_for_interrupts(rows)?)
+    }
+
     fn transaction_id(&self) -> Result<i64> {
         Ok(self.sleeper.transaction_id()? as i64)
     }

@@ -36,7 +36,7 @@ pub(super) struct RunControl<'a> {
     stop: CachePadded<AtomicBool>,
     /// Set with `stop` when the phase is over. `stop` alone is a pause to empty the bulk tables.
     halt: AtomicBool,
-    cancel: &'a AtomicBool,
+    pub cancel: &'a AtomicBool,
     /// The number of measured clients that have not yet run their quota of transactions.
     unfinished: AtomicUsize,
     rows: CachePadded<AtomicU64>,

@@ -132,13 +132,18 @@ impl DataCheck {
         for table in others.filter(|table| self.is_untallied(database, table.name())) {
             faults.push(match control.is_cancelled() {
                 true => Ok(None),
-                false => connection.verify(table).map(|_| Some(None)),
+                false => database.canceller().during(
+                    control.cancel,
+                    || (),
+                    || connection.verify(table).map(|_| Some(None)),
+                ),
             });
         }
         for fault in faults {
             match fault {
                 Ok(Some(fault)) => self.failures.extend(fault),
                 Ok(None) => self.skipped = true,
+                Err(error) if error.kind() == ErrorKind::Interrupted => self.skipped = true,
                 Err(error) if error.kind() == ErrorKind::Corrupt => {
                     self.failures.push(error.to_string());
                 }

@@ -50,6 +50,7 @@ pub use series::{Fit, Series, fit};
 use setup::{FittedPlan, Setup};
 use steady::{Step, Tolerance};
 use threads::NativeClients;
+pub(crate) use threads::STACK_BYTES;
 
 /// Loads or reopens a database, runs the plan on it, and checks the data.
 ///

@@ -26,7 +26,7 @@ const HOT_LINES: usize = 10;
 const CANDIDATE_LINES: usize = 4096;
 /// The real time that clients get to end their transactions after Ctrl-C. Without a limit,
 /// thousands of clients can take minutes.
-const GRACE_AFTER_CANCEL: Duration = Duration::from_secs(3);
+const GRACE_AFTER_CANCEL: Duration = Duration::from_millis(1500);
 
 pub(super) struct ModelledClients<'db> {
     setup: &'db Setup<'db>,
@@ -270,6 +270,9 @@ impl ModelledLeg<'_> {
         let stuck = |stuck: Stuck| Error::Stuck(stuck.to_string());
         let mut cancelled_at = None;
         while session.unfinished(Role::Client) > 0 {
+            if self.control.is_cancelled() {
+                self.database.canceller().cancel();
+            }
             if self.control.is_cancelled() && !self.keeps_data {
                 let now = Native.now();
                 if now - *cancelled_at.get_or_insert(now) >= GRACE_AFTER_CANCEL {

@@ -104,7 +104,14 @@ impl Setup<'_> {
                 .scan_initial_contents(&self.database, &mut || cancel.load(Ordering::Relaxed))?;
         }
         if !data_check.skipped {
-            self.database.admin().prewarm()?;
+            match self.database.canceller().during(
+                cancel,
+                || (),
+                || self.database.admin().prewarm(),
+            ) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => data_check.skipped = true,
+                prewarmed => prewarmed?,
+            }
         }
         Ok(data_check)
     }

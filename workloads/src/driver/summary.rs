@@ -180,6 +180,8 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
             timeline: self.steps.iter().map(|step| (step.end, step.tps())).collect(),
             wait_timeline: self.steps.iter().map(Step::wait_share).collect(),
             time: None,
+            counters: Default::default(),
+            counters_per_transaction: Default::default(),
             line_waits: Vec::new(),
             drift: None,
             transactions: work.transactions,

@@ -3,13 +3,13 @@
 //! The clock starts when every client is waiting, and one system call wakes them all. No client's
 //! thread exits until the last has stopped, so neither starting nor ending threads is measured.
 
+use std::collections::BTreeMap;
 use std::io;
-
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
 use latchlab_engine::{Connection, Counters, Cpu, Native, Worker};
-use latchlab_numa::host::{self, ThreadUse};
+use latchlab_numa::host::{self, HardwareCounters, ThreadUse};
 
 use super::barrier::{ArrivalGuard, LegBarrier, ReleaseGuard};
 use super::client::{Client, Leg, LegLimits};
@@ -24,7 +24,7 @@ use crate::warning::Warning;
 
 /// Enough stack for the deepest expression of a script, even in an unoptimised build. The stack is
 /// smaller than a huge page, so only the part in use takes memory.
-const STACK_BYTES: usize = 1536 << 10;
+pub(crate) const STACK_BYTES: usize = 1536 << 10;
 
 pub(super) struct NativeClients<'db> {
     factory: &'db ClientFactory<'db>,
@@ -35,6 +35,8 @@ pub(super) struct NativeClients<'db> {
     /// The CPUs on which each client's thread has run.
     thread_placement: Vec<ThreadPlacement>,
     time: TimeUse,
+    /// The sums over the legs. A counter is `None` if any leg lacked it.
+    counters: BTreeMap<String, Option<u64>>,
 }
 
 /// What the kernel and the engine counted for a measured client in one leg.
@@ -52,6 +54,7 @@ impl<'db> NativeClients<'db> {
             seats: (0..clients).map(|_| None).collect(),
             _idle: factory.connect_idle()?,
             time: TimeUse::default(),
+            counters: BTreeMap::new(),
             thread_placement: vec![ThreadPlacement::default(); clients],
         })
     }
@@ -69,6 +72,7 @@ impl<'db> ClientSet<'db> for NativeClients<'db> {
 
     fn reset_stats(&mut self) {
         self.time = TimeUse::default();
+        self.counters.clear();
     }
 
     fn add_evidence(&self, outcome: &mut Outcome, rates: &[ClientRate]) {
@@ -77,6 +81,11 @@ impl<'db> ClientSet<'db> for NativeClients<'db> {
         let allowed = host::allowed_cpus().map_or(1, |cpus| cpus.len()) as f64;
         outcome.cpu.available = host::cpu_quota().map_or(allowed, |quota| quota.min(allowed));
         outcome.time = Some(self.time);
+        outcome.counters = self.counters.clone();
+        let transactions = Some(outcome.transactions as f64).filter(|&count| count > 0.0);
+        let each = |total: Option<u64>| Some(total? as f64 / transactions?);
+        outcome.counters_per_transaction =
+            self.counters.iter().map(|(name, &total)| (name.clone(), each(total))).collect();
         outcome.filesystem = filesystem.name.clone();
         outcome.peak_memory_bytes = host::peak_memory().ok();
         placement.add_evidence(outcome, &plan.settings, database, &self.thread_placement, rates);
@@ -98,6 +107,7 @@ impl<'db> ClientSet<'db> for NativeClients<'db> {
         let mut leg_state = LegBarrier::new(database, control, count);
         let barrier = &leg_state;
         control.resume();
+        let (mut hardware, mut counts) = (HardwareCounters::open(), Vec::new());
         let window = thread::scope(|scope| {
             let release = ReleaseGuard(barrier);
             let seats = self.seats.iter_mut().zip(&mut self.thread_placement);
@@ -124,10 +134,12 @@ impl<'db> ClientSet<'db> for NativeClients<'db> {
                 thread::park();
             }
 
+            hardware.count(true);
             let throttled_before = host::throttled_time();
             let (before, leg) = (host::process_cpu_time(), Leg::new(limits, Native.now()));
             barrier.start.get_or_init(|| Some(leg));
             watch_leg(barrier, leg, &clients, watch);
+            hardware.count(false);
             let after = host::process_cpu_time();
             let throttled = host::throttled_time().saturating_sub(throttled_before);
 
@@ -136,6 +148,10 @@ impl<'db> ClientSet<'db> for NativeClients<'db> {
             for Stint { end, waited_ns, thread } in clients.into_iter().filter_map(join) {
                 elapsed = elapsed.max(end - leg.start);
                 self.time.add_native(end - leg.start, waited_ns, thread);
+                counts.extend([
+                    ("context-switches", thread.switches),
+                    ("cpu-migrations", thread.migrations),
+                ]);
             }
             let mut window = MeasuredWindow {
                 elapsed,
@@ -147,6 +163,10 @@ impl<'db> ClientSet<'db> for NativeClients<'db> {
             workers.into_iter().for_each(|worker| window.workers += &join(worker));
             Ok(window)
         });
+        for (name, count) in counts.into_iter().chain(hardware.read()) {
+            let sum = self.counters.entry(name.into()).or_insert(Some(0));
+            *sum = sum.zip(count).map(|(sum, count)| sum + count);
+        }
         database.resume();
         leg_state.failure.take().map_or(window, Err)
     }
@@ -226,6 +246,9 @@ fn watch_leg(
         let now = Native.now();
         if now >= leg.deadline || control.is_cancelled() {
             control.halt();
+        }
+        if control.is_cancelled() {
+            barrier.database.canceller().cancel();
         }
         barrier.pass_on_halt();
         if control.is_stopped() && !roused {

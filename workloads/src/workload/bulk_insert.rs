@@ -18,6 +18,8 @@ const KEYS_PER_PARTITION: i64 = 100_000;
 /// `COPY` buffers rows until they reach either limit, and then fills pages with them.
 const BATCH_ROWS: u64 = 1000;
 const BATCH_BYTES: u64 = 64 << 10;
+const ROWS_BETWEEN_CHECKS: u64 = 1024;
+const HUGE_TRANSACTION_ROWS: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
 enum InsertMethod {
@@ -224,6 +226,13 @@ impl<'db> BulkInsert<'db> {
         let batch_rows = BATCH_ROWS.min(BATCH_BYTES / row_bytes) as usize;
         self.batch.clear();
         while tally.rows < self.options.rows {
+            if tally.rows.is_multiple_of(ROWS_BETWEEN_CHECKS) {
+                // Only a huge transaction is given up at the end of a timed run.
+                match tally.rows >= HUGE_TRANSACTION_ROWS {
+                    true => statement.sleeper().check_for_interrupts(0)?,
+                    false => statement.sleeper().check_for_cancel()?,
+                }
+            }
             let key = self.next_key();
             self.row.set_int(aid, key)?;
             tally.add([key, client, transaction]);

@@ -125,6 +125,7 @@ impl<C: Cpu> Verifier<'_, '_, C> {
         let (mut reached, mut last_key) = (0, None);
         let tree = self.tree(index);
         tree.verify(&mut |leaf, entry| {
+            statement.backend.cx().check_for_cancel()?;
             let leads = heap.verify_entry(
                 entry.row,
                 (index.column, entry.key),

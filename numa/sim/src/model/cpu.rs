@@ -322,6 +322,19 @@ impl Cpu for Modelled {
             (nanos * slowdown) as Nanos;
     }
 
+    fn processed(&self, rows: u64) {
+        self.tick(|costs| rows * costs.copy_ns);
+    }
+
+    /// Leaves the thread waiting for a wake that never comes, which the session reports.
+    fn spins_in_vain(&self) {
+        let Some(mut world) = self.turn() else { return };
+        let awaits = &mut world.threads[self.0.id].awaits;
+        *awaits = if awaits.is_empty() { "a spinlock" } else { awaits };
+        drop(world);
+        self.block(ThreadState::Waiting(0), None);
+    }
+
     fn round_trip(&self) {
         let Some(world) = self.turn().filter(|world| world.is_server) else { return };
         let nanos = world.costs.client_ns as f64;

@@ -38,7 +38,7 @@ use latchlab_cpu::CpuTime;
 pub use account::{Expense, Waiver};
 pub use cpu::Modelled;
 pub use lines::Traffic;
-pub use machine::{Latencies, Layout, Machine, MachineError};
+pub use machine::{Basis, Latencies, Layout, Machine, MachineError};
 pub use memory::RegionMemory;
 pub use session::{Role, Session, Stuck};
 

@@ -14,8 +14,12 @@ const MEANS_LATENCY: u32 = 4;
 
 pub(super) fn nodes(path: &Path) -> Result<Vec<Node>, String> {
     // hwloc reads the file a second time, which a pipe would not allow.
-    if !fs::metadata(path).map_err(|cause| cause.to_string())?.is_file() {
+    let about = fs::metadata(path).map_err(|cause| cause.to_string())?;
+    if !about.is_file() {
         return Err("it is not a regular file".into());
+    }
+    if about.len() > 64 << 20 {
+        return Err("it is larger than the limit of 64 MiB".into());
     }
     let bytes = fs::read(path).map_err(|cause| cause.to_string())?;
     let text = String::from_utf8_lossy(&bytes);

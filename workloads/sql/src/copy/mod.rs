@@ -6,7 +6,6 @@ mod reader;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use latchlab_engine::{Column, Cpu, Database, Row, RowBatch, Statement, Table};
 use sqlparser::ast::{self, CopySource, CopyTarget};
@@ -88,8 +87,8 @@ impl<'db> Copy<'db> {
         let (sleeper, sequences) = (statement.sleeper(), statement.sequences());
         let env = Env { params: &[], row: None, joined: None, aggregates: &[], host };
         self.load(&|row| self.defaults.fill(self.table, row, &sequences, &env), &mut |batch| {
-            // A sleep of no length checks for an interrupt, so a long file cannot outlast the run.
-            sleeper.sleep(Duration::ZERO)?;
+            // The copy itself is charged for the rows.
+            sleeper.check_for_interrupts(0)?;
             Ok(statement.copy(self.table, batch)?)
         })
     }

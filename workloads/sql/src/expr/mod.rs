@@ -42,6 +42,10 @@ pub trait Host {
     fn random(&self) -> f64;
     /// Sleeps, for `pg_sleep()`.
     fn sleep(&self, duration: Duration) -> Result<()>;
+    /// Tells of `rows` more rows of a long statement, and fails if the run has been interrupted.
+    fn check_for_interrupts(&self, _rows: u64) -> Result<()> {
+        Ok(())
+    }
     /// Returns the transaction's xid, for `txid_current()`.
     fn transaction_id(&self) -> Result<i64>;
     /// The values that the statement's subquery `number` returned, in ascending order with NULLs

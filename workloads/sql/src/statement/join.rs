@@ -7,7 +7,6 @@
 use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::slice;
-use std::time::Duration;
 
 use latchlab_engine::{Column, Row, RowBatch, Table};
 
@@ -73,7 +72,7 @@ impl InterruptCheck {
     pub fn count_row(&mut self, env: &Env<'_>) -> Result<()> {
         self.0 += 1;
         if self.0.is_multiple_of(INTERRUPT_INTERVAL) {
-            env.host.sleep(Duration::ZERO)
+            env.host.check_for_interrupts(INTERRUPT_INTERVAL)
         } else {
             Ok(())
         }

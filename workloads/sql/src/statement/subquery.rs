@@ -121,6 +121,10 @@ impl Host for SubqueryHost<'_> {
         self.session.sleep(duration)
     }
 
+    fn check_for_interrupts(&self, rows: u64) -> Result<()> {
+        self.session.check_for_interrupts(rows)
+    }
+
     fn transaction_id(&self) -> Result<i64> {
         self.session.transaction_id()
     }

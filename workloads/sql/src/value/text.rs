@@ -103,7 +103,8 @@ fn parse_timestamp(text: &str) -> Option<(i64, i64)> {
         _ => {}
     }
     let text = text.strip_suffix("UTC").or_else(|| text.strip_suffix("GMT")).unwrap_or(&text);
-    let pieces = Pieces::parse(text.trim_end()).ok()?;
+    let iso = with_iso_date(text);
+    let pieces = Pieces::parse(iso.as_deref().unwrap_or(text).trim_end()).ok()?;
     if pieces.date().year() < 1 || pieces.time_zone_annotation().is_some() {
         return None;
     }
@@ -115,6 +116,15 @@ fn parse_timestamp(text: &str) -> Option<(i64, i64)> {
         whole.duration_since(EPOCH).as_secs() * 1_000_000 + fraction,
         i64::from(offset) * 1_000_000,
     ))
+}
+
+/// Rewrites a date that starts with its year, such as `2024/2/29`, as ISO 8601 has it. A date that
+/// ends with its year stays refused, as only `DateStyle` could tell its month from its day.
+fn with_iso_date(text: &str) -> Option<String> {
+    let (date, time) = text.split_at(text.find([' ', 'T']).unwrap_or(text.len()));
+    let separator = date.chars().find(|letter| "-/.".contains(*letter))?;
+    let [year, month, day] = date.split(separator).collect::<Vec<_>>()[..] else { return None };
+    (year.len() == 4).then(|| format!("{year}-{month:0>2}-{day:0>2}{time}"))
 }
 
 fn write_timestamp(f: &mut fmt::Formatter<'_>, micros: i64, zone: &str) -> fmt::Result {

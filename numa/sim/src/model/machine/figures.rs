@@ -5,16 +5,21 @@ use std::ops::RangeInclusive;
 /// Where a figure comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Basis {
+    /// A probe of the machine itself.
     Measured,
+    /// Somebody else's measurement.
     Published,
+    /// Chosen so that the model matches measured rates.
     Fitted,
+    /// A guess.
     Assumed,
 }
 
 impl Basis {
-    pub const ALL: [Self; 4] = [Self::Measured, Self::Published, Self::Fitted, Self::Assumed];
+    pub(super) const ALL: [Self; 4] =
+        [Self::Measured, Self::Published, Self::Fitted, Self::Assumed];
 
-    pub fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         ["measured", "published", "fitted", "assumed"][self as usize]
     }
 }

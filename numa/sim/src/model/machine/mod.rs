@@ -7,8 +7,9 @@ mod probed;
 use std::fs::File;
 use std::io::{self, Read};
 
+pub use figures::Basis;
 pub(super) use figures::Costs;
-use figures::Figure;
+use figures::{Figure, KEYS};
 pub use probed::Latencies;
 
 const BUILT_IN: [&str; 8] = [
@@ -122,6 +123,31 @@ impl Machine {
     /// Returns the number of hardware threads.
     pub fn cpus(&self) -> usize {
         self.costs().cpus()
+    }
+
+    /// The value of the figure with this key.
+    #[doc(hidden)]
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        KEYS.iter().position(|key| key.name == name).map(|place| self.figures[place].value)
+    }
+
+    /// The machine with another value for one figure, rounded and kept within the figure's range.
+    #[doc(hidden)]
+    pub fn with_figure(&self, name: &str, basis: Basis, value: f64) -> Self {
+        let mut machine = self.clone();
+        if let Some((place, key)) = KEYS.iter().enumerate().find(|(_, key)| key.name == name) {
+            let steps = if key.is_whole || name.contains("_ns") { 1.0 } else { 100.0 };
+            let value =
+                ((value * steps).round() / steps).clamp(*key.range.start(), *key.range.end());
+            machine.figures[place] = Figure::new(basis, value);
+        }
+        machine
+    }
+
+    /// The machine under another name and description.
+    #[doc(hidden)]
+    pub fn named(&self, name: String, description: String) -> Self {
+        Self { name, description, ..self.clone() }
     }
 
     /// The machine for one round of a comparison, with other latencies and retention.
