@@ -8,12 +8,18 @@ use tempfile::TempDir;
 
 use crate::support::{BINARY, Ended, items, latchlab, limited, number};
 
-const BUILT_IN: [&str; 9] = [
+const BUILT_IN: [&str; 15] = [
     "snapshot-too-old",
     "statement-stats",
     "extension-lock",
     "connection-scaling",
     "clog-contention",
+    "lock-manager",
+    "subtransactions",
+    "multixact",
+    "striped-procarray",
+    "buffer-lock",
+    "wal-reserve",
     "numa-memory",
     "numa-affinity",
     "numa-eviction",

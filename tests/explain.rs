@@ -1,20 +1,43 @@
 //! `latchlab explain`, and the account of a run's time.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::support::{Ended, items, latchlab, number, run};
 
 #[test]
 fn a_needless_counter_is_found_behind_a_larger_limit() {
-    let flags = "explain --json -S -c 64 -T 0.002 --warmup 0.001 --machine xeon-4s-64t \
-        --preset tuned --set work=2us --set snapshot=pgxact --set statement_stats=spinlock \
-        --idle 300 --random-seed 1";
+    let flags = "explain --json -b select-one -c 32 -T 0.002 --warmup 0.001 --machine xeon-4s-64t \
+        --preset tuned --set work=4us --set snapshot=reuse --set lwlock.ProcArray=guarded \
+        --set statement_stats=spinlock --random-seed 1";
     let found = Ended::of(&mut latchlab(flags)).succeeded().json();
     let names = Vec::from_iter(items(&found["limits"]).iter().map(|it| it["names"].to_string()));
     let place = |word| names.iter().position(|name| name.contains(word));
-    assert!(place("ProcArray") == Some(0) && place("Stat") > Some(0), "{names:?}");
+    assert!(
+        place("ProcArray") == Some(0) && place("pg_stat_statements entry") == Some(1),
+        "{names:?}"
+    );
     let gains = Vec::from_iter(items(&found["limits"]).iter().map(|it| number(&it["gain"])));
     assert!(gains[gains.len() - 1] > 1.2 * gains[0], "{gains:?}");
     let best = &found["remedies"][0];
-    assert!(number(&best["low"]) > 1.0 && best["settings"].get("snapshot").is_some(), "{best}");
+    assert!(
+        number(&best["low"]) > 1.0 && best["settings"].get("statement_stats").is_some(),
+        "{best}"
+    );
+}
+
+#[test]
+fn ctrl_c_prints_the_stages_that_have_ended() {
+    let flags = "explain --json -S -c 64 -T 0.002 --warmup 0 --set work=5us --machine xeon-4s-64t";
+    let mut child = latchlab(flags).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("trying")));
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    let ended = Ended::from(child.wait_with_output().unwrap());
+    assert_eq!((ended.code, &ended.json()["complete"]), (Some(130), &false.into()));
+    assert!(!items(&ended.json()["limits"]).is_empty());
 }
 
 #[test]

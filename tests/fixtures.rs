@@ -105,3 +105,18 @@ fn a_machine_file_runs() {
     assert_eq!(machine["name"], "small-2s-8t");
     assert_eq!(["sockets", "cores", "cpus"].map(|count| &machine[count]), [2, 4, 8]);
 }
+
+#[test]
+fn a_log_with_links_is_recovered() {
+    let desk = desk_with("linked");
+    fs::rename(desk.path().join("linked"), desk.path().join("data")).unwrap();
+    assert_eq!(desk.query("SELECT * FROM notes WHERE id IN (7, 8) ORDER BY id"), "7|2|changed\n");
+}
+
+#[test]
+fn a_saved_survey_is_reported_and_its_machine_runs() {
+    let desk = desk_with("survey");
+    let report = ended(&desk, "survey -o survey --machine desktop-8t").stdout;
+    assert!(report.contains("median error") && report.contains("same_l3_ns"), "{report}");
+    passed(&mut desk.latchlab("run --json -c 8 -t 10 --machine survey/machine.toml"));
+}

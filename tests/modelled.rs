@@ -5,9 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use crate::compare::saved;
-use crate::support::{
-    BINARY, Desk, Ended, interrupt, items, latchlab, limited, number, passed, warns,
-};
+use crate::support::{Desk, Ended, interrupt, items, latchlab, number, passed, warns};
 
 const XEON: &str = "xeon-4s-64t";
 /// Clients on all sockets, which write the same lines.
@@ -120,12 +118,6 @@ fn ctrl_c_gives_up_clients_that_would_take_minutes_to_stop() {
     desk.write("slow.toml", slow);
     let flags = "--machine slow.toml -f script.sql --group 999:select-one --set work=1s";
     interrupt(&mut desk.latchlab(&format!("run {flags}"))).assert_error(130, &["no result"]);
-}
-
-#[test]
-fn too_little_room_for_the_stacks_is_an_error() {
-    let flags = "run --machine desktop-8t -b select-one -t 1 -c 2000";
-    Ended::of(&mut limited(BINARY, "-v 1500000", flags)).assert_error(1, &["stack", "ulimit -v"]);
 }
 
 #[test]

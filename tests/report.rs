@@ -89,12 +89,12 @@ fn the_answer_claims_what_the_runs_show() {
         ),
         (
             results(&["p", "q"], &[2], &[("base", BASE), ("a", TWIN)]),
-            "No difference was shown: of 2 comparisons with the baselines, 2 are the same within 2%.",
+            "With 2 clients in p, \"a\" makes no difference, against \"base\".",
         ),
         (
             results(&[""], &[2], &[pair[1], pair[0], ("a", TWIN), ("b", &[200.0; 5])]),
-            "Of 3 comparisons with new, 3 are slower; the clearest is b, at 0.100 times the rate of \
-             new with 2 clients.",
+            "With 2 clients, \"b\" cuts the rate by 90%, \"base\" cuts the rate by 50% and \"a\" cuts \
+             the rate by 50%, against \"new\".",
         ),
         (
             results(&[""], &[2], &[("base", &[100.0]), ("new", &[150.0])]),
@@ -124,7 +124,6 @@ fn a_report_has_verdicts_reasons_and_published_ratios_and_ends_with_the_command(
     let text = words(&report(&results, "text"));
     for wanted in [
         "2 4000 2.00 1.99-2.01 1.50 faster",
-        "128 not run 4.00",
         "cannot-tell 16 rounds",
         "LWLock:ProcArray from 5.00 us to 1.00 us",
         "expect 0.10 false verdicts",
@@ -133,14 +132,14 @@ fn a_report_has_verdicts_reasons_and_published_ratios_and_ends_with_the_command(
     ] {
         assert!(text.contains(wanted), "{wanted}: {text}");
     }
-    assert!(text.ends_with("latchlab compare -S"));
+    assert!(text.ends_with("latchlab compare -S") && !text.contains("not run"));
     assert!(report(&results, "markdown").ends_with("```sh\nlatchlab compare -S\n```\n"));
 
     let page = report(&results, "html");
     let charts: Vec<_> = page.lines().filter(|line| line.starts_with("<svg xmlns=")).collect();
     assert!(charts.len() == 6 && charts.iter().all(|chart| chart.ends_with("</svg>")));
     assert_eq!(charts[0].matches("<circle").count(), items(&results["runs"]).len());
-    assert_eq!(charts[1].matches("published: ").count(), 2);
+    assert_eq!(charts[1].matches("published: ").count(), 1);
     for reference in ["<script", "href", "src=", "url(", "@import"] {
         assert!(!page.contains(reference), "{reference}");
     }

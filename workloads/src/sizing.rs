@@ -33,7 +33,7 @@ const MAPPINGS_PER_THREAD: u64 = 4;
 /// A modelled thread has no signal stack.
 const MAPPINGS_PER_COROUTINE: u64 = 2;
 const BASE_MAPPINGS: u64 = 1024;
-/// The C library maps an arena for each thread that allocates, up to a limit.
+/// The C library maps an arena for each further thread that allocates, up to a limit.
 const ARENA_BYTES: u64 = 64 * MB;
 const ARENAS_PER_CPU: u64 = 8;
 
@@ -81,13 +81,14 @@ impl FreeResources {
     fn less_threads(self, plan: &Plan) -> Result<Self> {
         let threads = plan.active_clients() as u64;
         let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u64);
-        let arenas = if plan.machine.is_some() { 0 } else { threads.min(ARENAS_PER_CPU * cpus) };
+        let arenas =
+            if plan.machine.is_some() { 0 } else { (threads - 1).min(ARENAS_PER_CPU * cpus) };
         let mapped = threads * (STACK_BYTES as u64 + CLIENT_MEMORY) + arenas * ARENA_BYTES;
-        let Some(address_space) = self.address_space.checked_sub(mapped + PROCESS_MEMORY) else {
+        let Some(address_space) = self.address_space.checked_sub(mapped) else {
             return Err(Error::TooLarge(format!(
                 "the threads of {threads} clients need {} of address space, and {} is left; raise \
                  `ulimit -v`, or use fewer clients",
-                ByteSize(mapped + PROCESS_MEMORY),
+                ByteSize(mapped),
                 ByteSize(self.address_space),
             )));
         };

@@ -60,7 +60,9 @@ fn finding(results: &Results, parts: &[Part]) -> String {
     if cells.iter().all(|cell| cell.not_applied.is_some()) {
         "there is no verdict, since the arms did not run with the settings that they name".into()
     } else if cells.iter().all(|cell| cell.not_steady.is_some()) {
-        "there is no verdict, since the runs had not reached a steady state".into()
+        let so_far = ratios(&cells).map(|span| format!(", at {span} times the rate of {baseline}"));
+        let verdict = "there is no verdict, since the runs had not reached a steady state";
+        format!("{verdict}{}", so_far.unwrap_or_default())
     } else if cells.iter().all(|cell| cell.unequal_work.is_some() && cell.low.is_none()) {
         "there is no verdict, since a transaction of one arm is not a transaction of another".into()
     } else if cells.iter().all(|cell| cell.low.is_none()) {
@@ -71,7 +73,7 @@ fn finding(results: &Results, parts: &[Part]) -> String {
             ),
             None => "there is no verdict, since runs with a rate of zero have no ratio".into(),
         }
-    } else if results.question.is_none() && arms.len() <= NAMED_ARMS {
+    } else if results.question.is_none() && parts.len() == 1 && arms.len() <= NAMED_ARMS {
         let clauses: Vec<_> = arms.into_iter().map(of_arm).collect();
         format!("against {baseline}, {}", clauses.join("; "))
     } else {
@@ -176,6 +178,9 @@ fn effects(cells: &[&Comparison], parts: &[Part]) -> String {
             (Verdict::Faster, ratio) => format!("raises the rate by {:.0}%", 100.0 * (ratio - 1.0)),
             (Verdict::Slower, ratio) => format!("cuts the rate by {:.0}%", 100.0 * (1.0 - ratio)),
             (Verdict::Same, _) => "makes no difference".into(),
+            (Verdict::CannotTell, ratio) if cell.not_steady.is_some() => {
+                format!("gives {} times the rate while it still drifts", factor(ratio))
+            }
             (Verdict::CannotTell, _) => "shows no clear difference".into(),
         };
         format!("{} {effect}", phrase(&cell.arm))

@@ -46,6 +46,7 @@ pub struct Column {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ColumnKind {
     Number,
+    /// A few words, such as a verdict.
     Verdict,
     /// Phrases, one to a line. Only a table's last column may be of this kind.
     Remarks,

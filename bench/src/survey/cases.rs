@@ -69,7 +69,7 @@ pub fn spread(topology: &Topology) -> Vec<Case> {
 impl Case {
     pub fn name(&self) -> String {
         let Self { case, preset, affinity, clients, work_ns, .. } = self;
-        format!("{case}, {preset}, -c {clients}, work={}us, {affinity}", work_ns / 1000)
+        format!("{case} ({preset}, -c {clients}, work={}us, affinity={affinity})", work_ns / 1000)
     }
 
     /// The modelled rate's distance from the measured one, as a share of that.

@@ -1,54 +1,72 @@
 //! A survey, for people.
 
+use std::collections::BTreeMap;
+
+use super::cases::Case;
 use super::{MACHINE_FILE, Survey};
-use crate::figures::{count, number, percent};
+use crate::figures::{count, list, number, percent, time};
 use crate::machine::mark;
-use crate::report::document::ColumnKind::{Number, Remarks};
-use crate::report::document::{Block, Document, Table};
+use crate::report::document::ColumnKind::{Number, Verdict};
+use crate::report::document::{Block, Document, Row, RowGroup, Table};
+
+fn remarks(words: &[(bool, &str)]) -> String {
+    Vec::from_iter(words.iter().filter(|(applies, _)| *applies).map(|(_, word)| *word)).join(", ")
+}
+
+fn validation(cases: &[Case]) -> Table {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for case in cases {
+        let is_pinned = case.affinity != "none";
+        let cells = vec![
+            case.clients.to_string(),
+            time(case.work_ns),
+            case.measured.map(number).unwrap_or_default(),
+            case.modelled.map(number).unwrap_or_default(),
+            case.error().map(|error| format!("{:+.0}%", 100.0 * error)).unwrap_or_default(),
+            remarks(&[
+                (is_pinned, &case.affinity),
+                (case.fitted, "fitted"),
+                (case.unsure, "unsure"),
+            ]),
+        ];
+        let name = format!("{}, {}", case.case, case.preset);
+        groups.entry(name).or_default().push(Row { cells, verdict: None });
+    }
+    let numbers =
+        ["clients", "work", "measured tps", "modelled tps", "error"].map(|it| (it, Number));
+    let groups = groups.into_iter().map(|(name, rows)| RowGroup { name, rows });
+    Table::new(&[&numbers[..], &[("remarks", Verdict)]].concat(), groups.collect())
+}
 
 pub fn document(survey: &Survey) -> Document<'static> {
     let mut blocks = Vec::new();
-    let remark = |words: &[(bool, &str)]| -> String {
-        words.iter().filter(|(applies, _)| *applies).map(|(_, word)| format!(", {word}")).collect()
-    };
     if !survey.validation.is_empty() {
-        let columns = [
-            ("measured tps", Number),
-            ("modelled tps", Number),
-            ("error", Number),
-            ("case", Remarks),
-        ];
-        let rows = survey.validation.iter().map(|case| {
-            vec![
-                case.measured.map(number).unwrap_or_default(),
-                case.modelled.map(number).unwrap_or_default(),
-                case.error().map(|error| format!("{:+.0}%", 100.0 * error)).unwrap_or_default(),
-                case.name() + &remark(&[(case.fitted, "fitted"), (case.unsure, "unsure")]),
-            ]
-        });
         blocks.push(Block::Heading("Measured against modelled".into()));
-        blocks.push(Block::Table(Table::plain(&columns, rows)));
+        blocks.push(Block::Table(validation(&survey.validation)));
     }
     let figures = survey.figures.iter().filter_map(|(name, figure)| {
-        let remarks = remark(&[(figure.readings.is_empty(), "fitted"), (figure.unsure, "unsure")]);
-        Some(vec![figure.value?.to_string(), format!("{name}{remarks}")])
+        let remarks = remarks(&[(figure.readings.is_empty(), "fitted"), (figure.unsure, "unsure")]);
+        Some(vec![name.clone(), figure.value?.to_string(), remarks])
     });
-    blocks.push(Block::Heading("Figures".into()));
-    blocks.push(Block::Table(Table::plain(&[("value", Number), ("figure", Remarks)], figures)));
+    let columns = [("figure", Verdict), ("value", Number), ("remarks", Verdict)];
+    blocks
+        .extend([Block::Heading("Figures".into()), Block::Table(Table::plain(&columns, figures))]);
     if survey.figures.values().any(|it| it.unsure) || survey.validation.iter().any(|it| it.unsure) {
         let cause = "An unsure figure or rate had few readings, or they differed by more than 15%.";
         blocks.push(Block::Paragraph(cause.into()));
     }
-    if !survey.left_out.is_empty() {
-        let rows = survey.left_out.iter().map(|(name, reason)| vec![format!("{name}: {reason}")]);
-        blocks.push(Block::Heading("Left out".into()));
-        blocks.push(Block::Table(Table::plain(&[("what, and why", Remarks)], rows)));
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    survey.left_out.iter().for_each(|(name, why)| by_reason.entry(why).or_default().push(name));
+    blocks.extend(by_reason.first_key_value().map(|_| Block::Heading("Left out".into())));
+    for (reason, names) in by_reason {
+        blocks.push(Block::Paragraph(format!("{}: {reason}.", list(&names))));
     }
     if !survey.checklist.is_empty() {
         let findings = survey.checklist.iter().map(|item| {
-            (item.name.clone(), item.found.clone().unwrap_or_else(|| "not reported".into()))
+            vec![item.name.clone(), item.found.clone().unwrap_or_else(|| "not reported".into())]
         });
-        blocks.extend([Block::Heading("The host".into()), Block::Facts(findings.collect())]);
+        let findings = Table::plain(&[("item", Verdict), ("found", Verdict)], findings);
+        blocks.extend([Block::Heading("The host".into()), Block::Table(findings)]);
     }
     for (name, remedy) in
         survey.checklist.iter().filter_map(|it| Some((&it.name, it.remedy.clone()?)))

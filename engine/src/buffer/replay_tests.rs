@@ -312,8 +312,8 @@ fn replay_grows_a_file_that_lost_its_end() {
 
 #[test]
 fn only_a_first_change_or_hint_after_a_checkpoint_logs_an_image() {
-    const SMALL: u64 = 1 + 2 + 1 + 2;
-    const IMAGE: u64 = 1 + 2 + 1 + 500;
+    const SMALL: u64 = 2 + 2 + 1 + 2;
+    const IMAGE: u64 = 2 + 2 + 1 + 500;
     let mut fixture = Fixture::new(0, 1 << 30);
     let unlogged = fixture.files.create(&Native, "an unlogged table").unwrap();
     fixture.files.get(unlogged).unwrap().grow(&Native, 1).unwrap();
@@ -416,7 +416,7 @@ fn without_images_replay_skips_a_move_that_a_page_has_and_names_a_torn_page() {
         fixture.checkpoint(client).unwrap();
         client.cx.counters.take();
         client.modify([&lock()], |[page]| page.move_words(10, 11, 3)).unwrap();
-        assert_eq!(client.cx.counters.wal().bytes, 8 * (1 + 2 + 1));
+        assert_eq!(client.cx.counters.wal().bytes, 8 * (2 + 2 + 1));
         client.write_all().unwrap();
     });
     fixture.model.borrow_mut()[5][10..14].copy_from_slice(&[1, 1, 2, 3]);

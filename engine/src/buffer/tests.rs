@@ -569,12 +569,12 @@ fn in_state_alone_skips_a_hint_while_the_page_is_being_written() {
                 is_flushing.set(true);
                 await_flag(&has_tried);
                 drop(lock);
-                assert!(hint());
             } else {
                 await_flag(&is_flushing);
                 assert_eq!(hint(), fixture.pool.config.lock != BufferLockKind::InState);
                 has_tried.set(true);
                 drop(pin.lock_for_flush(true));
+                assert!(hint());
             }
         });
     });

@@ -88,8 +88,7 @@ impl Database {
             let shown = directory.path().display();
             Error::invalid(format_args!("another process has just used {shown}; try again"))
         })?;
-        let mut settings = Settings::default();
-        settings.sequence_pages = false;
+        let settings = Settings { sequence_pages: false, ..Settings::default() };
         let config = Config::new(&settings, capacity)?;
         let mut db = Self::assemble(&Native, directory, &control, None, &settings, config)?;
         db.instance.refuse_lost_data(&Native, &control)?;

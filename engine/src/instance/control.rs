@@ -54,9 +54,13 @@ pub struct ControlFile {
     pub redo: Lsn,
     /// How many times the database has been opened. Replay ignores WAL records of earlier epochs.
     pub epoch: u32,
+    /// The size of the ring that the WAL was written in.
     pub ring_bytes: u64,
+    /// The commit log's first xid.
     pub first_xid: Xid,
+    /// An xid above all that were in use.
     pub next_xid: Xid,
+    /// How much of the commit log is durable.
     pub commit_log_bytes: u64,
     /// `None` until the multixact files exist: in format 1, and while the database is being created.
     pub multixacts: Option<MultiXactCheckpoint>,

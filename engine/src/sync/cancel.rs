@@ -2,6 +2,11 @@
 //!
 //! An *interrupt* ends waits, and also marks the end of every timed run. A *cancel* ends work too.
 //! Its flag is outside the engine's shared memory, so polling it costs a modelled client nothing.
+#![expect(
+    clippy::disallowed_types,
+    clippy::disallowed_methods,
+    reason = "Ctrl-C is outside any simulation"
+)]
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -138,7 +138,9 @@ impl WalInserter {
 
         // Until the header is in place, the copy is complete only up to `start`.
         let make_room = |at| self.make_room_through(log, cx, &insertion, start.0, at);
-        let passing = LinkPassing { log, cx, record: start..end, make_room: &make_room };
+        let announce = || insertion.announce(cpu, start.0);
+        let passing =
+            LinkPassing { log, cx, record: start..end, make_room: &make_room, announce: &announce };
         let link = wal
             .reservation
             .pass_links(&passing)

@@ -170,7 +170,7 @@ fn a_lone_commit_takes_each_lock_as_often_as_in_postgresql() {
     let names =
         ["LWLock:WALInsert", "SpinLock:WALInsertPos", "LWLock:WALWrite", "SpinLock:WALInfo"];
     assert_eq!(names.map(|name| acquisitions(&counters, name)), [1, 2, 1, 2]);
-    assert_eq!((counters.wal().bytes, counters.wal().flushes), (16, 1));
+    assert_eq!((counters.wal().bytes, counters.wal().flushes), (24, 1));
 }
 
 #[test]
@@ -184,9 +184,9 @@ fn each_kind_of_record_reads_back() {
         assert!(!wal.take_logged_pages());
     });
     let mut reader = fixture.log.reader(Lsn(0), TestLog::EPOCH);
-    assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(24), Record::Commit(&ids))));
-    assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(40), Record::NewXids(Xid(9)))));
-    assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(64), Record::Truncate(&files))));
+    assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(32), Record::Commit(&ids))));
+    assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(56), Record::NewXids(Xid(9)))));
+    assert_eq!(reader.next(&Native).unwrap(), Some((Lsn(88), Record::Truncate(&files))));
     assert_eq!(reader.next(&Native).unwrap(), None);
 }
 
@@ -221,20 +221,20 @@ fn a_log_damaged_or_cut_at_any_word_yields_the_records_before_it() {
 #[test]
 fn records_that_outlived_a_torn_one_stay_dead() {
     let before = filled(10, |_| 1);
-    before.log.raw.write_all_at(&[0; 8], 16).unwrap();
+    before.log.raw.write_all_at(&[0; 8], 24).unwrap();
     let after = Fixture::plain(before.log.reopen());
-    after.log.start_at(Lsn(16), TestLog::EPOCH + 1);
+    after.log.start_at(Lsn(24), TestLog::EPOCH + 1);
     // This record ends just where an intact one of the last epoch begins.
     after.run(1, |cx, wal| wal.log.flush(cx, after.commit(cx, wal, 1).unwrap()).unwrap());
-    assert_eq!(read_back(&after.log, Lsn(16), TestLog::EPOCH + 1), *after.inserted.borrow());
-    assert_eq!(read_back(&after.log, Lsn(32), TestLog::EPOCH).len(), 8);
+    assert_eq!(read_back(&after.log, Lsn(24), TestLog::EPOCH + 1), *after.inserted.borrow());
+    assert_eq!(read_back(&after.log, Lsn(48), TestLog::EPOCH).len(), 8);
 }
 
 #[test]
 fn a_full_ring_refuses_records_until_it_is_recycled_and_its_old_lap_stays_dead() {
     let fixture = Fixture::plain(TestLog::new(WalConfig { ring_bytes: 100 * 800, ..SMALL }));
     fixture.run(1, |cx, wal| {
-        let (log, commit) = (wal.log, || fixture.commit(cx, wal, 99));
+        let (log, commit) = (wal.log, || fixture.commit(cx, wal, 98));
         let pressure = || (log.wants_checkpoint(&cx.cpu), log.is_crowded(&cx.cpu));
         for (records, expected) in [(38, (false, false)), (5, (true, false)), (35, (true, true))] {
             (0..records).for_each(|_| _ = commit().unwrap());
@@ -300,7 +300,7 @@ fn the_log_writer_flushes_what_was_requested_and_otherwise_rests() {
 #[test]
 fn the_file_is_filled_a_little_ahead_and_only_for_the_sake_of_syncs() {
     for (fsync, ring_bytes, expected) in
-        [(true, 1 << 30, 16 + (256 << 10)), (true, RING_BYTES, RING_BYTES), (false, 1 << 30, 1600)]
+        [(true, 1 << 30, 24 + (256 << 10)), (true, RING_BYTES, RING_BYTES), (false, 1 << 30, 2400)]
     {
         let config = WalConfig { fsync, ring_bytes, ..SMALL };
         let fixture = Fixture::plain(TestLog::unstarted(config, tempfile::tempfile().unwrap()));
@@ -318,11 +318,11 @@ fn the_file_is_filled_a_little_ahead_and_only_for_the_sake_of_syncs() {
 fn a_flush_past_the_end_is_refused_except_in_recovery() {
     let fixture = filled(1, |_| 1);
     fixture.run(1, |cx, wal| {
-        assert_eq!(wal.log.flush(cx, Lsn(24)).unwrap_err().kind(), ErrorKind::Corrupt);
+        assert_eq!(wal.log.flush(cx, Lsn(32)).unwrap_err().kind(), ErrorKind::Corrupt);
     });
     let recovering = Fixture::plain(fixture.log.reopen());
     recovering.run(1, |cx, wal| {
-        wal.log.flush(cx, Lsn(24)).unwrap();
+        wal.log.flush(cx, Lsn(32)).unwrap();
         assert_eq!(recovering.commit(cx, wal, 1).unwrap_err().kind(), ErrorKind::Invalid);
     });
 }
@@ -370,7 +370,7 @@ fn a_new_page_takes_the_mapping_lock_unless_the_wal_writer_has_mapped_it() {
         fixture.run(1, |cx, wal| {
             let mut total = Counters::default();
             for _ in 0..10 {
-                let end = fixture.commit(cx, wal, PAGE_WORDS as u64 - 1).unwrap();
+                let end = fixture.commit(cx, wal, PAGE_WORDS as u64 - 2).unwrap();
                 wal.log.flush(cx, if flushes { end } else { Lsn(0) }).unwrap();
                 total += &cx.counters.take();
                 if has_writer {

@@ -115,7 +115,9 @@ impl Rig {
     /// Returns the nanoseconds of one operation of the gauge's trial, or why the trial cannot run.
     /// Each `round` of a model has its own seed.
     pub fn read(&self, gauge: &Gauge, round: u64) -> Result<f64, String> {
-        let cpus = gauge.cpus(&self.topology).ok_or("no CPUs are related as it needs")?;
+        let cpus = gauge
+            .cpus(&self.topology)
+            .ok_or("this machine has no CPUs that are related in that way")?;
         let first = &self.topology.cpus()[0];
         let home = match gauge.home {
             Home::Remote => self.topology.cpus().iter().find(|cpu| cpu.socket != first.socket),

@@ -85,6 +85,9 @@ impl ReserveVariant for Linked {
         if let Some(link) = read() {
             return Ok(Some(link));
         }
+        // The previous inserter may need room for this link, and so wait for older insertions. It
+        // must learn that this insertion is not among them.
+        (passing.announce)();
         cx.timed_wait(LockName::WalLink, || {
             let mut delay = SpinDelay::new(cx);
             loop {

@@ -46,6 +46,8 @@ pub struct LinkPassing<'a, C> {
     pub record: Range<Lsn>,
     /// Gives the WAL buffer a place for an LSN.
     pub make_room: &'a dyn Fn(u64) -> Result<()>,
+    /// Wakes those who wait to learn where this record starts.
+    pub announce: &'a dyn Fn(),
 }
 
 /// How the insert LSN is advanced and read. A client that sees a reservation also sees everything
