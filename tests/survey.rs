@@ -1,6 +1,7 @@
 //! `latchlab survey`, and the counters of a native run.
 
 use std::fs;
+use std::io::Read;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -65,6 +66,17 @@ fn a_survey_recovers_a_modelled_machine_after_an_interruption() {
     assert!(fs::read_to_string(desk.path().join("out/report.html")).unwrap().contains("fitted"));
     Ended::of(&mut desk.latchlab("survey -o out"))
         .assert_error(2, &["holds a survey of the model"]);
+}
+
+#[test]
+fn a_survey_that_is_interrupted_at_once_says_so() {
+    let desk = Desk::new();
+    let mut survey = desk.latchlab("survey -o out");
+    let mut child = survey.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    let ended = Ended::from(child.wait_with_output().unwrap());
+    assert!(ended.code == Some(130) && ended.stdout.contains("resumes"), "{ended:#?}");
 }
 
 #[test]

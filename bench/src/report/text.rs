@@ -17,7 +17,7 @@ pub fn render(document: &Document) -> String {
         Block::Subheading(text) => Some(heading(text, "-")),
         Block::Paragraph(text) => Some(wrap(text, "", "")),
         Block::Facts(list) => Some(facts(list)),
-        Block::Table(rows) => Some(table(rows)),
+        Block::Table(rows) => rows.rows().next().map(|_| table(rows)),
         Block::Charts(..) => None,
         Block::Command(command) => Some(shell::fold(command) + "\n"),
         // Wrapping would change a script or break an address, so these alone may pass the width.
