@@ -272,7 +272,5 @@ fn the_tarball_runs_without_shared_libraries() {
     let survey = ["latchlab survey -o /tmp/survey --minutes 1 --json"];
     let [survey] = boot(binary.to_str().unwrap(), "--nodes 4", survey);
     let survey = survey.succeeded().json();
-    assert!(
-        survey["complete"] == true && survey["figures"]["cross_socket_ns"]["value"].is_number()
-    );
+    assert!(survey["complete"] == true && survey["figures"]["remote_ns"]["value"].is_number());
 }
