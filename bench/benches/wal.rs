@@ -8,7 +8,9 @@ use support::{Case, Variant, each, variants};
 
 const SMALL: u64 = 64;
 const PAGE_IMAGE: u64 = 8192;
-/// Half of the log.
+/// What a record grows by under a `wal_reserve` that links it to the one before.
+const LINK: u64 = 8;
+/// About half of the log.
 const BYTES_PER_CHECKPOINT: u64 = 128 << 20;
 
 fn main() {
@@ -19,7 +21,10 @@ fn main() {
 fn records_of(variant: &Variant, bytes: u64) -> Case<'static, ()> {
     Case::new(&variant.with_pool(32), |_| Ok(()))
         .tidy_every(BYTES_PER_CHECKPOINT / bytes, checkpoint)
-        .check(move |round| assert_eq!(round.counters.wal().bytes, round.iterations * bytes))
+        .check(move |round| {
+            let totals = [bytes, bytes + LINK].map(|each| round.iterations * each);
+            assert!(totals.contains(&round.counters.wal().bytes));
+        })
 }
 
 fn insert(criterion: &mut Criterion) {
