@@ -21,15 +21,20 @@ pub fn testbed(sweeps: &[Sweep]) -> Testbed {
     Testbed { cpus: machine.cpus(), model: Some(model), ..Testbed::default() }
 }
 
+/// The text of a file under `/proc` or `/sys`, if this kernel has it.
+pub fn read_kernel_file(path: &str) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
 pub fn describe_host() -> Testbed {
-    let read = |path: &str| Some(fs::read_to_string(path).ok()?.trim().to_owned());
     let cpus = host::allowed_cpus().unwrap_or_default();
-    let governor =
-        |cpu| read(&format!("/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor"));
+    let governor = |cpu| {
+        read_kernel_file(&format!("/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor"))
+    };
     // The mode in force is in brackets: `always [madvise] never`.
     let chosen = |modes: String| Some(modes.split_once('[')?.1.split_once(']')?.0.to_owned());
     Testbed {
-        cpu: read("/proc/cpuinfo").and_then(|text| {
+        cpu: read_kernel_file("/proc/cpuinfo").and_then(|text| {
             let mut fields = text.lines().filter_map(|line| line.split_once(':'));
             let (_, model) =
                 fields.find(|(name, _)| ["model name", "cpu"].contains(&name.trim()))?;
@@ -38,7 +43,8 @@ pub fn describe_host() -> Testbed {
         cpus: cpus.len(),
         kernel: Some(rustix::system::uname().release().to_string_lossy().into_owned()),
         governor: cpus.first().and_then(governor),
-        huge_pages: read("/sys/kernel/mm/transparent_hugepage/enabled").and_then(chosen),
+        huge_pages: read_kernel_file("/sys/kernel/mm/transparent_hugepage/enabled")
+            .and_then(chosen),
         cgroup_cpus: host::cpu_quota(),
         cgroup_memory_bytes: host::memory_limit(),
         steal: None,

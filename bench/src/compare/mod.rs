@@ -29,7 +29,7 @@ use crate::report::{self, Format};
 use crate::results::{Comparison, Results, Verdict, label};
 use crate::{console, flags, run, signals};
 pub use folder::{Folder, REPORT};
-pub use host::describe_host;
+pub use host::{describe_host, read_kernel_file};
 pub use line::{CommandLine, quote};
 pub use sweep::{PlannedArm, Subject, Sweep, SweepFlags};
 

@@ -9,9 +9,10 @@ use latchlab_numa::topology::Topology;
 use latchlab_workloads::{Builtin, Check, Length, Machine, Plan};
 use serde::{Deserialize, Serialize};
 
-use super::{NO_TIME, Surveyor, is_unsure, median};
+use super::{NO_TIME, Surveyor, is_unsure};
 use crate::console;
 use crate::exit::Failure;
+use crate::results::median;
 
 const WORKLOADS: [Builtin; 3] = [Builtin::SelectOnly, Builtin::SimpleUpdate, Builtin::TpcbLike];
 const ROUNDS: usize = 5;
@@ -130,7 +131,7 @@ impl Surveyor<'_> {
                 match rate {
                     Ok(tps) => {
                         case.rates.push(tps);
-                        case.measured = median(&case.rates);
+                        case.measured = median(case.rates.iter().copied());
                         case.unsure = self.stand_in.is_none() && is_unsure(&case.rates);
                         self.save()?;
                     }
@@ -205,7 +206,7 @@ impl Surveyor<'_> {
             }
         }
         let unfitted = validation.iter().filter(|case| !case.fitted);
-        let errors: Vec<_> = unfitted.filter_map(|case| Some(case.error()?.abs())).collect();
-        (self.survey.median_error, self.survey.validation) = (median(&errors), validation);
+        self.survey.median_error = median(unfitted.filter_map(|case| Some(case.error()?.abs())));
+        self.survey.validation = validation;
     }
 }

@@ -1,11 +1,10 @@
 //! How the host is set up for measuring. Each item is only read, and says how it could be mended.
 
-use std::fs;
-
 use latchlab_numa::host::{self, HardwareCounters};
 use latchlab_numa::topology::Topology;
 use serde::{Deserialize, Serialize};
 
+use crate::compare::read_kernel_file as read;
 use crate::results::Testbed;
 
 const CPU: &str = "/sys/devices/system/cpu";
@@ -19,10 +18,6 @@ pub struct Item {
     pub found: Option<String>,
     /// The command that would mend the item, if it needs mending.
     pub remedy: Option<String>,
-}
-
-fn read(path: &str) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
 /// The number after `key` in `/proc/meminfo`.

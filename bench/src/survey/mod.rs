@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::compare::{self, Folder, REPORT};
 use crate::exit::{Exit, Failure};
+use crate::results::median;
 use crate::results::saved::{self, RESULTS};
 use crate::{console, machine, report, signals};
 use cases::Case;
@@ -169,12 +170,6 @@ fn blank_machine(topology: &Topology, subject: &str) -> Machine {
     machine.named(name, format!("From `latchlab survey` of {subject}"))
 }
 
-fn median(values: &[f64]) -> Option<f64> {
-    let mut values = values.to_vec();
-    values.sort_by(f64::total_cmp);
-    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
-}
-
 /// Whether readings are too few to trust, or differ too much even without the two extremes.
 fn is_unsure(readings: &[f64]) -> bool {
     let mut sorted = readings.to_vec();
@@ -291,7 +286,7 @@ impl Surveyor<'_> {
             if self.budget.is_cancelled() || turn >= GAUGES.len() && !self.budget.allows(0.25) {
                 return;
             }
-            let nanos = median(&figure.readings).filter(|nanos| *nanos > 0.0);
+            let nanos = median(figure.readings.iter().copied()).filter(|nanos| *nanos > 0.0);
             match nanos.and_then(|nanos| self.rig.solve(&self.machine, gauge, nanos)) {
                 Some(solved) => {
                     figure.value = solved.figure(gauge.figure);
