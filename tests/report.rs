@@ -144,6 +144,29 @@ fn the_answer_claims_what_the_runs_show() {
 }
 
 #[test]
+fn the_answer_never_cuts_a_rate_by_100_percent() {
+    let arms = [("base", BASE), ("a", &[4.0; 5]), ("b", TWIN), ("c", TWIN)];
+    let text = words(&report(&results(&[""], &[2], &arms), "text"));
+    assert!(text.starts_with("With 2 clients, \"a\" divides the rate by 250,"), "{text}");
+}
+
+#[test]
+fn verdicts_withheld_for_mixed_causes_are_not_blamed_on_one_round() {
+    let stalled: &[f64] = &[0.0, 1000.0, 1000.0, 1000.0, 1000.0];
+    let arms = [("base", BASE), ("a", DOUBLE), ("b", stalled), ("c", stalled)];
+    let mut results = results(&[""], &[2], &arms);
+    for run in runs(&mut results).iter_mut().filter(|run| run["arm"] == "a" || run["arm"] == "b") {
+        run["drift"] = 2.0.into();
+        run["warnings"] = json!([{ "code": "not-steady", "message": "the rate rose" }]);
+    }
+    let text = words(&report(&results, "text"));
+    // Arm b drifts too, but has no ratio to give.
+    let wanted = "With 2 clients, \"a\" gives 2.00 times the rate while it still drifts, \"b\" \
+                  shows no clear difference and";
+    assert!(text.starts_with(wanted), "{text}");
+}
+
+#[test]
 fn a_report_has_verdicts_reasons_and_published_ratios_and_ends_with_the_command() {
     let mut results = results(&[""], &[2], &[("base", BASE), ("new", DOUBLE), ("odd", NOISY)]);
     results["question"] = "Is it better?".into();

@@ -48,6 +48,7 @@ fn finish(results: &Results, mut sentence: String) -> String {
     sentence + "."
 }
 
+/// Says what the verdicts of these parts show, or why there are none.
 fn finding(results: &Results, parts: &[Part]) -> String {
     let is_wanted = |cell: &&Comparison| parts.iter().any(|part| part.name == cell.part);
     let cells: Vec<_> = results.comparisons.iter().filter(is_wanted).collect();
@@ -65,14 +66,13 @@ fn finding(results: &Results, parts: &[Part]) -> String {
         format!("{verdict}{}", so_far.unwrap_or_default())
     } else if cells.iter().all(|cell| cell.unequal_work.is_some() && cell.low.is_none()) {
         "there is no verdict, since a transaction of one arm is not a transaction of another".into()
-    } else if cells.iter().all(|cell| cell.low.is_none()) {
-        match ratios(&cells) {
-            Some(ratios) => format!(
-                "one round gives no verdict: the rates were {ratios} times those of {baseline}, \
-                 which may be noise"
-            ),
-            None => "there is no verdict, since runs with a rate of zero have no ratio".into(),
-        }
+    } else if cells.iter().all(|cell| cell.ratio.is_none()) {
+        "there is no verdict, since runs with a rate of zero have no ratio".into()
+    } else if let Some(span) = ratios(&cells).filter(|_| cells.iter().all(|it| it.rounds == 1)) {
+        format!(
+            "one round gives no verdict: the rates were {span} times those of {baseline}, which \
+             may be noise"
+        )
     } else if results.question.is_none() && parts.len() == 1 && arms.len() <= NAMED_ARMS {
         let clauses: Vec<_> = arms.into_iter().map(of_arm).collect();
         format!("against {baseline}, {}", clauses.join("; "))
@@ -99,7 +99,7 @@ fn without_comparisons(results: &Results, parts: &[Part]) -> String {
     format!("there is nothing to compare: {arm} ran at {tps} tps{best} with {clients}")
 }
 
-/// The lowest and highest ratio.
+/// The range of the cells' ratios, such as `1.20 to 1.50`.
 fn ratios(cells: &[&Comparison]) -> Option<String> {
     let ratios = || cells.iter().filter_map(|cell| cell.ratio);
     let (low, high) = (factor(ratios().reduce(f64::min)?), factor(ratios().reduce(f64::max)?));
@@ -177,9 +177,13 @@ fn effects(cells: &[&Comparison], parts: &[Part]) -> String {
         let effect = match (cell.verdict, cell.ratio.unwrap_or(1.0)) {
             (Verdict::Faster, ratio @ 2.0..) => format!("multiplies the rate by {}", number(ratio)),
             (Verdict::Faster, ratio) => format!("raises the rate by {:.0}%", 100.0 * (ratio - 1.0)),
+            // As a percentage, this cut would round to 100.
+            (Verdict::Slower, ratio @ ..=0.005) => {
+                format!("divides the rate by {}", number(ratio.recip()))
+            }
             (Verdict::Slower, ratio) => format!("cuts the rate by {:.0}%", 100.0 * (1.0 - ratio)),
             (Verdict::Same, _) => "makes no difference".into(),
-            (Verdict::CannotTell, ratio) if cell.not_steady.is_some() => {
+            (Verdict::CannotTell, ratio) if cell.not_steady.is_some() && cell.ratio.is_some() => {
                 format!("gives {} times the rate while it still drifts", factor(ratio))
             }
             (Verdict::CannotTell, _) => "shows no clear difference".into(),
@@ -199,8 +203,8 @@ fn effects(cells: &[&Comparison], parts: &[Part]) -> String {
     format!("with {clients}{place}, {clauses}, against {}{rest}", phrase(baseline))
 }
 
-/// Returns one clause for three or more arms, if none of them differs from the
-/// baseline. Naming each would only repeat the same words.
+/// Returns one clause for three or more arms, if none of them drifts or differs from the baseline.
+/// Naming each would only repeat the same words.
 fn shared_effect(row: &[&Comparison]) -> Option<String> {
     let has_news = |cell: &&Comparison| cell.verdict.is_difference() || cell.not_steady.is_some();
     let are_same = row.iter().all(|cell| cell.verdict == Verdict::Same);
