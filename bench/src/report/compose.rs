@@ -64,13 +64,16 @@ fn section<'a>(results: &'a Results, part: &'a Part) -> Vec<Block<'a>> {
         let each = runs
             .filter_map(Run::outcome)
             .map(|it| it.overflow_lookups as f64 / it.transactions.max(1) as f64);
-        facts.extend(Some(each.fold(0.0, f64::max)).filter(|&most| most > 0.0).map(|most| {
-            let cost = format!(
-                "up to {} lookups in the subtransaction log for each transaction",
+        let most = each.fold(0.0, f64::max);
+        if most > 0.0 {
+            let text = format!(
+                "{}: snapshots overflowed, at a cost of up to {} lookups in the subtransaction \
+                 log for each transaction",
+                arm.name,
                 number(most)
             );
-            ("overflow".into(), format!("{}: snapshots overflowed, at a cost of {cost}", arm.name))
-        }));
+            facts.push(("overflow".into(), text));
+        }
     }
     facts.extend(part.notes.iter().map(|note| ("note".into(), note.clone())));
     facts.retain(|(_, text)| !text.is_empty());
@@ -104,6 +107,7 @@ fn section<'a>(results: &'a Results, part: &'a Part) -> Vec<Block<'a>> {
     blocks
 }
 
+/// The paragraphs of "How far to trust this".
 fn method(results: &Results) -> Vec<String> {
     let mut paragraphs = vec![
         "Rates, latencies and CPU use are medians of the runs. A ratio is an arm's rate over the \

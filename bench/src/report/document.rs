@@ -64,7 +64,7 @@ pub struct Row {
 }
 
 /// Whether a format may make a link of this text. Any other scheme could run a script.
-pub fn is_web_address(text: &str) -> bool {
+pub(super) fn is_web_address(text: &str) -> bool {
     let is_plain = |letter: char| letter.is_ascii_graphic() && !"<>\"".contains(letter);
     (text.starts_with("https://") || text.starts_with("http://")) && text.chars().all(is_plain)
 }
@@ -95,7 +95,7 @@ impl Table {
         table
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+    pub(super) fn rows(&self) -> impl Iterator<Item = &Row> {
         self.groups.iter().flat_map(|group| &group.rows)
     }
 }

@@ -13,6 +13,7 @@ use crate::results::{
 pub const LEAST_WAIT_NS: f64 = 1.0;
 pub const LEAST_TRANSFERS: f64 = 0.01;
 
+/// The planned client counts, in rising order.
 pub fn client_counts(part: &Part) -> Vec<usize> {
     part.clients.iter().copied().collect::<BTreeSet<_>>().into_iter().collect()
 }
@@ -78,6 +79,7 @@ pub fn verdicts(results: &Results, part: &Part) -> Table {
     Table::new(&columns, groups)
 }
 
+/// Says what would settle a cell whose verdict is `cannot-tell`.
 fn needs(results: &Results, cell: &Comparison) -> Option<String> {
     (cell.verdict == Verdict::CannotTell).then(|| match cell.rounds_needed {
         Some(rounds) => format!("{rounds} rounds"),

@@ -25,7 +25,7 @@ const SHAPES: [&str; 5] = [
     "m0 5 4.6-8.3h-9.2z",
 ];
 
-pub type Point = (f64, f64);
+type Point = (f64, f64);
 
 /// Text for HTML or SVG, also within an attribute.
 pub fn escape(text: &str) -> String {

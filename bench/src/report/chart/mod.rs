@@ -23,13 +23,12 @@ use canvas::Canvas;
 pub use canvas::escape;
 
 use super::document::Topic;
-use super::tables::label;
+use super::tables::{client_counts, label};
 use crate::results::{Part, Results, Run};
 
-/// Draws a part's charts on one topic, as SVG images with one to a line.
+/// Draws a part's charts on one topic, as SVG images, each on its own line.
 pub fn draw(topic: Topic, results: &Results, part: &Part) -> String {
-    let mut counts = part.clients.clone();
-    counts.sort_unstable();
+    let mut counts = client_counts(part);
     counts
         .retain(|&count| part.arms.iter().any(|arm| !results.series(part, arm, count).is_empty()));
     let series = |arm| counts.iter().map(|&clients| results.series(part, arm, clients)).collect();
