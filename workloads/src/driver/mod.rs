@@ -184,11 +184,7 @@ impl<'db, K: ClientSet<'db>> Measurement<'db, K> {
         for _ in 0..most {
             let step = self.warm_up(time, observer)?;
             transactions += step.0.transactions;
-            if plan.machine.is_some() && transactions > steady::MOST_MODELLED_TRANSACTIONS {
-                break;
-            }
-            let has_settled = |before| Tolerance::of(plan).has_settled(before, step);
-            if step.0.transactions == 0 || last.replace(step).is_some_and(has_settled) {
+            if Tolerance::of(plan).ends_warmup(last.replace(step), step, transactions) {
                 break;
             }
         }

@@ -13,8 +13,6 @@ use crate::warning::Warning;
 
 /// A measurement with fewer transactions in some third than this is too coarse to judge.
 const FEWEST_TRANSACTIONS: u64 = 30;
-/// A modelled warm-up ends after this many transactions, which take the host some minutes.
-pub(super) const MOST_MODELLED_TRANSACTIONS: u64 = 2_000_000;
 /// How many standard errors a change must exceed to count as a drift.
 const SIGNIFICANCE: f64 = 4.0;
 
@@ -46,19 +44,33 @@ pub(super) struct Tolerance {
     settled: f64,
     /// Between the first and the last third of a measurement.
     drifting: f64,
+    /// A warm-up ends after this many transactions. A model takes its host some minutes for them.
+    most_transactions: u64,
 }
 
 impl Tolerance {
-    const MODELLED: Self = Self { settled: 0.03, drifting: 0.1 };
-    const NATIVE: Self = Self { settled: 0.1, drifting: 0.25 };
+    const MODELLED: Self = Self { settled: 0.03, drifting: 0.1, most_transactions: 2_000_000 };
+    const NATIVE: Self = Self { settled: 0.1, drifting: 0.25, most_transactions: u64::MAX };
 
     pub fn of(plan: &Plan) -> Self {
         if plan.machine.is_some() { Self::MODELLED } else { Self::NATIVE }
     }
 
+    /// Whether a warm-up that has run `transactions` in all ends with the step `now`.
+    pub fn ends_warmup(
+        self,
+        before: Option<(Step, u64)>,
+        now: (Step, u64),
+        transactions: u64,
+    ) -> bool {
+        now.0.transactions == 0
+            || transactions > self.most_transactions
+            || before.is_some_and(|before| self.has_settled(before, now))
+    }
+
     /// Whether a step of a warm-up is like the one before. Each comes with its bytes of WAL, which
     /// show a cold start even while some lock holds the rate level.
-    pub fn has_settled(self, before: (Step, u64), now: (Step, u64)) -> bool {
+    fn has_settled(self, before: (Step, u64), now: (Step, u64)) -> bool {
         let chance = 1.0 / (now.0.transactions.max(1) as f64).sqrt();
         let is_near = |a: f64, b: f64| (a - b).abs() <= (self.settled + chance) * a.max(b);
         let logged = |(step, bytes): (Step, u64)| bytes as f64 / step.transactions.max(1) as f64;
@@ -156,6 +168,14 @@ mod tests {
         assert_eq!(drift(|at| step(if at == 19 { 0 } else { 1000 }, 0.0)), None);
         assert_eq!(drift(|at| step(at / 10, 0.0)), None);
         assert!(Tolerance::MODELLED.drift(&[]).is_none());
+    }
+
+    #[test]
+    fn only_a_modelled_warm_up_gives_up_after_millions_of_transactions() {
+        let (before, now) = (Some((step(1000, 0.0), 0)), (step(2000, 0.0), 0));
+        assert!(Tolerance::MODELLED.ends_warmup(before, now, 3_000_000));
+        assert!(!Tolerance::MODELLED.ends_warmup(before, now, 1_000_000));
+        assert!(!Tolerance::NATIVE.ends_warmup(before, now, 3_000_000));
     }
 
     #[test]
