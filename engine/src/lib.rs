@@ -61,9 +61,11 @@ pub use catalog::{
 pub use database::{Admin, Database, Image, RegionInfo, RegionPlan, Stored, Worker};
 pub use error::{Error, ErrorKind, Result, unknown_name};
 pub use executor::{
-    Action, CachedPlan, Connection, Isolation, LockWait, Planner, Pruned, Reader, RowPlace, Rows,
-    Sequences, Sleeper, Statement, TableUse,
+    Action, Connection, Isolation, LockWait, Reader, Rows, Sequences, Sleeper, Statement,
 };
+// For latchlab's own SQL layer and workloads.
+#[doc(hidden)]
+pub use executor::{CachedPlan, Planner, Pruned, RowPlace, TableUse};
 pub use heap::RowLockMode;
 pub use instance::{Capacity, MAX_CLIENTS};
 pub use latchlab_cpu::{Affinity, Cpu, HugePages, MemoryPolicy, Native};

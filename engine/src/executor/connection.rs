@@ -222,6 +222,7 @@ impl<'db, C: Cpu> Connection<'db, C> {
     ///
     /// Follows `exec_execute_message` in `tcop/postgres.c`.
     #[doc(alias = "exec_execute_message")]
+    #[doc(hidden)]
     #[inline(always)]
     pub fn execute_planned(
         &mut self,

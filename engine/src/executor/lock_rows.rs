@@ -24,6 +24,7 @@ pub struct RowPlace {
 impl<C: Cpu> Statement<'_, C> {
     /// As [`select`](Self::select), and also tells `visit` where each row is. A caller that will
     /// lock some of the rows sets `will_lock`, which makes the relation locks `RowShareLock`.
+    #[doc(hidden)]
     pub fn find(
         &mut self,
         table: &Table,
@@ -44,6 +45,7 @@ impl<C: Cpu> Statement<'_, C> {
     /// Locks a row that [`find`](Self::find) has read into `row`, with the mode and the wait of
     /// `action`. If another transaction has updated the row, `row` receives the newest version, which
     /// must pass `recheck`. Returns whether the row is locked and still qualifies.
+    #[doc(hidden)]
     pub fn lock_found(
         &mut self,
         table: &Table,
@@ -108,5 +110,34 @@ impl<C: Cpu> Statement<'_, C> {
         let Some(newest) = self.lock_newest(relation, lock, failure)? else { return Ok(false) };
         self.heap(relation).copy_out(newest, self.snapshot, row)?;
         qualifies(row)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use crate::internals::load_numbers;
+    use crate::{Action, Capacity, Database, ErrorKind, Result, Rows, Settings, TableSpec};
+
+    #[test]
+    fn a_row_can_be_locked_only_in_the_table_where_it_was_found() -> Result<()> {
+        let mut db =
+            Database::temporary(&std::env::temp_dir(), &Settings::default(), &Capacity::new(1))?;
+        for name in ["home", "other"] {
+            load_numbers(&mut db, TableSpec::new(name), 1, "")?;
+        }
+        let (home, mut connection) = (db.table("home")?, db.connect()?);
+        let mut lock_in = |name| {
+            let (table, mut places) = (db.table(name)?, Vec::new());
+            connection.statement(|statement| {
+                statement.find(home, Rows::All, true, &mut home.row(), |place, _| {
+                    places.push(place);
+                    Ok(())
+                })?;
+                statement.lock_found(table, places[0], Action::Lock, &mut table.row(), |_| Ok(true))
+            })
+        };
+        assert!(lock_in("home")?);
+        assert_eq!(lock_in("other").map_err(|error| error.kind()), Err(ErrorKind::Invalid));
+        Ok(())
     }
 }
