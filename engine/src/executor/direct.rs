@@ -203,7 +203,8 @@ impl<C: Cpu> Statement<'_, C> {
                 else {
                     return Ok(self.fetch_only_row(relation, root, row)?.map(|id| (0, id)));
                 };
-                if guessed != root {
+                let is_known = || direct.locality(table, index).get().row_words == words as u32;
+                if guessed != root && (direct.prefetches || !is_known()) {
                     let files = (relation.heap, tree.file);
                     direct.learn(direct.locality(table, index), files, (key, root), words);
                 }

@@ -87,7 +87,7 @@ impl<C: Cpu> Heap<'_, C> {
         let mut chain = page.chain(root);
         loop {
             let (tuple, header) = chain.advance().ok()??;
-            if self.is_visible_unlocked(header, snapshot)? {
+            if self.is_visible(&tuple, header, snapshot, None).ok()? {
                 return self.wants_pruning(page.0, chain.versions()).is_none().then_some(tuple);
             }
         }

@@ -116,34 +116,6 @@ impl<C: Cpu> Heap<'_, C> {
         self.is_visible_in_full(tuple, header, snapshot, hints)
     }
 
-    /// As [`is_visible`](Self::is_visible) for the direct read path, whose header may be garbage.
-    /// Returns `None` if the answer needs a lock.
-    #[inline(always)]
-    pub(super) fn is_visible_unlocked(
-        &self,
-        header: TupleHeader,
-        snapshot: &Snapshot,
-    ) -> Option<bool> {
-        let (txn, cpu) = (&self.backend.txn, &self.backend.cx().cpu);
-        let sees = |TupleXid { xid, hint, .. }| match hint {
-            Some(false) => Some(false),
-            _ if xid < snapshot.xmin() => {
-                hint.or_else(|| txn.surely_committed(cpu, xid).then_some(true))
-            }
-            None if txn.is_own(xid) => Some(true),
-            _ if txn.was_running_unlocked(cpu, snapshot, xid)? => Some(false),
-            _ => hint.or_else(|| txn.surely_committed(cpu, xid).then_some(true)),
-        };
-        if !sees(TupleXid::xmin(header))? {
-            return Some(false);
-        }
-        match header.xmax().multixact() {
-            _ if !header.is_superseded() => Some(true),
-            None => sees(TupleXid::xmax(header)).map(|is_gone| !is_gone),
-            Some(_) => None,
-        }
-    }
-
     #[inline(never)]
     fn is_visible_in_full(
         &self,
@@ -195,7 +167,7 @@ impl<C: Cpu> Heap<'_, C> {
     }
 
     /// Whether the snapshot sees the changes of one of the tuple's xids. An xid that was read
-    /// without the content lock may be garbage, so it is never looked up.
+    /// without the content lock may be garbage, so it is never looked up in an SLRU.
     #[inline(always)]
     fn sees_xid(
         &self,
@@ -211,7 +183,9 @@ impl<C: Cpu> Heap<'_, C> {
             _ => {}
         }
         let was_running = match snapshot.progress_of(tuple_xid.xid) {
-            XidProgress::LookUp if hints.is_none() => return Err(Stop::NeedsContentLock),
+            XidProgress::LookUp if hints.is_none() => txn
+                .was_running_unlocked(&self.backend.cx().cpu, snapshot, tuple_xid.xid)
+                .ok_or(Stop::NeedsContentLock)?,
             XidProgress::LookUp => txn.was_running(self.backend.cx(), snapshot, tuple_xid.xid)?,
             progress => progress == XidProgress::Running,
         };

@@ -58,8 +58,7 @@ impl TxnClient<'_> {
         self.shared.procs.snapshots.was_running(&self.slrus(cx), snapshot, xid)
     }
 
-    /// Whether `xid` was running when the snapshot was taken, if that can be told under no lock.
-    /// `xid` may be garbage.
+    /// As [`was_running`](Self::was_running), if that can be told under no lock. `xid` may be garbage.
     #[inline(never)]
     pub fn was_running_unlocked(
         &self,
@@ -67,12 +66,7 @@ impl TxnClient<'_> {
         snapshot: &Snapshot,
         xid: Xid,
     ) -> Option<bool> {
-        match snapshot.progress_of(xid) {
-            XidProgress::LookUp => {
-                self.shared.procs.snapshots.was_running_unlocked(cpu, snapshot, xid)
-            }
-            progress => Some(progress == XidProgress::Running),
-        }
+        self.shared.procs.snapshots.was_running_unlocked(cpu, snapshot, xid)
     }
 
     /// Whether another client's `xid` is running now. `snapshot` is the snapshot that the caller
