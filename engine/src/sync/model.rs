@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use latchlab_cpu::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use latchlab_cpu::{Access, Cpu, Ordering, Word};
+use loom::sync::atomic::AtomicU64;
 use loom::sync::{Condvar, Mutex};
 use loom::thread;
 
@@ -28,6 +29,8 @@ pub struct Model {
     weaken: Weaken,
     /// Stands for every futex. A waiter may so be woken for another futex, which `Cpu::wait` allows.
     futex: Rc<(Mutex<()>, Condvar)>,
+    /// Nanoseconds, for [`Cpu::ordered_now`].
+    clock: Rc<AtomicU64>,
 }
 
 /// Runs `model` under each schedule with at most this many preemptions.
@@ -35,7 +38,7 @@ pub fn check(weaken: Weaken, preemptions: usize, model: impl Fn(Model) + Send + 
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 10_000;
-    builder.check(move || model(Model { weaken, futex: Rc::default() }));
+    builder.check(move || model(Model { weaken, futex: Rc::default(), clock: Rc::default() }));
 }
 
 impl Model {
@@ -89,5 +92,10 @@ impl Cpu for Model {
 
     fn now(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// Each reading takes 16 ns, and comes after all that the earlier readers did before theirs.
+    fn ordered_now(&self) -> Duration {
+        Duration::from_nanos(self.clock.fetch_add(16, self.ordering(AcqRel)))
     }
 }

@@ -1,5 +1,5 @@
-//! A snapshot's reuse against a commit and the xmin horizon that follows it, and the abort watermark
-//! against a reader that learns of the abort.
+//! Snapshots against commits and the xmin horizon, and the abort watermark against a reader that
+//! learns of the abort.
 
 use std::rc::Rc;
 
@@ -39,6 +39,17 @@ const CONFIG: TxnConfig = TxnConfig {
     yield_every: 0,
 };
 
+fn proc_array(config: TxnConfig) -> Rc<(Clients, ProcArray)> {
+    let construct = |arena: &mut Arena| {
+        (Clients::new(arena, 2, LwLockKind::Atomic), ProcArray::new(arena, config))
+    };
+    Rc::new(Arena::build(construct).unwrap().0)
+}
+
+fn horizon(cpu: PageModel, (clients, array): &(Clients, ProcArray)) -> Xid {
+    array.snapshots.horizon(array, &Context::new(clients, ClientId::new(READER), cpu))
+}
+
 fn take(array: &ProcArray, cx: &Context<'_, PageModel>, snapshot: &mut Snapshot) {
     array.snapshots.take(array, cx, array.snapshots.xmin(cx.id, array.proc(cx.id)), snapshot);
 }
@@ -46,10 +57,7 @@ fn take(array: &ProcArray, cx: &Context<'_, PageModel>, snapshot: &mut Snapshot)
 fn reuse_against_commit(snapshot: SnapshotKind, weaken: Weaken) {
     let config = TxnConfig { snapshot, ..CONFIG };
     check_pages(weaken, 2, move |cpu| {
-        let construct = |arena: &mut Arena| {
-            (Clients::new(arena, 2, LwLockKind::Atomic), ProcArray::new(arena, config))
-        };
-        let shared = Rc::new(Arena::build(construct).unwrap().0);
+        let shared = proc_array(config);
         let (clients, array) = &*shared;
         let [reader, writer] =
             [READER, WRITER].map(|id| Context::new(clients, ClientId::new(id), cpu.clone()));
@@ -90,16 +98,11 @@ fn the_csn_ring_without_its_fences_fails() {
 fn assignment_against_horizon(snapshot: SnapshotKind, weaken: Weaken) {
     check_pages(weaken, 2, move |cpu| {
         let config = TxnConfig { snapshot, ..CONFIG };
-        let construct = |arena: &mut Arena| {
-            (Clients::new(arena, 2, LwLockKind::Atomic), ProcArray::new(arena, config))
-        };
-        let shared = Rc::new(Arena::build(construct).unwrap().0);
+        let shared = proc_array(config);
         let (clients, array) = &*shared;
         let writer = Context::new(clients, ClientId::new(WRITER), cpu.clone());
         array.join(&writer);
-        let pruner = cpu.spawn(&shared, move |cpu, (clients, array)| {
-            array.snapshots.horizon(array, &Context::new(clients, ClientId::new(READER), cpu))
-        });
+        let pruner = cpu.spawn(&shared, horizon);
         let xid = array.snapshots.assign_xid(array, &writer, |_| Ok(())).unwrap();
         assert!(pruner.join().unwrap() <= xid, "the horizon passed a running xid");
     });
@@ -120,10 +123,7 @@ fn the_csn_ring_without_its_acquires_fails() {
 fn spare_xid_against_horizon(weaken: Weaken) {
     check_pages(weaken, 2, move |cpu| {
         let config = TxnConfig { snapshot: SnapshotKind::CsnRing, xid_range: 3, ..CONFIG };
-        let construct = |arena: &mut Arena| {
-            (Clients::new(arena, 2, LwLockKind::Atomic), ProcArray::new(arena, config))
-        };
-        let shared = Rc::new(Arena::build(construct).unwrap().0);
+        let shared = proc_array(config);
         let (clients, array) = &*shared;
         let writer = Context::new(clients, ClientId::new(WRITER), cpu.clone());
         array.join(&writer);
@@ -132,9 +132,7 @@ fn spare_xid_against_horizon(weaken: Weaken) {
         let unlist = || array.proc(writer.id).xid.store(&cpu, 0, Release);
         assign();
         unlist();
-        let pruner = cpu.spawn(&shared, move |cpu, (clients, array)| {
-            array.snapshots.horizon(array, &Context::new(clients, ClientId::new(READER), cpu))
-        });
+        let pruner = cpu.spawn(&shared, horizon);
         assign();
         unlist();
         let xid = assign();
@@ -164,7 +162,7 @@ struct TxnFixture {
 }
 
 impl TxnFixture {
-    fn new(arena: &mut Arena) -> Self {
+    fn new(arena: &mut Arena, config: TxnConfig) -> Self {
         let lock_config = LockConfig {
             partitions: 16,
             deadlock_timeout: std::time::Duration::from_secs(1),
@@ -180,7 +178,7 @@ impl TxnFixture {
             clients: Clients::new(arena, CONFIG.clients, LwLockKind::Atomic),
             locks: LockManager::new(arena, lock_config),
             shared: Transactions {
-                procs: ProcArray::new(arena, CONFIG),
+                procs: ProcArray::new(arena, config),
                 clog: one_word_clog(arena, CONFIG.clog),
                 subtrans: subtrans::cache(arena, CONFIG),
                 multixacts: multixact::MultiXacts::new(arena, CONFIG),
@@ -206,6 +204,45 @@ impl TxnFixture {
     }
 }
 
+/// A transaction draws its CSN while a reader takes a snapshot and asks about that transaction.
+fn csn_against_snapshot(csn_clock: bool, weaken: Weaken) {
+    check_pages(weaken, 2, move |cpu| {
+        let config = TxnConfig { snapshot: SnapshotKind::CsnRing, csn_clock, ..CONFIG };
+        let fixture = Rc::new(Arena::build(|arena| TxnFixture::new(arena, config)).unwrap().0);
+        let ((cx, writer), array) = (fixture.connect(WRITER, cpu), &fixture.shared.procs);
+        let assign = || array.snapshots.assign_xid(array, &cx, |_| Ok(())).unwrap();
+        let end = |xid| array.snapshots.announce_end(&writer.slrus(&cx), &[xid]).unwrap();
+        // After a first CSN, the second changes no shared word but its own entry.
+        end(assign());
+        let xid = assign();
+
+        let reader = cx.cpu.spawn(&fixture, move |cpu, fixture| {
+            let cx = Context::new(&fixture.clients, ClientId::new(READER), cpu);
+            let (array, mut snapshot) = (&fixture.shared.procs, Snapshot::default());
+            take(array, &cx, &mut snapshot);
+            (array.snapshots.was_running_unlocked(&cx.cpu, &snapshot, xid), snapshot)
+        });
+        end(xid);
+        let mut later = Snapshot::default();
+        take(array, &cx, &mut later);
+        let was_running = |snapshot| array.snapshots.was_running_unlocked(&cx.cpu, snapshot, xid);
+        assert_eq!(was_running(&later), Some(false), "a snapshot missed an earlier commit");
+        let (answer, snapshot) = reader.join().unwrap();
+        assert!(answer.is_none() || answer == was_running(&snapshot), "a snapshot changed");
+    });
+}
+
+#[test]
+fn a_snapshot_keeps_its_answer_on_a_commit_under_either_source_of_csns() {
+    [false, true].into_iter().for_each(|clock| csn_against_snapshot(clock, Weaken::Nothing));
+}
+
+#[test]
+#[should_panic(expected = "a snapshot changed")]
+fn a_clock_that_does_not_order_the_loads_after_it_fails() {
+    csn_against_snapshot(true, Weaken::Acquires);
+}
+
 /// One way for a reader to learn that an xid has ended.
 type HasEnded = fn(&TxnClient<'_>, &Context<'_, PageModel>, Xid) -> bool;
 
@@ -222,7 +259,7 @@ fn aborted_in_clog(client: &TxnClient<'_>, cx: &Context<'_, PageModel>, xid: Xid
 
 fn abort_against_reader(has_ended: HasEnded, weaken: Weaken) {
     check_pages(weaken, 2, move |cpu| {
-        let fixture = Rc::new(Arena::build(TxnFixture::new).unwrap().0);
+        let fixture = Rc::new(Arena::build(|arena| TxnFixture::new(arena, CONFIG)).unwrap().0);
         let (cx, writer) = fixture.connect(WRITER, cpu);
         writer.log.start_at(&cx, Lsn(0), 1).unwrap();
         let wal = WalClient::new(writer.log, cx.id);

@@ -163,4 +163,8 @@ impl Cpu for PageModel {
     fn now(&self) -> Duration {
         self.model.now()
     }
+
+    fn ordered_now(&self) -> Duration {
+        self.model.ordered_now()
+    }
 }

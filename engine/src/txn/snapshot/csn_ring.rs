@@ -22,7 +22,7 @@ use latchlab_cpu::{Arena, Cpu, RegionName, Shared, SharedSlice, Word, fields};
 use super::csn::{CsnLog, ENDING, RUNNING, page_of, was_running_at, word_of};
 use super::csn_source::{Csns, LONG_AGO};
 use super::pgproc::PgProc;
-use super::xid_ranges::XidRanges;
+use super::xid_ranges::{XidRanges, draw_range};
 use super::{Context, ProcArray, Snapshot, SnapshotSlrus, SnapshotVariant, TxnConfig, XidLayout};
 use crate::error::Result;
 use crate::mechanism::Variant;
@@ -228,7 +228,7 @@ impl SnapshotVariant for CsnRing {
         let count = self.ranges.wanted(cpu, cx.id);
         // The few xids whose low half is reserved must not lie in the range.
         let (xid, last) = loop {
-            let first = Xid(self.next_xid.fetch_add(cpu, count, AcqRel));
+            let first = draw_range(cpu, &self.next_xid, count);
             let last = Xid(first.0 + count - 1);
             if first == first.or_next_valid() && first.low() <= last.low() {
                 break (first, last);

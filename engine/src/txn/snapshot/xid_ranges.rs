@@ -1,5 +1,9 @@
 //! The setting `xid_range`: under `snapshot=csn-ring`, a busy client draws several xids with one
-//! atomic addition, and keeps the spare ones for its next transactions.
+//! atomic update, and keeps the spare ones for its next transactions.
+//!
+//! A range starts at a multiple of its length. Its part of the CSN ring is then the client's own list
+//! of commits, as in LeanStore: whole cache lines, which other clients only read. The xid is the
+//! index into that list, so a reader needs no search.
 //!
 //! A spare xid holds the xmin horizon back as a running one does. So a client that commits seldom
 //! draws one xid at a time, and a scan for the horizon takes away spare xids that have grown old.
@@ -25,6 +29,23 @@ struct SpareXids {
     end: Word<u64>,
     /// The client counts as busy if it draws again before this time, in nanoseconds.
     busy_until: Word<u64>,
+}
+
+/// Draws `count` xids from `next_xid`, and returns the first. The xids that it skips to reach a
+/// multiple of `count` are never used.
+#[inline(always)]
+pub fn draw_range(cpu: &impl Cpu, next_xid: &Word<u64>, count: u64) -> Xid {
+    if count == 1 {
+        return Xid(next_xid.fetch_add(cpu, 1, AcqRel));
+    }
+    let mut next = next_xid.get(cpu);
+    loop {
+        let first = next.next_multiple_of(count);
+        match next_xid.compare_exchange(cpu, next, first + count, AcqRel) {
+            Ok(()) => return Xid(first),
+            Err(found) => next = found,
+        }
+    }
 }
 
 pub struct XidRanges {
@@ -87,5 +108,19 @@ impl XidRanges {
 
     pub fn are_used(&self) -> bool {
         self.most > 1
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use latchlab_cpu::Native;
+
+    use super::*;
+
+    #[test]
+    fn a_range_shares_no_cache_line_of_the_ring_with_the_xids_around_it() {
+        let next_xid = Word::new(3);
+        let drawn = [1, 32, 1, 32, 32].map(|count| draw_range(&Native, &next_xid, count).0);
+        assert_eq!(drawn, [3, 32, 64, 96, 128]);
     }
 }
