@@ -93,6 +93,11 @@ fn a_kill_among_streams_loses_no_acknowledged_commit() {
 }
 
 #[test]
+fn a_kill_among_commits_that_sync_alone_loses_none() {
+    survives_kills("-b simple-update@50 --set wal_streams=independent --set max_wal_size=9MB", 1);
+}
+
+#[test]
 fn a_kill_while_recovering_loses_no_acknowledged_commit() {
     // A kill loses nothing that the kernel has, and without syncs there is far more to replay.
     survives_kills("--set fsync=off", 2);

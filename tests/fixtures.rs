@@ -108,11 +108,12 @@ fn a_machine_file_runs() {
 
 #[test]
 fn a_log_with_links_or_in_streams_is_recovered() {
-    for folder in ["linked", "streams"] {
+    for folder in ["linked", "streams", "independent"] {
         let desk = desk_with(folder);
         fs::rename(desk.path().join(folder), desk.path().join("data")).unwrap();
         let rows = desk.query("SELECT * FROM notes WHERE id IN (7, 8) ORDER BY id");
         assert_eq!(rows, "7|2|changed\n");
+        assert_eq!(desk.query("SELECT id FROM events"), "5\n");
     }
 }
 

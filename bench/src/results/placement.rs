@@ -2,6 +2,7 @@
 //! They get no verdict if the setting was not applied, and a warning if the machine could not show
 //! its effect.
 
+use latchlab_engine::Settings;
 use latchlab_workloads::{Outcome, Warning, is_unmodelled};
 
 use super::{Arm, Part, Results, Run};
@@ -72,17 +73,13 @@ pub fn not_modelled(arm: &Arm, baseline: &Arm) -> Option<Warning> {
 /// Returns a warning if two arms on the host differ only in `client_model`, or only in a setting of
 /// the WAL that its other settings leave unused.
 pub fn not_native(arm: &Arm, baseline: &Arm) -> Option<Warning> {
-    let is = |name, value| arm.settings.get(name).is_some_and(|it| it == value);
-    let waits_for_disk = is("fsync", "on") && is("synchronous_commit", "on");
-    let may_stream = is("wal_streams", "auto") && !waits_for_disk;
-    let has_streams = is("wal_streams", "per-client") || may_stream && is("wal_mapped", "on");
+    let has_fsync = arm.settings.get("fsync").is_some_and(|it| it == "on");
+    let has_streams = || has_wal_streams(arm) || has_wal_streams(baseline);
     let (name, remedy) = match Vec::from_iter(arm.differences(baseline))[..] {
         [name @ "client_model"] => (name, "--machine"),
-        [name @ "wal_mapped"] if is("fsync", "on") && !(has_streams || may_stream) => {
-            (name, "--set fsync=off")
-        }
+        [name @ "wal_mapped"] if has_fsync && !has_streams() => (name, "--set fsync=off"),
         [name @ ("wal_insert_locks" | "wal_reserve" | "wal_progress" | "wal_buffers")]
-            if has_streams =>
+            if has_streams() =>
         {
             (name, "--set wal_streams=shared")
         }
@@ -90,6 +87,14 @@ pub fn not_native(arm: &Arm, baseline: &Arm) -> Option<Warning> {
     };
     let message = format!("they differ only in {name}. To have it applied, add {remedy}");
     Some(Warning::new(Warning::NOT_APPLIED, message))
+}
+
+/// Whether each of an arm's clients has its own stream of WAL. A saved result may have settings that
+/// this build does not know, and those are passed over.
+fn has_wal_streams(arm: &Arm) -> bool {
+    let mut settings = Settings::default();
+    arm.settings.iter().for_each(|(name, value)| _ = settings.set(name, value));
+    settings.has_wal_streams()
 }
 
 /// Returns the warning that explains why some cells have no verdict.

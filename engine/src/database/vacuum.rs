@@ -128,6 +128,8 @@ impl<C: Cpu> Connection<'_, C> {
                 for &file in &relation.trees {
                     BTree { backend, file }.remove_where(&is_dead, &mut pace)?;
                 }
+                // Other clients may have removed some of the index entries, in unflushed records.
+                backend.buffers.wal.depend_on_all();
                 for page in dead.chunk_by(|a, b| a.block() == b.block()) {
                     pace().and_then(|()| heap.free_dead(page, &ring))?;
                     update_map(page[0].block())?;

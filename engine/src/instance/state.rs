@@ -110,11 +110,13 @@ impl Config {
                 io_locks: settings.buffer_io_locks,
             },
             wal: WalConfig {
-                streams: has_wal_streams(settings).then(|| StreamConfig {
+                streams: settings.has_wal_streams().then(|| StreamConfig {
                     layout: StreamLayout::new(ring_bytes, active, settings.fsync),
                     clients,
                     is_mapped: settings.wal_mapped,
                     has_one_clock: settings.old_snapshot_threshold.0.is_some(),
+                    is_independent: settings.wal_streams == StreamsKind::Independent
+                        && settings.commits_wait_for_disk(),
                 }),
                 insert_locks: wal_insert_locks(settings, active),
                 reserve: settings.wal_reserve,
@@ -237,13 +239,19 @@ fn lwlocks(
     Ok(LwLockConfig { kinds: settings.lwlock_kinds(), most_locks, stripes, tracks_holds: false })
 }
 
-/// Resolves `wal_streams=auto`. Where commits wait for a sync, one stream has fewer pages to write.
-fn has_wal_streams(settings: &Settings) -> bool {
-    match settings.wal_streams {
-        StreamsKind::Auto => {
-            settings.wal_mapped && !(settings.fsync && settings.synchronous_commit)
+impl Settings {
+    fn commits_wait_for_disk(&self) -> bool {
+        self.fsync && self.synchronous_commit
+    }
+
+    /// Resolves `wal_streams=auto`. Where commits wait for a sync, one stream has fewer pages to
+    /// write.
+    #[doc(hidden)]
+    pub fn has_wal_streams(&self) -> bool {
+        match self.wal_streams {
+            StreamsKind::Auto => self.wal_mapped && !self.commits_wait_for_disk(),
+            kind => kind != StreamsKind::Shared,
         }
-        kind => kind == StreamsKind::PerClient,
     }
 }
 

@@ -26,20 +26,36 @@ impl Section {
     /// Only the section's owner calls this. It takes no lock until it has left again.
     #[inline(always)]
     pub fn enter<'a, C: Cpu>(&'a self, cx: &'a Context<'_, C>) -> SectionGuard<'a, C> {
-        let count = self.0.get(&cx.cpu) | 1;
-        self.0.store(&cx.cpu, count, Release);
+        let guard = self.enter_unfenced(&cx.cpu);
         cx.light_fence();
-        SectionGuard { section: self, cpu: &cx.cpu, count }
+        guard
+    }
+
+    /// As [`enter`](Self::enter), for an owner that then synchronises with the rare task by other
+    /// means. It may take locks, if the rare task holds none while it waits.
+    #[inline(always)]
+    pub fn enter_unfenced<'a, C: Cpu>(&'a self, cpu: &'a C) -> SectionGuard<'a, C> {
+        let count = self.0.get(cpu) | 1;
+        // A waiter may miss the last exit and see only this entry, so this too must release.
+        cpu.fence(Release);
+        self.0.set(cpu, count);
+        SectionGuard { section: self, cpu, count }
+    }
+
+    /// Calls `pause` until the owner has left, if it is inside now.
+    pub fn wait(&self, cpu: &impl Cpu, mut pause: impl FnMut()) {
+        let seen = self.0.load(cpu, Acquire);
+        while seen % 2 == 1 && self.0.load(cpu, Acquire) == seen {
+            pause();
+        }
     }
 
     /// Waits for every client that may have missed the caller's flag, and sees all that they did.
     pub fn wait_for_all<'a, C: Cpu>(cx: &Context<'_, C>, sections: impl Iterator<Item = &'a Self>) {
         cx.cpu.heavy_fence();
-        for Self(count) in sections {
-            let (seen, mut delay) = (count.load(&cx.cpu, Acquire), None);
-            while seen % 2 == 1 && count.load(&cx.cpu, Acquire) == seen {
-                delay.get_or_insert_with(|| SpinDelay::new(cx)).spin();
-            }
+        for section in sections {
+            let mut delay = None;
+            section.wait(&cx.cpu, || delay.get_or_insert_with(|| SpinDelay::new(cx)).spin());
         }
     }
 }

@@ -305,7 +305,7 @@ impl<'db> TxnClient<'db> {
             let end = wal.log_commit(cx, xids)?;
             let unflushed = if is_synchronous || self.log.flushes_on_insertion() {
                 let has_siblings = |least| self.shared.procs.has_active_others(cx, least);
-                self.log.flush_commit(cx, end, has_siblings).map(|()| Lsn::default())
+                wal.flush_commit(cx, end, has_siblings).map(|()| Lsn::default())
             } else {
                 self.log.request_flush(cx, end);
                 self.log.check(cpu).map(|()| end)
@@ -332,12 +332,9 @@ impl<'db> TxnClient<'db> {
         cx: &Context<'_, C>,
         work: impl FnOnce() -> T,
     ) -> T {
-        let (cpu, commits) = (&cx.cpu, &self.shared.procs.proc(cx.id).commits);
-        // The WAL insertion lock makes the odd count visible to such a checkpoint.
-        let begun = commits.modify(cpu, |count| count.wrapping_add(1));
-        let result = work();
-        commits.store(cpu, begun.wrapping_add(1), Release);
-        result
+        // The insertion of the record makes the section visible to such a checkpoint.
+        let _committing = self.shared.procs.proc(cx.id).committing.enter_unfenced(&cx.cpu);
+        work()
     }
 
     /// Under `log_aborts`, inserts an abort record and returns its end. A failure is ignored,

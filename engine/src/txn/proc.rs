@@ -4,7 +4,7 @@ use latchlab_cpu::Ordering::{Acquire, Release};
 use latchlab_cpu::{Cpu, Word, packed_newtype};
 
 use crate::storage::Xid;
-use crate::sync::GroupMember;
+use crate::sync::{GroupMember, Section};
 
 /// How many subtransaction xids a [`Proc`] can list.
 const MAX_CACHED_SUBXIDS: u8 = 64;
@@ -51,8 +51,8 @@ pub struct Proc {
     pub clearing: GroupMember,
     /// The transaction's latest xid, which the group's leader is to count as completed.
     pub ending: Word<Xid>,
-    /// A counter that is odd from before a commit or a multixact is logged until its SLRU is set.
-    pub commits: Word<u32>,
+    /// Lasts from before a commit or a multixact is logged until its SLRU is set.
+    pub committing: Section,
     pub subxids: [Word<u32>; MAX_CACHED_SUBXIDS as usize],
 }
 
@@ -65,7 +65,7 @@ impl Default for Proc {
             subxid_status: Word::default(),
             clearing: GroupMember::default(),
             ending: Word::default(),
-            commits: Word::default(),
+            committing: Section::default(),
             subxids: std::array::from_fn(|_| Word::default()),
         }
     }

@@ -75,7 +75,7 @@ impl ProcArray {
             subxid_status as "children",
             clearing,
             ending,
-            commits,
+            committing,
             subxids as "child_xids"
         }));
         Self {
@@ -321,10 +321,7 @@ impl ProcArray {
     #[doc(alias = "HaveVirtualXIDsDelayingChkpt")]
     pub fn wait_for_commits(&self, cpu: &impl Cpu) {
         for proc in self.procs.iter() {
-            let seen = proc.commits.load(cpu, Acquire);
-            while seen % 2 == 1 && proc.commits.load(cpu, Acquire) == seen {
-                cpu.sleep(Duration::from_micros(200));
-            }
+            proc.committing.wait(cpu, || cpu.sleep(Duration::from_micros(200)));
         }
     }
 

@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use latchlab_cpu::Cpu;
 
 use super::insert::WalInserter;
+use super::own_flush::OwnFlush;
 use super::pages::{Changes, MAX_WORDS_PER_PAGE, encode_image};
 use super::record::RecordKind;
 use super::streams::{PREFIX_WORDS, StreamWriter};
@@ -70,6 +71,45 @@ impl<'db> WalClient<'db> {
     #[doc(alias = "XactLogCommitRecord")]
     pub fn log_commit<C: Cpu>(&self, cx: &Context<'_, C>, ids: &[Xid]) -> Result<Lsn> {
         self.log_words(cx, RecordKind::Commit, ids.iter().map(|id| id.0))
+    }
+
+    /// Returns once the client's last commit record, whose LSN is `end`, is on disk. `has_siblings`
+    /// is as for [`Log::flush_commit`].
+    #[inline]
+    pub fn flush_commit<C: Cpu>(
+        &self,
+        cx: &Context<'_, C>,
+        end: Lsn,
+        has_siblings: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        let flush_all = || self.log.flush_commit(cx, end, has_siblings);
+        match self.own_flush().zip(self.stream.as_ref()) {
+            Some((own_flush, stream)) => {
+                own_flush.flush_commit(self.log, cx, stream.position(&cx.cpu), flush_all)
+            }
+            None => flush_all(),
+        }
+    }
+
+    /// Notes that the client's next records rely on pages that they do not change, and so on records
+    /// in any stream.
+    pub fn depend_on_all(&self) {
+        if let Some(own_flush) = self.own_flush() {
+            own_flush.depend_on_all();
+        }
+    }
+
+    #[inline(always)]
+    fn own_flush(&self) -> Option<&OwnFlush> {
+        self.stream.as_ref()?.own_flush.as_deref()
+    }
+
+    /// Notes a record's change to a page that still has its old LSN.
+    #[inline(always)]
+    fn note_change<C: Cpu>(&self, id: PageId, page: Page<'_, C>, end: Lsn) {
+        if let Some(own_flush) = self.own_flush() {
+            own_flush.note_change(id, page.lsn(), end);
+        }
     }
 
     /// Inserts an abort record for `ids`. Returns the record's end LSN.
@@ -214,6 +254,7 @@ impl<'db> WalClient<'db> {
             lsns
         };
         self.insert(cx, RecordKind::Pages, build)
+            .inspect(|&end| pages.for_each(|(id, page, _)| self.note_change(id, page, end)))
             .inspect_err(|cause| self.log.poison(&cx.cpu, cause))
     }
 
@@ -232,6 +273,7 @@ impl<'db> WalClient<'db> {
             let lsns = PageLsns { newest: lsn, oldest_without_image: Some(lsn) };
             let inserted = self.try_insert(cx, RecordKind::Pages, changes.as_record(id), lsns);
             if let Some(end) = inserted.inspect_err(|cause| self.log.poison(&cx.cpu, cause))? {
+                self.note_change(id, page, end);
                 return Ok(end);
             }
         }
@@ -261,6 +303,8 @@ impl<'db> WalClient<'db> {
             }
             PageLsns { newest: page.lsn(), oldest_without_image: None }
         };
-        self.insert(cx, RecordKind::Pages, build).ok()
+        self.insert(cx, RecordKind::Pages, build)
+            .ok()
+            .inspect(|&end| self.note_change(id, page, end))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
 
 use latchlab_cpu::{Cpu, FileMap, FileWindow};
 
@@ -24,6 +26,10 @@ impl Ring {
         self.start + position % self.bytes
     }
 }
+
+/// One client's own opening of the WAL's file. Linux reports a failed write once to each opening,
+/// so through a shared one, another client's sync could take the error and leave ours to succeed.
+pub(super) struct OwnDescriptor(File);
 
 pub struct LogFile {
     /// The file's name in error messages.
@@ -101,5 +107,21 @@ impl LogFile {
 
     pub fn sync(&self, cpu: &impl Cpu) -> Result<()> {
         cpu.sync(&self.file).map_err(|cause| self.failed("sync", cause))
+    }
+
+    /// Opens the file again. It goes by the descriptor, because a temporary WAL has no name.
+    pub(super) fn reopen(&self) -> Result<OwnDescriptor> {
+        let path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        let opened = File::options().read(true).write(true).open(path);
+        opened.map(OwnDescriptor).map_err(|cause| self.failed("reopen", cause))
+    }
+
+    pub(super) fn sync_range(
+        &self,
+        cpu: &impl Cpu,
+        OwnDescriptor(file): &OwnDescriptor,
+        offsets: Range<u64>,
+    ) -> Result<()> {
+        cpu.sync_range(file, offsets).map_err(|cause| self.failed("sync", cause))
     }
 }

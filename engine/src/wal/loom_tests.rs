@@ -14,18 +14,26 @@ const XID: Xid = Xid(42);
 const RECORD_WORDS: usize = 3;
 const EPOCH: u32 = 1;
 
+/// Two clients' shared memory, and an empty WAL that accepts records.
+fn started_wal(cpu: &PageModel, config: WalConfig) -> Rc<(Clients, Wal, LogFile)> {
+    let construct = |arena: &mut Arena| {
+        (Clients::new(arena, 2, LwLockKind::Atomic), Wal::new(arena, config), empty_wal_file())
+    };
+    let shared = Rc::new(Arena::build(construct).unwrap().0);
+    let (clients, wal, file) = &*shared;
+    let cx = Context::new(clients, ClientId::new(0), cpu.clone());
+    Log { wal, file }.start_at(&cx, Lsn(0), EPOCH).unwrap();
+    shared
+}
+
 /// One client inserts a commit record. Another flushes all the WAL that it finds reserved, which
 /// may include that record before it has been copied.
 fn insert_against_flush(reserve: ReserveKind, weaken: Weaken) {
     check_pages(weaken, 3, move |cpu| {
         let config = WalConfig { reserve, ..SMALL_WAL };
-        let construct = |arena: &mut Arena| {
-            (Clients::new(arena, 2, LwLockKind::Atomic), Wal::new(arena, config), empty_wal_file())
-        };
-        let shared = Rc::new(Arena::build(construct).unwrap().0);
+        let shared = started_wal(&cpu, config);
         let (clients, wal, file) = &*shared;
         let (cx, log) = (Context::new(clients, ClientId::new(0), cpu), Log { wal, file });
-        log.start_at(&cx, Lsn(0), EPOCH).unwrap();
         cx.cpu.track(Page::new(&wal.buffer[0], &cx.cpu), 0..RECORD_WORDS);
 
         let flusher = cx.cpu.spawn(&shared, |cpu: PageModel, (clients, wal, file)| {
@@ -64,15 +72,17 @@ fn a_flush_without_its_acquires_fails() {
 fn insert_against_cut(weaken: Weaken) {
     check_pages(weaken, 3, move |cpu| {
         let layout = StreamLayout::new(SMALL_WAL.ring_bytes, 2, false);
-        let streams = StreamConfig { layout, clients: 2, is_mapped: false, has_one_clock: false };
-        let config = WalConfig { streams: Some(streams), ..SMALL_WAL };
-        let construct = |arena: &mut Arena| {
-            (Clients::new(arena, 2, LwLockKind::Atomic), Wal::new(arena, config), empty_wal_file())
+        let streams = StreamConfig {
+            layout,
+            clients: 2,
+            is_mapped: false,
+            has_one_clock: false,
+            is_independent: false,
         };
-        let shared = Rc::new(Arena::build(construct).unwrap().0);
+        let config = WalConfig { streams: Some(streams), ..SMALL_WAL };
+        let shared = started_wal(&cpu, config);
         let (clients, wal, file) = &*shared;
         let (cx, log) = (Context::new(clients, ClientId::new(0), cpu), Log { wal, file });
-        log.start_at(&cx, Lsn(0), EPOCH).unwrap();
 
         let checkpointer = cx.cpu.spawn(&shared, |cpu: PageModel, (clients, wal, file)| {
             Log { wal, file }.begin_checkpoint(&Context::new(clients, ClientId::new(1), cpu))

@@ -56,6 +56,7 @@ mod loom_tests;
 mod mapping;
 #[cfg(all(test, loom))]
 pub mod model;
+mod own_flush;
 mod pages;
 mod progress;
 mod reader;

@@ -68,7 +68,7 @@ impl<'a> LogReader<'a> {
     /// Follows `XLogReadRecord` in `access/transam/xlogreader.c`.
     #[doc(alias = "XLogReadRecord")]
     pub fn next(&mut self, cpu: &impl Cpu) -> Result<Option<(Lsn, Record<'_>)>> {
-        let Some(found) = self.verify(cpu)? else { return Ok(None) };
+        let Some(found) = self.verify(cpu, false)? else { return Ok(None) };
         let previous = self.previous.replace(self.position);
         if found.link.zip(previous).is_some_and(|(link, previous)| link != Link::to(previous)) {
             return Err(malformed(self.file, self.position));
@@ -98,12 +98,16 @@ impl<'a> LogReader<'a> {
     }
 
     /// Reads the next record without passing it, and returns `None` unless it is whole.
-    pub(super) fn verify(&mut self, cpu: &impl Cpu) -> Result<Option<Verified>> {
+    /// `needs_link` spares the checksum of stale data that only looks like a record without a link.
+    pub(super) fn verify(&mut self, cpu: &impl Cpu, needs_link: bool) -> Result<Option<Verified>> {
         if !self.read_ahead(cpu, 1)? {
             return Ok(None);
         }
         let header = self.window[self.consumed];
-        let Some((words, kind)) = describe(header) else { return Ok(None) };
+        let Some((words, kind)) = describe(header).filter(|_| has_link(header) || !needs_link)
+        else {
+            return Ok(None);
+        };
         if !self.read_ahead(cpu, words)? {
             return Ok(None);
         }

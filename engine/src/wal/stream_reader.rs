@@ -6,8 +6,9 @@ use std::collections::BinaryHeap;
 
 use latchlab_cpu::Cpu;
 
+use super::own_flush::STANDS_ALONE;
 use super::reader::{LogReader, Verified, malformed};
-use super::record::Record;
+use super::record::{Link, Record};
 use super::streams::{Seal, StreamLayout, run_marker};
 use super::{LogFile, WORD_BYTES};
 use crate::error::{Error, Result};
@@ -20,7 +21,7 @@ pub struct StreamReader<'a> {
     heads: BinaryHeap<Reverse<(Lsn, usize)>>,
     /// The run whose record was returned last, and whose next one is not yet among `heads`.
     current: Option<usize>,
-    /// The highest LSN to replay.
+    /// Every record up to this LSN is replayed.
     cut: Lsn,
     end: Lsn,
 }
@@ -29,20 +30,35 @@ pub struct StreamReader<'a> {
 struct Run<'a> {
     reader: LogReader<'a>,
     extent_bytes: u64,
+    /// The LSN of the run's last commit that stands alone, up to which the run is replayed whatever
+    /// the cut.
+    stands_until: Lsn,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(reader: LogReader<'a>, extent_bytes: u64) -> Self {
+        Self { reader, extent_bytes, stands_until: Lsn::default() }
+    }
+
     /// Returns the next record's header with its LSN, if the record is whole.
     fn peek(&mut self, cpu: &impl Cpu) -> Result<Option<(Lsn, Verified)>> {
-        Ok(self.reader.verify(cpu)?.and_then(|found| Some((Lsn(found.link?.0), found))))
+        let found = self.reader.verify(cpu, true)?;
+        Ok(found.and_then(|found| Some((Lsn(found.link?.0 & !STANDS_ALONE), found))))
     }
 
     /// Passes the record that [`peek`](Self::peek) has found. Only a run's first record can leave
     /// its extent, so the length in a stale header then leads no further than that extent's end.
     fn pass(&mut self, found: Verified) -> Result<Record<'_>> {
+        if let Some(Link(word)) = found.link.filter(|link| link.0 & STANDS_ALONE != 0) {
+            self.stands_until = self.stands_until.max(Lsn(word & !STANDS_ALONE));
+        }
         let end = self.reader.position().0 + found.bytes();
         self.reader.stop_at(end.next_multiple_of(self.extent_bytes));
         self.reader.decode(found)
+    }
+
+    fn replays(&self, lsn: Lsn, cut: Lsn) -> bool {
+        lsn <= cut.max(self.stands_until)
     }
 
     /// Searches the rest of the extent, after a record that is not whole, for one that is.
@@ -91,7 +107,7 @@ impl<'a> StreamReader<'a> {
                 if !is_marked {
                     reader.stop_at(start + extent_bytes);
                 }
-                Run { reader, extent_bytes }
+                Run::new(reader, extent_bytes)
             };
             let (mut run, mut first) = (open(), None);
             while let Some((lsn, found)) = run.peek(cpu)? {
@@ -107,14 +123,14 @@ impl<'a> StreamReader<'a> {
             }
             if let Some(first) = first {
                 heads.push(Reverse((first, runs.len())));
-                runs.push(Some(open()));
+                runs.push(Some(Run { stands_until: run.stands_until, ..open() }));
             }
             start = stopped_at.0.next_multiple_of(extent_bytes);
         }
         // Runs are taken in order. So an extent before the last run, or just after it, may be a run
         // that has lost its first sector.
         for from in blank.into_iter().filter(|from| from.0 < end.0 + 2 * extent_bytes) {
-            let mut run = Run { reader: LogReader::in_ring(file, ring, from, epoch), extent_bytes };
+            let mut run = Run::new(LogReader::in_ring(file, ring, from, epoch), extent_bytes);
             gaps.extend(run.first_beyond_a_gap(cpu)?.map(|lsn| (lsn, from)));
         }
         let cut = match seal {
@@ -131,13 +147,22 @@ impl<'a> StreamReader<'a> {
             Some(seal) if seal.records == sealed || seal.previous < redo => seal.cut,
             Some(seal) => seal.previous,
         };
+        heads.retain(|&Reverse((lsn, index))| {
+            runs[index].as_ref().is_some_and(|run| run.replays(lsn, cut))
+        });
+        // A commit that stands alone may have taken its LSN from a floor that lost records had raised.
+        let end = runs
+            .iter()
+            .flatten()
+            .map(|run| Lsn(run.stands_until.0.next_multiple_of(WORD_BYTES)))
+            .fold(end, Lsn::max);
         match gaps.into_iter().find(|&(lsn, _)| lsn <= cut) {
             Some((_, position)) => Err(malformed(file, position)),
             None => Ok(Self { runs, heads, current: None, cut, end }),
         }
     }
 
-    /// A position beyond every run, which is also above the LSN of every record that is replayed.
+    /// A position beyond every run, which is also not below the LSN of any record that is replayed.
     pub fn end(&self) -> Lsn {
         self.end
     }
@@ -148,11 +173,13 @@ impl<'a> StreamReader<'a> {
             && let Some(run) = &mut self.runs[index]
         {
             match run.peek(cpu)? {
-                Some((lsn, _)) => self.heads.push(Reverse((lsn, index))),
-                None => self.runs[index] = None,
+                Some((lsn, _)) if run.replays(lsn, self.cut) => {
+                    self.heads.push(Reverse((lsn, index)))
+                }
+                _ => self.runs[index] = None,
             }
         }
-        self.current = self.heads.pop().filter(|head| head.0.0 <= self.cut).map(|head| head.0.1);
+        self.current = self.heads.pop().map(|head| head.0.1);
         let Some(run) = self.current.and_then(|index| self.runs[index].as_mut()) else {
             return Ok(None);
         };

@@ -10,7 +10,7 @@ use latchlab_sim::seeded::seeds;
 use super::testing::TestLog;
 use super::*;
 use crate::error::ErrorKind;
-use crate::storage::Xid;
+use crate::storage::{Block, FileId, Page, PageId, Xid};
 use crate::sync::testing::{build, run_clients};
 use crate::sync::{ClientId, Clients, LwLockKind};
 
@@ -18,9 +18,16 @@ const CLIENTS: usize = 4;
 const EXTENT_BYTES: u64 = 16 << 10;
 const RING_BYTES: u64 = 20 * EXTENT_BYTES;
 
+/// Commits can stand alone, but only after [`WalClient::flush_commit`].
 fn streams(fsync: bool, is_mapped: bool) -> (TestLog, Clients) {
     let layout = StreamLayout { extent_bytes: EXTENT_BYTES, is_sealed: fsync };
-    let streams = Some(StreamConfig { layout, clients: CLIENTS, is_mapped, has_one_clock: false });
+    let streams = Some(StreamConfig {
+        layout,
+        clients: CLIENTS,
+        is_mapped,
+        has_one_clock: false,
+        is_independent: fsync,
+    });
     let config = WalConfig { streams, ring_bytes: RING_BYTES, fsync, ..TestLog::CONFIG };
     (TestLog::new(config), build(|arena| Clients::new(arena, CLIENTS, LwLockKind::Atomic)))
 }
@@ -32,9 +39,9 @@ fn read_back(log: &TestLog, redo: Lsn) -> Vec<(Lsn, Xid, usize)> {
     let mut found = Vec::new();
     while let Some((lsn, record)) = reader.next(&Native).unwrap() {
         match record {
-            Record::Commit(xids) => found.push((lsn, xids[0], xids.len())),
+            Record::Commit(xids) | Record::Abort(xids) => found.push((lsn, xids[0], xids.len())),
             Record::NewXids(xid) => found.push((lsn, xid, 0)),
-            Record::Truncate(_) => found.push((lsn, Xid::NONE, 0)),
+            Record::Pages(_) | Record::Truncate(_) => found.push((lsn, Xid::NONE, 0)),
             _ => panic!("{record:?} was never inserted"),
         }
     }
@@ -124,6 +131,57 @@ fn replay_stops_at_the_last_cut_that_is_whole_in_every_stream() {
     assert_eq!(first_xids(&fixture.0), [1, 2, 3, 4]);
     // The record of xid 3 is lost. That of xid 4 is whole, but may have depended on it.
     fixture.0.raw.write_all_at(&[0xFF], EXTENT_BYTES + 6 * WORD_BYTES).unwrap();
+    assert_eq!(first_xids(&fixture.0), [1, 2]);
+}
+
+#[test]
+fn a_commit_syncs_alone_unless_it_depends_on_an_unflushed_record_of_another_stream() {
+    let (fixture, frames) = (streams(true, true), [Frame::default(), Frame::default()]);
+    in_turns(&fixture, |clients| {
+        let change = |client: usize, block: usize| {
+            let ((cx, wal), page) = (&clients[client], Page::new(&frames[block], &Native));
+            let id = PageId::new(FileId(1), Block(block as u32));
+            page.raise_lsn(wal.try_log_image(cx, id, page).unwrap());
+        };
+        let ((cx, wal), last_xid) = (&clients[0], Cell::new(0));
+        let commits_alone = || {
+            last_xid.update(|xid| xid + 1);
+            let end = wal.log_commit(cx, &[Xid(last_xid.get())]).unwrap();
+            wal.flush_commit(cx, end, |_| false).unwrap();
+            assert!(first_xids(&fixture.0).contains(&last_xid.get()));
+            wal.log.flushed(&Native) < end
+        };
+        assert!(!commits_alone(), "the first in its run");
+        [(0, 0), (0, 0), (1, 1)].into_iter().for_each(|(client, block)| change(client, block));
+        assert!(commits_alone(), "on its own page");
+        change(0, 0);
+        assert_eq!(first_xids(&fixture.0), [1, 0, 0, 2], "what no commit needs is not replayed");
+        change(0, 1);
+        assert!(!commits_alone(), "after another's change");
+        change(1, 0);
+        wal.log.flush(cx, Page::new(&frames[0], &Native).lsn()).unwrap();
+        change(0, 0);
+        assert!(commits_alone(), "after another's flushed change");
+        clients[1].1.log_new_xids(&clients[1].0, Xid(99)).unwrap();
+        assert!(!commits_alone() && commits_alone(), "after a record that all may need");
+        wal.depend_on_all();
+        assert!(!commits_alone(), "after a vacuum");
+        wal.log_abort(cx, &[Xid(98); EXTENT_BYTES as usize / 8]).unwrap();
+        assert!(!commits_alone() && commits_alone(), "in a new run");
+    });
+}
+
+#[test]
+fn the_wal_goes_on_above_a_lone_commit_whose_lsn_a_lost_stream_had_raised() {
+    let fixture = streams(true, true);
+    in_turns(&fixture, |[(cx, first), (other_cx, second)]| {
+        let commit = |xid| first.flush_commit(&cx, first.log_commit(&cx, &[Xid(xid)])?, |_| false);
+        commit(1).unwrap();
+        (0..500).for_each(|_| _ = second.log_commit(&other_cx, &[Xid(9)]).unwrap());
+        second.log.wal.streams.as_ref().unwrap().order_after_all(second.log, &other_cx);
+        commit(2).unwrap();
+    });
+    fixture.0.raw.write_all_at(&[0; EXTENT_BYTES as usize], 2 * EXTENT_BYTES).unwrap();
     assert_eq!(first_xids(&fixture.0), [1, 2]);
 }
 

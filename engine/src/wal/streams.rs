@@ -9,13 +9,14 @@
 //! waits for nothing. With `fsync`, a flush makes a *cut*: it stops all insertions for a moment, and
 //! raises the floor to the highest LSN. The records up to that LSN are then exactly those that were
 //! inserted before that moment. The flush writes a [`Seal`] that counts them, and syncs the file.
-//! One sync serves all the streams, so no commit needs to know which of them it depends on.
+//! One sync serves all the streams. [`own_flush`](super::own_flush) spares some commits the cut.
 //!
 //! # Format
 //!
 //! The file's first extent holds only the seal, and the ring follows it. A client takes a *run* of
 //! one extent, or of several for a long record. A run starts with [`run_marker`]. Its records are as
-//! in a shared WAL, with the LSN in place of the link.
+//! in a shared WAL, with the LSN in place of the link. A commit's LSN may have the bit
+//! [`STANDS_ALONE`](super::own_flush::STANDS_ALONE) added.
 //!
 //! # Invariants
 //!
@@ -34,6 +35,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::PageLsns;
 use super::file::Ring;
+use super::own_flush::OwnFlush;
 use super::record::{Link, MAX_WORDS, PartialHeader, RecordKind, checksum};
 use super::{Log, WORD_BYTES};
 use crate::error::Result;
@@ -49,16 +51,18 @@ pub const PREFIX_WORDS: usize = 2;
 pub enum StreamsKind {
     Shared,
     PerClient,
+    Independent,
     Auto,
 }
 
 impl Choice for StreamsKind {
-    const ALL: &'static [Self] = &[Self::Shared, Self::PerClient, Self::Auto];
+    const ALL: &'static [Self] = &[Self::Shared, Self::PerClient, Self::Independent, Self::Auto];
 
     fn name(self) -> &'static str {
         match self {
             Self::Shared => "shared",
             Self::PerClient => "per-client",
+            Self::Independent => "independent",
             Self::Auto => "auto",
         }
     }
@@ -67,6 +71,9 @@ impl Choice for StreamsKind {
         match self {
             Self::Shared => "one stream, through the log's buffer (PostgreSQL)",
             Self::PerClient => "a stream for each client, ordered by a logical clock in the pages",
+            Self::Independent => {
+                "as per-client, and a commit that needs no other stream syncs alone"
+            }
             Self::Auto => "per-client under wal_mapped=on, unless commits wait for fsync",
         }
     }
@@ -113,6 +120,8 @@ pub struct StreamConfig {
     /// Whether every record raises the floor, for `old_snapshot_threshold`, which compares the LSNs
     /// of unrelated pages.
     pub has_one_clock: bool,
+    /// Whether a commit may sync only its own stream.
+    pub is_independent: bool,
 }
 
 /// The first word of the run at `position`: the header of an empty record.
@@ -155,6 +164,8 @@ impl Seal {
 struct Gate {
     /// Every later record has an LSN above this one.
     floor: Word<u64>,
+    /// The LSN of the last record whose dependants share no page with it.
+    needed_by_all: Word<u64>,
     /// Set during a cut.
     is_closed: Word<bool>,
     reopened: Signal,
@@ -267,6 +278,7 @@ pub(super) struct StreamWriter<'db> {
     stream: &'db Stream,
     /// `None` under `wal_mapped=off`, where each record takes a system call.
     window: RefCell<Option<FileWindow>>,
+    pub own_flush: Option<Box<OwnFlush>>,
 }
 
 impl<'db> StreamWriter<'db> {
@@ -275,7 +287,13 @@ impl<'db> StreamWriter<'db> {
         // No processor that Linux runs on has pages above 64 kB, so a stretch starts on a page.
         let stretch_bytes = config.layout.extent_bytes.max(64 << 10);
         let window = config.is_mapped.then(|| FileWindow::new(start + bytes, stretch_bytes));
-        Self { streams, stream: &streams.streams[client.index()], window: window.into() }
+        let own_flush = config.is_independent.then(|| Box::new(OwnFlush::new()));
+        Self { streams, stream: &streams.streams[client.index()], window: window.into(), own_flush }
+    }
+
+    /// The position at which the stream's last record ends.
+    pub fn position(&self, cpu: &impl Cpu) -> u64 {
+        self.stream.position.get(cpu)
     }
 
     /// Inserts `record`, whose first [`PREFIX_WORDS`] it fills in, and returns its LSN. Returns `None`
@@ -301,17 +319,23 @@ impl<'db> StreamWriter<'db> {
         if stream.room.get(cpu) < bytes {
             self.take_run(log, cpu, bytes)?;
         }
-        let floor = &self.streams.gate.floor;
+        let Gate { floor, needed_by_all, .. } = &*self.streams.gate;
         let lsn = Lsn(pages.newest.max(stream.last_lsn.get(cpu)).0.max(floor.get(cpu)) + 1);
         let (position, epoch) = (Lsn(stream.position.get(cpu)), control.epoch.get(cpu));
         let partial_header = PartialHeader::new(kind, &record[PREFIX_WORDS..], true);
-        record[0] = partial_header.header(position, epoch, Some(Link(lsn.0)));
         record[1] = lsn.0;
+        if let (RecordKind::Commit, Some(own_flush)) = (kind, &self.own_flush) {
+            record[1] |= own_flush.mark_commit(Lsn(needed_by_all.get(cpu)), log.flushed(cpu));
+        }
+        record[0] = partial_header.header(position, epoch, Some(Link(record[1])));
         self.append(log, cpu, record)?;
         stream.last_lsn.set(cpu, lsn);
         stream.records.modify(cpu, |records| records + 1);
         // A record such as a new clog page's has dependants that share no page with it.
         let is_common = matches!(kind, RecordKind::Pages | RecordKind::Commit | RecordKind::Abort);
+        if !is_common && self.own_flush.is_some() {
+            needed_by_all.fetch_max(cpu, lsn.0, Release);
+        }
         if !is_common || self.streams.config.has_one_clock {
             floor.fetch_max(cpu, lsn.0, Release);
         }
@@ -356,6 +380,9 @@ impl<'db> StreamWriter<'db> {
             }
         }
         log.wake_writer(cpu);
+        if let Some(own_flush) = &self.own_flush {
+            own_flush.depend_on_all();
+        }
         stream.position.set(cpu, start);
         stream.offset.set(cpu, streams.ring.offset_of(start));
         stream.room.set(cpu, length);

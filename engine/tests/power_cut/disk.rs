@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -92,6 +93,7 @@ struct State {
     names: BTreeMap<PathBuf, usize>,
     relinks: Unsynced<Relink>,
     operations: u64,
+    ranges_synced: u64,
     due: Option<(u64, Fault)>,
     struck: Option<Fault>,
 }
@@ -137,6 +139,7 @@ impl Disk {
             names: BTreeMap::new(),
             relinks: Vec::new(),
             operations: 0,
+            ranges_synced: 0,
             due: None,
             struck: None,
         };
@@ -159,6 +162,10 @@ impl Disk {
     pub fn fail_after(&self, operations: u64, fault: Fault) {
         let state = &mut *self.state.borrow_mut();
         state.due = Some((state.operations + operations + 1, fault));
+    }
+
+    pub fn ranges_synced(&self) -> u64 {
+        self.state.borrow().ranges_synced
     }
 
     pub fn has_failed(&self) -> bool {
@@ -309,6 +316,26 @@ impl Cpu for DiskCpu {
                 }
             }
             outcome.map(drop)
+        })
+    }
+
+    /// Covers only the writes that lie within `offsets`. Another opening's failed sync may have
+    /// dropped them, so any earlier fault fails this sync too, as it would on Linux.
+    fn sync_range(&self, file: &File, offsets: Range<u64>) -> io::Result<()> {
+        self.begin_sync();
+        self.step(|state| {
+            let Some(&inode) = state.by_number.get(&file.metadata()?.ino()) else { return Ok(()) };
+            state.attempt()?;
+            if state.struck.is_some() {
+                return Err(io::Error::other("the simulated disk failed"));
+            }
+            let is_within = |change: &Change| matches!(*change, Change::Write { offset, .. } if offsets.contains(&(offset as u64)));
+            let Inode { durable, unsynced } = &mut state.inodes[inode];
+            for (_, change) in unsynced.extract_if(.., |(_, change)| is_within(change)) {
+                change.apply(durable, || true);
+            }
+            state.ranges_synced += 1;
+            Ok(())
         })
     }
 

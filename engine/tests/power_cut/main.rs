@@ -46,7 +46,7 @@ fn settings(random: &mut Rng, changes: &[(&str, &str)]) -> Settings {
         ("wal_buffers", ["auto", "32kB"][random.usize(..2)]),
         ("data_checksums", ["on", "off"][random.usize(..2)]),
         ("commit_delay", ["0", "0", "200"][random.usize(..3)]),
-        ("wal_streams", ["shared", "auto", "per-client"][random.usize(..3)]),
+        ("wal_streams", ["shared", "auto", "per-client", "independent"][random.usize(..4)]),
         ("wal_mapped", ["on", "on", "off"][random.usize(..3)]),
         ("csn_source", ["counter", "clock"][random.usize(..2)]),
         ("xid_range", ["1", "8"][random.usize(..2)]),

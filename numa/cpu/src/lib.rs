@@ -273,6 +273,12 @@ pub trait Cpu: Clone {
         file.sync_data()
     }
 
+    /// As [`sync`](Cpu::sync), but it need cover only these offsets.
+    #[doc(hidden)]
+    fn sync_range(&self, file: &File, _offsets: std::ops::Range<u64>) -> io::Result<()> {
+        self.sync(file)
+    }
+
     /// Opens an empty file for reading and writing, replacing any file of that name.
     #[doc(hidden)]
     fn create_file(&self, path: &Path) -> io::Result<File> {

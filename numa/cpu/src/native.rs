@@ -3,12 +3,15 @@
 
 use std::ffi::c_ulong;
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 use std::{io, ptr};
+
+use memmap2::MmapOptions;
 
 use crate::{Access, Cpu, Ordering, Word};
 
@@ -69,6 +72,11 @@ impl Cpu for Native {
             )
         };
         node
+    }
+
+    /// `msync` is the one call that makes a part of a file durable, however that part was written.
+    fn sync_range(&self, file: &File, Range { start, end }: Range<u64>) -> io::Result<()> {
+        MmapOptions::new().offset(start).len((end - start) as usize).map_raw(file)?.flush()
     }
 
     fn give_way(&self) {

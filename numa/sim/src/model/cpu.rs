@@ -410,6 +410,13 @@ impl Cpu for Modelled {
         self.flush(Some(file), || Native.sync(file))
     }
 
+    fn sync_range(&self, file: &File, offsets: std::ops::Range<u64>) -> io::Result<()> {
+        let bytes = (offsets.end - offsets.start) as usize;
+        self.world().disk.forget(file);
+        self.world().disk.note_write(file, bytes);
+        self.flush(Some(file), || Native.sync_range(file, offsets))
+    }
+
     fn create_file(&self, path: &Path) -> io::Result<File> {
         self.call(|costs| costs.write_ns);
         Native.create_file(path).inspect(|file| self.world().disk.forget(file))
