@@ -93,8 +93,8 @@ fn a_kill_among_streams_loses_no_acknowledged_commit() {
 }
 
 #[test]
-fn a_kill_among_commits_that_sync_alone_loses_none() {
-    survives_kills("-b simple-update@50 --set wal_streams=independent --set max_wal_size=9MB", 1);
+fn a_kill_among_independent_streams_loses_no_acknowledged_commit() {
+    survives_kills("--set wal_streams=independent --set max_wal_size=9MB", 1);
 }
 
 #[test]

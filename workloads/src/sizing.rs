@@ -299,17 +299,21 @@ fn require_handles(
     let bulk_tables = workload.bulk.map_or(0, |bulk| bulk.tables as u64);
     let per_table = u64::from(store.layout.partitions.max(1));
     let in_image = if store.is_restored { 3 * per_table + BASE_FILES } else { 0 };
-    let open_files =
-        BASE_FILES + in_image + (per_table * (3 + 2 * bulk_tables)).max(store.files as u64);
+    let clients = plan.active_clients();
+    let syncs_alone = plan.settings.get("wal_streams").is_some_and(|value| value == "independent");
+    let for_clients = if syncs_alone { clients as u64 } else { 0 };
+    let open_files = BASE_FILES
+        + in_image
+        + for_clients
+        + (per_table * (3 + 2 * bulk_tables)).max(store.files as u64);
     if open_files > room.open_files {
         return Err(Error::Failed(format!(
             "this run needs {open_files} file descriptors, and the limit is {}; \
-             raise `ulimit -Hn`, or use fewer partitions and tables",
+             raise `ulimit -Hn`, or use fewer partitions, tables or independent streams",
             room.open_files
         )));
     }
     // A thread that starts but cannot map its signal stack aborts the process.
-    let clients = plan.active_clients();
     let each = if plan.machine.is_some() { MAPPINGS_PER_COROUTINE } else { MAPPINGS_PER_THREAD };
     let mappings = BASE_MAPPINGS + clients as u64 * each;
     if mappings > room.mappings {
@@ -359,6 +363,14 @@ mod tests {
         assert_eq!(pool(&Plan { clients: 4096, ..plan.clone() }, MB, LARGE), 512 * MB);
         let squeezed = pool(&plan, 4 * GB, FreeResources { memory: GB, ..LARGE });
         assert!((640 * MB..896 * MB).contains(&squeezed), "{squeezed}");
+    }
+
+    #[test]
+    fn each_independent_stream_needs_a_file_descriptor() {
+        let mut plan = Plan { clients: 2000, ..Plan::default() };
+        assert!(fit(&plan, MB, LARGE).is_ok());
+        plan.settings.set("wal_streams", "independent").unwrap();
+        assert!(error(&plan, MB, LARGE).contains("file descriptors"));
     }
 
     #[test]
