@@ -32,6 +32,8 @@ const MAX_LOCKS: usize = 1 << 30;
 /// The allowed sizes of the WAL ring. A size must be a multiple of the smallest.
 pub const RING_SIZES: RangeInclusive<u64> = 1 << 20..=1 << 44;
 const DEFAULT_RING_BYTES: u64 = 1 << 30;
+/// Streams log faster with each client, and would fill the default ring before a checkpoint ends.
+const DEFAULT_BYTES_PER_STREAM: u64 = 32 << 20;
 /// The least WAL ring for each active client. Writers wait for a checkpoint when a quarter of the
 /// ring is left, so each write that is under way may still log a quarter of this amount.
 const RING_BYTES_PER_CLIENT: u64 = 1 << 20;
@@ -301,6 +303,10 @@ fn ring_bytes(settings: &Settings, active_clients: usize) -> Result<u64> {
     // Count at least two writers, because vacuum writes WAL beside even a single client.
     let least = active_clients.max(2) as u64 * RING_BYTES_PER_CLIENT;
     match settings.max_wal_size.0 {
+        None if settings.has_wal_streams() => {
+            let wanted = active_clients as u64 * DEFAULT_BYTES_PER_STREAM;
+            Ok(least.max(wanted.clamp(DEFAULT_RING_BYTES, 4 * DEFAULT_RING_BYTES)))
+        }
         None => Ok(least.max(DEFAULT_RING_BYTES)),
         Some(size) if size.0 < least => Err(Error::invalid(format_args!(
             "max_wal_size={} is too small: with {active_clients} active client{} it must be at least {}",

@@ -206,7 +206,7 @@ settings! {
     fsync: bool = true,
     /// Whether a worker reclaims the space of dead rows and their index entries
     autovacuum: bool = true,
-    /// The most disk that the log takes; auto is 1GB, or more for thousands of clients
+    /// The most disk that the log takes; auto is 1GB, up to 4GB for many streams, or more for thousands of clients
     max_wal_size: Auto<ByteSize> = Auto(None),
     /// The size of the buffer pool
     shared_buffers: Auto<ByteSize> = Auto(None),

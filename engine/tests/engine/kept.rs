@@ -322,6 +322,12 @@ fn the_log_is_sized_for_its_clients() {
     assert_eq!(size("8.5MB", 8), Ok(ByteSize(8 << 20)));
     assert_eq!(size("7MB", 8), Err(ErrorKind::Invalid));
     assert_eq!(size("99TB", 8), Err(ErrorKind::Invalid));
+    assert_eq!(size("auto", 192), Ok(ByteSize(1 << 30)));
+
+    let streams = with(Settings::default(), &[("wal_streams", "per-client")]);
+    let gigabytes =
+        |clients| Database::log_size(&streams, &Capacity::new(clients)).unwrap().0 >> 30;
+    assert_eq!([8, 64, 192, 8192].map(gigabytes), [1, 2, 4, 8]);
 }
 
 #[test]
